@@ -1,7 +1,41 @@
-from pydantic import BaseModel, ConfigDict
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from pipeline.validation import KeyPath
 
 
 class Section(BaseModel):
     """A part of the configuration file. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class KeyProblem(ValueError):
+    """A fault that a section finds in one of the keys below it."""
+
+    def __init__(self, path: KeyPath, message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def _name(name: str) -> str:
+    # Dots separate a component from its outputs, and a queue from its model.
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise ValueError("a name may hold only letters, digits, _ and -")
+    return name
+
+
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a valid regular expression: {error}") from None
+    return pattern
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Regex = Annotated[str, AfterValidator(_regex)]
+Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
+Factor = Annotated[float, Field(ge=-1e12, le=1e12)]

@@ -1,0 +1,93 @@
+"""From a YAML file to a Config, or to a message that names the line, the key and the cause."""
+
+import os
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from pipeline.config.base import KeyProblem, Section
+from pipeline.config.schema import Config, Sections, located
+from pipeline.errors import ConfigError, first_line
+from pipeline.validation import KeyPath, cause, dotted
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+MOST_VALUES = 100_000  # with aliases expanded, so that a few lines cannot stand for gigabytes
+MOST_PROBLEMS_SHOWN = 5
+
+
+def load_config(source: ConfigSource) -> Config:
+    if isinstance(source, Mapping):
+        return _validated(dict(source), "config", Path.cwd(), {})
+    path = Path(source)
+    try:
+        loader = yaml.SafeLoader(path.read_bytes())
+        root = loader.get_single_node()
+        if root is None:
+            raise ConfigError(f"{path}: the file is empty; it needs `rubrics`")
+        lines = _key_lines(str(path), root)
+        document = loader.construct_document(root)
+    except ConfigError:
+        raise
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise ConfigError(f"{path}: not valid YAML: {first_line(error)}") from None
+    return _validated(document, str(path), path.resolve().parent, lines)
+
+
+def _key_lines(source: str, root: yaml.Node) -> dict[str, int]:
+    lines: dict[str, int] = {}
+    pending: list[tuple[KeyPath, yaml.Node]] = [([], root)]
+    for seen, (path, node) in enumerate(pending):
+        if seen > MOST_VALUES or len(path) > 100:
+            raise ConfigError(f"{source}: its aliases expand to more than {MOST_VALUES} values or 100 levels")
+        if isinstance(node, yaml.SequenceNode):
+            pending += [([*path, index], item) for index, item in enumerate(node.value)]
+        elif isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                name, line = dotted([*path, str(key.value)]), key.start_mark.line + 1
+                if name in lines:
+                    raise ConfigError(f"{source}:{line}: {name}: is already given on line {lines[name]}")
+                lines[name] = line
+                pending.append(([*path, str(key.value)], value))
+    return lines
+
+
+def _validated(document: Any, source: str, folder: Path, lines: dict[str, int]) -> Config:
+    if isinstance(document, dict):
+        # A heading with all its entries commented out.
+        document = {key: value for key, value in document.items() if value is not None}
+    try:
+        return Config(Sections.model_validate(document), source, folder, lines)
+    except ValidationError as error:
+        found = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
+        problems = [located(source, lines, *_explained(each)) for each in found[:MOST_PROBLEMS_SHOWN]]
+        raise ConfigError("\n".join(problems)) from None
+
+
+def _explained(error: ErrorDetails) -> tuple[KeyPath, str]:
+    path = [key for key in error["loc"] if key != "[key]"]
+    if path[:1] == ["rubrics"] and path[2:3] == ["components"]:
+        del path[4:5]  # pydantic's note of the component's type
+    if isinstance(problem := error.get("ctx", {}).get("error"), KeyProblem):
+        path += problem.path
+    if error["type"] == "extra_forbidden":
+        known = {key for section in _subclasses(Section) for key in section.model_fields}
+        if path[-1] not in known and (close := get_close_matches(str(path[-1]), known, 1, 0.7)):
+            return path, f"unknown key; did you mean `{close[0]}`?"
+    return path, cause(error)
+
+
+def _subclasses(section: type[Section]) -> Iterator[type[Section]]:
+    for subclass in section.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

@@ -1,0 +1,82 @@
+"""A rubric names endpoints, models and functions but holds none, so that it is safe to store."""
+
+from collections.abc import Set
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from pipeline.config.advantage import AdvantageOptions
+from pipeline.config.base import KeyProblem, Name, Section
+from pipeline.config.components import AnyComponent, Component, Expression
+from pipeline.expressions import VARIABLES, expression_names
+from pipeline.plain import digest
+from pipeline.validation import KeyPath
+
+
+class Rubric(Section):
+    components: dict[Name, AnyComponent] = Field(min_length=1)
+    reward: Expression | None = None
+    advantage: AdvantageOptions = AdvantageOptions()
+
+    @model_validator(mode="after")
+    def _expressions_resolve(self) -> Self:
+        for name, component in self.components.items():
+            if component.when:
+                self._check_names(["components", name, "when"], component.when, self._gate_sees(name))
+        try:
+            TopologicalSorter(self.needs).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            path = ["components", cycle[0], "when"]
+            raise KeyProblem(path, f"these wait for each other: {' -> '.join(cycle)}") from None
+        if self.reward:
+            self._check_names(["reward"], self.reward, self.components.keys())
+            if self.advantage.estimator == "gdpo":
+                raise KeyProblem(["reward"], "gdpo sums each component's advantage, so it takes no `reward`")
+        return self
+
+    def _gate_sees(self, name: str) -> Set[str]:
+        # In the gate of a component called `length`, that name is still the rollout's length.
+        return self.components.keys() - ({name} & VARIABLES)
+
+    def _check_names(self, path: KeyPath, source: str, components: Set[str]) -> None:
+        used = expression_names(source)
+        for name in sorted(used):
+            head = name.partition(".")[0]
+            if head not in components and head not in VARIABLES:
+                known = ", ".join([*sorted(components), *sorted(VARIABLES)])
+                raise KeyProblem(path, f"nothing defines '{head}'; it can use {known}")
+            if head in components and name not in self.weights:
+                results = self.components[head].weights(head)
+                if name != head or not used & results.keys():
+                    raise KeyProblem(path, f"'{name}' is not a score; use {' or '.join(results)}")
+
+    @cached_property
+    def hash(self) -> str:
+        return digest([list(self.weights), self.model_dump(mode="json")])
+
+    @cached_property
+    def needs(self) -> dict[str, list[str]]:
+        """For each component, the components that its `when` waits for."""
+        return {
+            name: sorted(expression_names(component.when) & self._gate_sees(name)) if component.when else []
+            for name, component in self.components.items()
+        }
+
+    @cached_property
+    def weights(self) -> dict[str, float]:
+        """Every stored score, outputs included, with its weight."""
+        return {
+            score: weight
+            for name, component in self.components.items()
+            for score, weight in component.weights(name).items()
+        }
+
+    @cached_property
+    def needs_siblings(self) -> bool:
+        return any(each.whole_group or "neutral" in each.policies for each in self.components.values())
+
+    def source_of(self, score: str) -> Component:
+        return self.components[score.partition(".")[0]]

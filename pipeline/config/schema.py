@@ -1,0 +1,90 @@
+"""The whole configuration file."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.config.base import KeyProblem, Name, Section
+from pipeline.config.components import Component, Function, Judge, RewardModel
+from pipeline.config.resources import Endpoint, FunctionTarget, Model
+from pipeline.config.rubric import Rubric
+from pipeline.errors import ConfigError
+from pipeline.plain import digest
+from pipeline.validation import KeyPath, dotted
+
+
+class Sections(Section):
+    endpoints: dict[Name, Endpoint] = {}
+    models: dict[Name, Model] = {}
+    functions: dict[Name, FunctionTarget] = {}
+    rubrics: dict[str, Rubric] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _names_are_defined(self) -> Self:
+        for rubric_name, rubric in self.rubrics.items():
+            for name, component in rubric.components.items():
+                for key, problem in self.undefined(component):
+                    raise KeyProblem(["rubrics", rubric_name, "components", name, key], problem)
+        return self
+
+    def undefined(self, component: Component) -> Iterator[tuple[str, str]]:
+        """The component's keys that name something absent from this file, and what is absent."""
+        defined: Mapping[str, Any]
+        if isinstance(component, Judge):
+            key, section, defined, names = "endpoints", "endpoints", self.endpoints, component.endpoints
+        elif isinstance(component, RewardModel):
+            key, section, defined, names = "model", "models", self.models, [component.model]
+        elif isinstance(component, Function):
+            key, section, defined, names = "function", "functions", self.functions, [component.function]
+        else:
+            return
+        for name in names:
+            if name not in defined:
+                yield key, f"`{section}` defines no '{name}'"
+
+
+@dataclass(frozen=True)
+class Config:
+    """The sections, and where they came from."""
+
+    sections: Sections
+    source: str
+    folder: Path
+    lines: dict[str, int] = field(default_factory=dict)
+
+    def error(self, path: KeyPath, problem: str) -> ConfigError:
+        return ConfigError(located(self.source, self.lines, path, problem))
+
+    def components(self) -> Iterator[tuple[KeyPath, str, Component]]:
+        for rubric_name, rubric in self.sections.rubrics.items():
+            for name, component in rubric.components.items():
+                yield ["rubrics", rubric_name, "components", name], name, component
+
+    def model_path(self, name: str) -> str:
+        """A folder relative to the file, or else a hub name."""
+        path = self.sections.models[name].path
+        folder = self.folder / Path(path).expanduser()
+        return str(folder.resolve()) if folder.exists() or path.startswith((".", "~")) else path
+
+    def require_api_keys(self) -> None:
+        for name, endpoint in self.sections.endpoints.items():
+            key, path = endpoint.api_key(), ["endpoints", name, "api_key_env"]
+            if endpoint.api_key_env and not key:
+                raise self.error(path, f"the environment variable {endpoint.api_key_env} is not set")
+            if not (key.isascii() and key.isprintable()):
+                raise self.error(path, f"{endpoint.api_key_env} holds characters that no API key has")
+
+    def resources_digest(self) -> str:
+        """Equal for two files exactly when the same workers can serve both."""
+        resources = self.sections.model_dump(mode="json", exclude={"rubrics"})
+        paths = [self.model_path(name) for name in sorted(self.sections.models)]
+        return digest([resources, paths, str(self.folder) if self.sections.functions else None])
+
+
+def located(source: str, lines: Mapping[str, int], path: KeyPath, problem: str) -> str:
+    enclosing = (dotted(path[:length]) for length in range(len(path), 0, -1))
+    line = next((f":{lines[key]}" for key in enclosing if key in lines), "")
+    return ": ".join(part for part in (source + line, dotted(path), problem) if part)

@@ -1,0 +1,172 @@
+"""Groups as users hand them over, checked and brought into one form."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainValidator, ValidationError
+from pydantic import model_validator
+
+from pipeline.config.components import Length
+from pipeline.config.rubric import Rubric
+from pipeline.errors import InputError
+from pipeline.plain import plain, storable
+from pipeline.validation import cause, dotted
+from pipeline.vocabulary import Content
+
+LARGEST_GROUP = 10_000
+LONGEST_NAME = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """The rollouts of one prompt. `lengths`, `extras` and each of `scores` run parallel to `completions`."""
+
+    prompt: Content
+    completions: Sequence[Content]
+    id: str | int | None = None
+    step: int | None = None
+    split: str | None = None
+    rubric: str | None = None
+    prompt_id: str | int | None = None
+    reference: Any = None
+    lengths: Sequence[int] | None = None
+    extras: Sequence[Mapping[str, Any]] | None = None
+    scores: Mapping[str, Sequence[float | None]] | None = None
+    metadata: Mapping[str, Any] | None = None
+    options: Mapping[str, Any] | None = None
+
+
+def _content(value: Any) -> Content:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, list):
+        raise ValueError("should be text or a list of chat messages")
+    for number, message in enumerate(value, 1):
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise ValueError(f"message {number} should be an object with a `role`")
+        content, calls = message.get("content"), message.get("tool_calls")
+        if not (content is None or isinstance(content, str) or _list_of(content, str | dict)):
+            raise ValueError(f"the `content` of message {number} should be text or a list of parts")
+        if not (calls is None or _list_of(calls, dict)):
+            raise ValueError(f"the `tool_calls` of message {number} should be a list of objects")
+    return value
+
+
+def _list_of(value: Any, kind: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _number_as_text(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    return str(int(value)) if value == int(value) else format(Decimal(repr(value)), "f")
+
+
+def _given_score(value: Any) -> float | str | None:
+    if value is None:
+        return None
+    if not isinstance(value, numbers.Real) and not hasattr(value, "item"):
+        raise ValueError("should be a number or null")
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    # JSON has no NaN, and null would pass for "does not apply". As text it is scored as a failure.
+    return number if math.isfinite(number) else str(number)
+
+
+def _no_options(options: dict[str, Any]) -> dict[str, Any]:
+    if options:
+        raise ValueError(f"this version has no option '{min(options)}'")
+    return options
+
+
+CheckedContent = Annotated[Any, PlainValidator(_content)]
+Identifier = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), BeforeValidator(_number_as_text)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class CheckedGroup(BaseModel):
+    id: Identifier | None = None
+    step: Count = 0
+    split: Identifier = "train"
+    rubric: Identifier = "default"
+    prompt: CheckedContent
+    prompt_id: Identifier | None = None
+    reference: Annotated[Any, AfterValidator(_number_as_text)] = None
+    completions: list[CheckedContent] = Field(min_length=1, max_length=LARGEST_GROUP)
+    lengths: list[Count] | None = None
+    extras: list[dict[str, Any] | None] | None = None
+    scores: dict[Annotated[str, AfterValidator(storable)], list[Annotated[Any, AfterValidator(_given_score)]]] = {}
+    metadata: dict[str, Any] = {}
+    options: Annotated[dict[str, Any], AfterValidator(_no_options)] = {}
+
+    @model_validator(mode="after")
+    def _lists_run_parallel(self) -> Self:
+        scores = {f"scores.{name}": values for name, values in self.scores.items()}
+        for name, values in {"lengths": self.lengths, "extras": self.extras, **scores}.items():
+            if values is not None and len(values) != len(self.completions):
+                raise ValueError(f"{name}: has {len(values)} entries for {len(self.completions)} completions")
+        return self
+
+
+def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]) -> CheckedGroup:
+    """Raises InputError with the key and the cause; the caller says which group it was."""
+    if isinstance(given, Group):
+        given = vars(given)
+    if not isinstance(given, Mapping):
+        raise InputError("a group should be an object with `prompt` and `completions`")
+    fields: dict[str, Any] = {}
+    others: dict[str, Any] = {}
+    for key, value in [*defaults.items(), *given.items()]:
+        try:
+            if key not in CheckedGroup.model_fields:
+                others |= plain({key: value})
+            elif (copy := value if key == "scores" else plain(value)) is not None:
+                fields[key] = copy
+        except ValueError as error:
+            raise InputError(f"{key}: {error}") from None
+    try:
+        group = CheckedGroup.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(": ".join(filter(None, [dotted(first["loc"]), cause(first)]))) from None
+    if clash := [key for key, value in others.items() if group.metadata.get(key, value) != value]:
+        raise InputError(f"{clash[0]}: differs from metadata.{clash[0]}, which it would join")
+    group.metadata = others | group.metadata
+    _check_rubric_fits(group, rubrics)
+    return group
+
+
+def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> None:
+    rubric = rubrics.get(group.rubric)
+    if rubric is None:
+        raise InputError(f"rubric: the config has no '{group.rubric}', only {', '.join(rubrics)}")
+    if group.lengths is not None:
+        return
+    if rubric.advantage.needs_lengths:
+        raise InputError(f"lengths: are required, since {rubric.advantage.convention} scales a batch by token")
+    for name, component in rubric.components.items():
+        if isinstance(component, Length) and component.unit == "tokens" and not component.when:
+            raise InputError(f"lengths: are required by `{name}`, unless it has `unit: characters`")
+
+
+def check_groups(
+    placed: Iterable[tuple[str, Any]], defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]
+) -> list[CheckedGroup]:
+    """Check groups, each given with the place by which an error should name it."""
+    groups = []
+    places: dict[tuple[str, int, str], str] = {}
+    for place, given in placed:
+        try:
+            group = check_group(given, defaults, rubrics)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        if group.id and (first := places.setdefault((group.split, group.step, group.id), place)) != place:
+            raise InputError(f"{place}: id: '{group.id}' is already used in this step and split, at {first}")
+        groups.append(group)
+    return groups

@@ -1,0 +1,47 @@
+"""Users' values as JSON that both databases store alike."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+DEEPEST_NESTING = 100
+
+# PostgreSQL refuses NUL, and UTF-8 cannot hold half of a surrogate pair. Models emit both.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    if text.isascii() and "\0" not in text:
+        return text
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Copy a value as JSON types. Arrays and tensors become lists, NaN and infinity null."""
+    if depth > DEEPEST_NESTING:
+        raise ValueError(f"is nested more than {DEEPEST_NESTING} deep")
+    if isinstance(value, str):
+        return storable(str(value))
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {storable(str(key)): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist(), depth + 1)
+    raise ValueError(f"holds a {type(value).__name__}, which is not JSON")
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def digest(value: Any) -> str:
+    """A content hash. Stored verdicts are found by it, so it must never change."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

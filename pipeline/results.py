@@ -1,0 +1,52 @@
+"""What users get back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Status = Literal["done", "partial", "failed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComponentResult:
+    """One component over a group. A null score with a null error did not apply."""
+
+    scores: list[float | None]
+    advantages: list[float]
+    errors: list[str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupResult:
+    """One group's rewards and advantages, in the order of its completions."""
+
+    id: str
+    step: int
+    status: Status
+    rewards: list[float | None]
+    advantages: list[float] | None
+    """None while batch-wide scaling waits for the other groups."""
+    mask: list[int]
+    components: dict[str, ComponentResult]
+    errors: list[str | None]
+    """Failures of the rubric's `reward` expression. A component's failures are under `components`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The line that the `score` command writes."""
+        line = asdict(self)
+        if not any(self.errors):
+            del line["errors"]
+        return line
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutResult:
+    """One rollout. `scores` and `errors` have a key for every component."""
+
+    reward: float | None
+    """None if the rollout is masked."""
+    scores: dict[str, float | None]
+    errors: dict[str, str | None]
+    error: str | None = None
+    """The failure of the rubric's `reward` expression."""
+    advantage: float | None = None
+    """Filled under `wait_for_group=True`."""

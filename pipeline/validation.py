@@ -1,0 +1,28 @@
+"""Pydantic's findings in users' words. Values are left out, since one may be a pasted key."""
+
+from collections.abc import Sequence
+
+from pydantic_core import ErrorDetails
+
+KeyPath = Sequence[str | int]
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
+
+
+def cause(error: ErrorDetails) -> str:
+    match error["type"]:
+        case "missing":
+            return "is required"
+        case "extra_forbidden":
+            return "unknown key"
+        case "model_type" | "dict_type" | "model_attributes_type":
+            return "should be a mapping of keys to values"
+        case "too_short" | "string_too_short":
+            return "should not be empty"
+        case "union_tag_not_found":
+            return "needs a `type`"
+        case "union_tag_invalid":
+            return f"unknown type '{error['ctx']['tag']}'; choose from {error['ctx']['expected_tags']}"
+    return error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")

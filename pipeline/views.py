@@ -1,0 +1,120 @@
+"""Prompts and completions as the text that scorers see."""
+
+import json
+from typing import Any
+
+from pipeline.vocabulary import Content, Message, Rollout, View
+
+THINK, END_THINK = "<think>", "</think>"
+
+
+def variables(rollout: Rollout, view: View) -> dict[str, Any]:
+    """What functions, templates and expressions may name."""
+    return {
+        "prompt": prompt_text(rollout.prompt),
+        "completion": completion_text(rollout, view),
+        "messages": as_messages(rollout.prompt, "user") + as_messages(rollout.completion, "assistant"),
+        "reference": rollout.reference,
+        "metadata": rollout.metadata,
+        "extra": rollout.extra,
+        "length": rollout.length,
+        "step": rollout.step,
+        "split": rollout.split,
+    }
+
+
+def as_messages(content: Content, role: str) -> list[Message]:
+    return [{"role": role, "content": content}] if isinstance(content, str) else content
+
+
+def prompt_text(prompt: Content) -> str:
+    if isinstance(prompt, str):
+        return prompt
+    if len(prompt) == 1 and prompt[0]["role"] == "user":
+        return turn_text(prompt[0])
+    return _transcript(prompt)
+
+
+def completion_text(rollout: Rollout, view: View) -> str:
+    if view == "answer":
+        return _answer(rollout)
+    if view == "transcript" and not isinstance(rollout.completion, str):
+        return _transcript(rollout.completion)
+    return generated_text(rollout.completion)
+
+
+def generated_text(completion: Content) -> str:
+    """All that the model wrote; tool results are not its work."""
+    if isinstance(completion, str):
+        return completion
+    return "\n".join(turn_text(turn) for turn in completion if turn["role"] == "assistant")
+
+
+def opens_reasoning(prompt: Content) -> bool:
+    """Whether the completion starts inside `<think>`. A mere mention of the tag does not count."""
+    if isinstance(prompt, str):
+        return prompt.rstrip().endswith(THINK)
+    last = _content_text(prompt[-1]) if prompt and prompt[-1]["role"] == "assistant" else ""
+    return last.rfind(THINK) > last.rfind(END_THINK)
+
+
+def without_reasoning(text: str) -> str:
+    """The text outside `<think>`, or nothing if the reasoning never ends."""
+    if THINK not in text and END_THINK not in text:
+        return text
+    reasoned, _, rest = text.rpartition(END_THINK)
+    if THINK in rest:
+        return ""
+    kept: list[str] = []
+    for piece in reasoned.split(END_THINK):
+        before, opened, _ = piece.partition(THINK)
+        # With no opening tag, it was opened earlier: all so far is reasoning.
+        kept = kept if opened else []
+        kept.append(before if opened else "")
+    return ("".join(kept) + rest).strip()
+
+
+def turn_text(message: Message) -> str:
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    pieces = [f"{THINK}{reasoning}{END_THINK}" if isinstance(reasoning, str) else "", _content_text(message)]
+    pieces += [_tool_call_text(call) for call in message.get("tool_calls") or []]
+    return "\n".join(piece for piece in pieces if piece)
+
+
+def _answer(rollout: Rollout) -> str:
+    turns = [turn for turn in as_messages(rollout.completion, "assistant") if turn["role"] == "assistant"]
+    texts = [_content_text(turn) for turn in turns]
+    if texts and opens_reasoning(rollout.prompt) and turn_text(turns[0]).startswith(texts[0]):
+        texts[0] = THINK + texts[0]
+    for turn, text in zip(reversed(turns), reversed(texts), strict=True):
+        # A turn that only calls tools says nothing; one cut off in its reasoning is an empty answer.
+        if text or not turn.get("tool_calls"):
+            return without_reasoning(text)
+    return ""
+
+
+def _transcript(messages: list[Message]) -> str:
+    return "\n\n".join(f"{message['role']}: {turn_text(message)}" for message in messages)
+
+
+def _content_text(message: Message) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(_part_text(part) for part in content)
+
+
+def _part_text(part: str | dict[str, Any]) -> str:
+    if isinstance(part, str):
+        return part
+    match part.get("type"):
+        case "thinking" | "reasoning":
+            return f"{THINK}{part.get('thinking') or part.get('text') or ''}{END_THINK}"
+    return str(part.get("text") or part.get("refusal") or "")
+
+
+def _tool_call_text(call: dict[str, Any]) -> str:
+    function = call["function"] if isinstance(call.get("function"), dict) else call
+    arguments = function.get("arguments", {})
+    # Arguments that arrive as text stay as the model wrote them, malformed or not.
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    name = json.dumps(function.get("name"), ensure_ascii=False)
+    return f'<tool_call>{{"name": {name}, "arguments": {written}}}</tool_call>'

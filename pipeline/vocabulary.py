@@ -1,0 +1,95 @@
+"""The records that pass between the store, the workers and the aggregator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Message = dict[str, Any]
+Content = str | list[Message]
+View = Literal["answer", "full", "transcript"]
+FailureKind = Literal[
+    "timeout", "crash", "invalid", "unreadable", "rejected", "unavailable", "budget", "cancelled"
+]
+
+RULES_QUEUE = "rules"
+JUDGE_QUEUE = "judge"
+AGGREGATOR_QUEUE = "aggregator"
+
+# Squares of larger scores overflow in the advantage maths.
+LARGEST_SCORE = 1e100
+
+
+def gpu_queue(model: str) -> str:
+    return f"gpu.{model}"
+
+
+def chunk_size(queue: str) -> int:
+    """How much work one task stands for: groups for the aggregator, otherwise rollouts."""
+    return 256 if queue == AGGREGATOR_QUEUE else 64
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why there is no score. It is never a number until a rubric says so."""
+
+    kind: FailureKind
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+Score = float | Failure | None
+"""One component's result for one rollout. None means that the component does not apply."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a scorer found for one rollout, and the evidence. A mapping fills a component's `outputs`."""
+
+    score: Score | Mapping[str, Any]
+    detail: str | None = None
+    fingerprint: str | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    latency: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    """One completion, with what a scorer may know of its group."""
+
+    id: int
+    prompt: Content
+    completion: Content
+    reference: Any = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    given: Mapping[str, float | str | None] = field(default_factory=dict)
+    length: int | None = None
+    step: int = 0
+    split: str = "train"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A judge's or reward model's answer, kept so that it is not bought again."""
+
+    request: str
+    fingerprint: str
+    reply: str
+    source: str
+    tokens: int | None = None
+    cost: float | None = None
+    latency: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """Work that has become due, as tasks describe it to an operator."""
+
+    queue: str
+    run: str
+    step: int
+    component: str | None
+    count: int
