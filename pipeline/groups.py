@@ -7,8 +7,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainValidator, ValidationError
-from pydantic import model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from pipeline.config.components import Length
 from pipeline.config.rubric import Rubric
@@ -101,7 +108,9 @@ class CheckedGroup(BaseModel):
     completions: list[CheckedContent] = Field(min_length=1, max_length=LARGEST_GROUP)
     lengths: list[Count] | None = None
     extras: list[dict[str, Any] | None] | None = None
-    scores: dict[Annotated[str, AfterValidator(storable)], list[Annotated[Any, AfterValidator(_given_score)]]] = {}
+    scores: dict[
+        Annotated[str, AfterValidator(storable)], list[Annotated[Any, AfterValidator(_given_score)]]
+    ] = {}
     metadata: dict[str, Any] = {}
     options: Annotated[dict[str, Any], AfterValidator(_no_options)] = {}
 
@@ -149,7 +158,9 @@ def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> No
     if group.lengths is not None:
         return
     if rubric.advantage.needs_lengths:
-        raise InputError(f"lengths: are required, since {rubric.advantage.convention} scales a batch by token")
+        raise InputError(
+            f"lengths: are required, since {rubric.advantage.convention} scales a batch by token"
+        )
     for name, component in rubric.components.items():
         if isinstance(component, Length) and component.unit == "tokens" and not component.when:
             raise InputError(f"lengths: are required by `{name}`, unless it has `unit: characters`")

@@ -49,7 +49,9 @@ def _listed(value: Any) -> Any:
 
 
 Expression = Annotated[
-    str, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value), AfterValidator(_expression)
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value),
+    AfterValidator(_expression),
 ]
 Template = Annotated[str, AfterValidator(_template)]
 Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]

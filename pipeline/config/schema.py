@@ -55,6 +55,15 @@ class Config:
     folder: Path
     lines: dict[str, int] = field(default_factory=dict)
 
+    def snapshot(self) -> dict[str, Any]:
+        sections = self.sections.model_dump(mode="json")
+        return {"sections": sections, "source": self.source, "folder": str(self.folder), "lines": self.lines}
+
+    @classmethod
+    def from_snapshot(cls, saved: Mapping[str, Any]) -> Self:
+        sections = Sections.model_validate(saved["sections"])
+        return cls(sections, saved["source"], Path(saved["folder"]), saved["lines"])
+
     def error(self, path: KeyPath, problem: str) -> ConfigError:
         return ConfigError(located(self.source, self.lines, path, problem))
 

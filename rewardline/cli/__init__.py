@@ -1,0 +1,49 @@
+"""The `rewardline` command. Its commands and flags are public; these modules are not."""
+
+import logging
+import sys
+
+import click
+
+from pipeline.errors import RewardlineError
+from rewardline.cli import _check, _inspect, _operate, _score
+from rewardline.cli._terminal import LogToTerminal
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="rewardline")
+def _commands() -> None:
+    """Rewards and advantages for reinforcement learning on language models.
+
+    \b
+    REWARDLINE_HOME          the store, logs and locks; default ./.rewardline
+    REWARDLINE_DATABASE_URL  default: SQLite in the home
+    REWARDLINE_BROKER_URL    Redis; if unset, workers start on this machine as needed
+    """
+
+
+for _command in (
+    _score.score,
+    _check.check,
+    _operate.up,
+    _operate.worker,
+    _operate.migrate,
+    _inspect.status,
+    _inspect.show,
+):
+    _commands.add_command(_command)
+
+
+def main() -> None:
+    logging.getLogger("rewardline").addHandler(LogToTerminal())
+    try:
+        _commands.main(prog_name="rewardline", standalone_mode=False)
+    except RewardlineError as error:
+        for line in str(error).splitlines():
+            click.echo(f"error: {line}", err=True)
+        sys.exit(2)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)

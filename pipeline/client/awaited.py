@@ -1,0 +1,109 @@
+"""The client for asyncio. Trips to the store run in threads; waiting holds none."""
+
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import partial
+from typing import Any, Self
+
+from pipeline.client.core import Core, single_group
+from pipeline.client.waiting import Wait
+from pipeline.config.loading import ConfigSource, load_config
+from pipeline.groups import Group
+from pipeline.results import GroupResult, RolloutResult
+from pipeline.vocabulary import Content
+
+
+class AsyncBatch:
+    """A Batch whose methods are awaited."""
+
+    def __init__(self, core: Core, id: str, run: str) -> None:
+        self.id = id
+        self._core, self._run = core, run
+
+    def __repr__(self) -> str:
+        return f"AsyncBatch({self.id!r})"
+
+    async def poll(self) -> list[GroupResult] | None:
+        return await to_thread(self._core.poll, self.id, self._run)
+
+    async def wait(self, timeout: float | None = None) -> list[GroupResult]:
+        return await Wait(f"batch {self.id}", timeout).until_async(
+            partial(self._core.poll, self.id, self._run)
+        )
+
+    async def as_completed(self, timeout: float | None = None) -> AsyncIterator[GroupResult]:
+        wait, look = (
+            Wait(f"batch {self.id}", timeout),
+            partial(self._core.newly_done, self.id, self._run, set()),
+        )
+        while results := await wait.until_async(look):
+            for result in results:
+                yield result
+
+    async def close(self) -> None:
+        await to_thread(self._core.close_batch, self.id)
+
+
+class AsyncClient:
+    """A Client whose methods are awaited. It connects in `async with`, or else at its first call."""
+
+    def __init__(self, config: ConfigSource, run: str | None = None) -> None:
+        self._core = Core(load_config(config), run)
+
+    @property
+    def run(self) -> str:
+        return str(self._core.run)
+
+    async def __aenter__(self) -> Self:
+        await to_thread(lambda: self._core.session)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await to_thread(self._core.close)
+
+    async def submit(
+        self,
+        groups: Iterable[Group | Mapping[str, Any]],
+        *,
+        step: int = 0,
+        split: str = "train",
+        rubric: str = "default",
+    ) -> AsyncBatch:
+        batch_id = await to_thread(self._core.submit, groups, step=step, split=split, rubric=rubric)
+        return AsyncBatch(self._core, batch_id, self.run)
+
+    async def batch(self, id: str) -> AsyncBatch:
+        return AsyncBatch(self._core, id, await to_thread(self._core.run_of, id))
+
+    async def collect(
+        self, groups: Iterable[str | int], *, step: int = 0, split: str = "train"
+    ) -> AsyncBatch:
+        return AsyncBatch(self._core, await to_thread(self._core.collect, groups, step, split), self.run)
+
+    async def score(
+        self,
+        prompt: Content,
+        completion: Content,
+        *,
+        reference: Any = None,
+        group: str | int | None = None,
+        size: int | None = None,
+        position: int | None = None,
+        step: int = 0,
+        split: str = "train",
+        rubric: str = "default",
+        prompt_id: str | int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        length: int | None = None,
+        extra: Mapping[str, Any] | None = None,
+        scores: Mapping[str, float | None] | None = None,
+        wait_for_group: bool = False,
+        timeout: float | None = None,
+    ) -> RolloutResult:
+        fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
+        fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
+        look = await to_thread(self._core.add_rollout, fields, size, position, wait_for_group)
+        return await Wait("the rollout", timeout).until_async(look)

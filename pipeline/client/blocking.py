@@ -1,0 +1,111 @@
+"""The client for ordinary code."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from pipeline.client.core import Core, single_group
+from pipeline.client.waiting import Wait
+from pipeline.config.loading import ConfigSource, load_config
+from pipeline.groups import Group
+from pipeline.results import GroupResult, RolloutResult
+from pipeline.vocabulary import Content
+
+
+class Batch:
+    """Groups that become final together. Get one from a client's `submit`, `collect` or `batch`."""
+
+    def __init__(self, core: Core, id: str, run: str) -> None:
+        self.id = id
+        self._core, self._run = core, run
+
+    def __repr__(self) -> str:
+        return f"Batch({self.id!r})"
+
+    def poll(self) -> list[GroupResult] | None:
+        """The results in the order of the input, or None until the batch is final."""
+        return self._core.poll(self.id, self._run)
+
+    def wait(self, timeout: float | None = None) -> list[GroupResult]:
+        """The final results. TimeoutError leaves the work running."""
+        return Wait(f"batch {self.id}", timeout).until(self.poll)
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[GroupResult]:
+        """Each group as it finishes. Its `advantages` are None while batch-wide scaling is pending."""
+        wait, seen = Wait(f"batch {self.id}", timeout), set[int]()
+        while results := wait.until(lambda: self._core.newly_done(self.id, self._run, seen)):
+            yield from results
+
+    def close(self) -> None:
+        """Cancel what is not yet scored. Those rollouts are masked, and the batch becomes final."""
+        self._core.close_batch(self.id)
+
+
+class Client:
+    """Hands rollouts over for scoring. It is safe in threads, and after fork or pickling.
+
+    `config` is a YAML file or a mapping of the same shape. With no REWARDLINE_BROKER_URL, the client
+    joins the workers of its home, or starts them.
+    """
+
+    def __init__(self, config: ConfigSource, run: str | None = None) -> None:
+        self._core = Core(load_config(config), run)
+        _ = self._core.session  # a missing key should stop a trainer now, not after its first step
+
+    @property
+    def run(self) -> str:
+        return str(self._core.run)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect. Accepted work stays in the store, and goes on wherever workers run."""
+        self._core.close()
+
+    def submit(
+        self,
+        groups: Iterable[Group | Mapping[str, Any]],
+        *,
+        step: int = 0,
+        split: str = "train",
+        rubric: str = "default",
+    ) -> Batch:
+        """Store groups as one batch. The keywords apply to groups that do not state their own."""
+        return Batch(self._core, self._core.submit(groups, step=step, split=split, rubric=rubric), self.run)
+
+    def batch(self, id: str) -> Batch:
+        """A batch of any run, by its id."""
+        return Batch(self._core, id, self._core.run_of(id))
+
+    def collect(self, groups: Iterable[str | int], *, step: int = 0, split: str = "train") -> Batch:
+        """A new batch of groups already sent, by id. Rollouts that they still await are cancelled."""
+        return Batch(self._core, self._core.collect(groups, step, split), self.run)
+
+    def score(
+        self,
+        prompt: Content,
+        completion: Content,
+        *,
+        reference: Any = None,
+        group: str | int | None = None,
+        size: int | None = None,
+        position: int | None = None,
+        step: int = 0,
+        split: str = "train",
+        rubric: str = "default",
+        prompt_id: str | int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        length: int | None = None,
+        extra: Mapping[str, Any] | None = None,
+        scores: Mapping[str, float | None] | None = None,
+        wait_for_group: bool = False,
+        timeout: float | None = None,
+    ) -> RolloutResult:
+        """Score one rollout, alone or as one of `size` in `group`, and wait for it."""
+        fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
+        fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
+        look = self._core.add_rollout(fields, size, position, wait_for_group)
+        return Wait("the rollout", timeout).until(look)

@@ -1,0 +1,47 @@
+"""Configurations that are valid, but probably teach something other than what was meant."""
+
+from collections.abc import Iterator
+
+from pipeline.config.components import Component, Judge
+from pipeline.config.rubric import Rubric
+from pipeline.config.schema import Config, located
+from pipeline.expressions import expression_names, template_names
+
+
+def traps(config: Config) -> list[str]:
+    return [
+        located(config.source, config.lines, ["rubrics", rubric_name, "components", name, key], trap)
+        for rubric_name, rubric in config.sections.rubrics.items()
+        for name, component in rubric.components.items()
+        for key, trap in _traps_of(rubric, name, component)
+    ]
+
+
+def _traps_of(rubric: Rubric, name: str, component: Component) -> Iterator[tuple[str, str]]:
+    summed = rubric.reward is None and rubric.advantage.estimator != "gdpo"
+    if summed and rubric.needs[name] and _can_be_negative(name, component):
+        yield (
+            "when",
+            "it can be negative, so a rollout that passes this gate can rank below one that does not",
+        )
+    if "mask" in component.policies and not isinstance(component.on_failure, dict):
+        for need in rubric.needs[name]:
+            if any(policy != "mask" for policy in rubric.components[need].policies):
+                yield (
+                    "when",
+                    f"it fails whenever `{need}` does, and then masks the rollout in spite of "
+                    f"{need}'s on_failure; give it an on_failure too",
+                )
+    if isinstance(component, Judge):
+        used = template_names(component.prompt) | template_names(component.system or "")
+        if not used & {"completion", "completions", "messages", "extra"}:
+            yield "prompt", "it does not show the completion, so all rollouts of a group get the same verdict"
+    if rubric.reward and name in expression_names(rubric.reward) and component.weight != 1:
+        yield "weight", "it has no effect, since the rubric has a `reward` expression"
+
+
+def _can_be_negative(name: str, component: Component) -> bool:
+    weights = component.weights(name).values()
+    if component.type == "length":
+        return max(weights) > 0
+    return min(weights) < 0 or (component.type == "reward_model" and any(weights))

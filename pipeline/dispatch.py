@@ -1,0 +1,125 @@
+"""The Celery app, and the tasks that tell workers of due work.
+
+A task carries no work, only word of it, so a lost or repeated message costs nothing but time.
+"""
+
+import logging
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+
+from pipeline.errors import ConfigError, RewardlineError, first_line
+from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, chunk_size
+
+log = logging.getLogger("rewardline")
+
+
+def task_name(queue: str) -> str:
+    return "rewardline.aggregate" if queue == AGGREGATOR_QUEUE else f"rewardline.score.{queue}"
+
+
+def is_embedded(broker_url: str) -> bool:
+    return broker_url.startswith("sqlite:")
+
+
+def celery_app(broker_url: str) -> Any:
+    # Not the current app, and not `broker_url`: the host program may have a Celery of its own.
+    app = Celery("rewardline", set_as_current=False, fixups=[])
+    app.conf.update(
+        broker_read_url=broker_url,
+        broker_write_url=broker_url,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        task_ignore_result=True,
+        worker_prefetch_multiplier=1,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    if is_embedded(broker_url):
+        from pipeline.embedded_broker import TRANSPORT
+
+        app.conf.update(broker_transport=TRANSPORT, worker_enable_remote_control=False)
+    elif broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
+        timeouts = {"socket_timeout": 10, "socket_connect_timeout": 3, "socket_keepalive": True}
+        app.conf.update(broker_transport_options=timeouts, worker_send_task_events=True)
+    else:
+        raise ConfigError("REWARDLINE_BROKER_URL: should be redis://HOST:PORT/DB, for Redis or Valkey")
+    return app
+
+
+class Dispatcher:
+    """Sends tasks over one connection of its own, from any thread."""
+
+    def __init__(self, broker_url: str) -> None:
+        self.broker_url = broker_url
+        self.app = celery_app(broker_url)
+        self._lock = threading.Lock()
+        self._producer: Any = None
+        self._failing = False
+
+    def check(self) -> None:
+        try:
+            with self._lock:
+                self._connected()
+        except Exception as error:
+            raise RewardlineError(
+                f"REWARDLINE_BROKER_URL: cannot reach the broker: {first_line(error)}"
+            ) from None
+
+    def send(self, backlog: Iterable[Backlog]) -> None:
+        """Never fails: the work is safe in SQL, and workers find it there."""
+        with self._lock:
+            try:
+                for due in backlog:
+                    self._send(due)
+                    self._failing = False
+            except Exception as error:
+                self._lost(error)
+
+    def is_empty(self, queue: str) -> bool:
+        with self._lock:
+            try:
+                return not self._connected().channel._size(queue)
+            except Exception as error:
+                self._lost(error)
+                return False
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _send(self, due: Backlog) -> None:
+        size = chunk_size(due.queue)
+        for start in range(0, due.count, size):
+            count = min(size, due.count - start)
+            what = {"component": due.component, "rollouts": count} if due.component else {"groups": count}
+            self.app.send_task(
+                task_name(due.queue),
+                kwargs={"run": due.run, "step": due.step, **what},
+                queue=due.queue,
+                producer=self._connected(),
+                ignore_result=True,
+                retry=False,
+            )
+
+    def _connected(self) -> Any:
+        if self._producer is None:
+            connection = self.app.connection_for_write()
+            connection.ensure_connection(max_retries=0)
+            self._producer = self.app.amqp.Producer(connection.default_channel, auto_declare=False)
+        return self._producer
+
+    def _lost(self, error: Exception) -> None:
+        if not self._failing:
+            log.warning("the broker is out of reach, but no work is lost: %s", first_line(error))
+        self._failing = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer:
+            with suppress(Exception):
+                producer.connection.release()

@@ -1,0 +1,46 @@
+"""Child processes that cannot outlive their parent."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+
+def python_module(module: str, *arguments: str) -> list[str]:
+    # -P, or a `workers.py` or `pipeline/` in the working directory would be imported in place of ours.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def how_it_ended(code: int) -> str:
+    return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
+
+
+class Tethered:
+    """A process in a group of its own, which is killed whole when this process ends, even by `kill -9`.
+
+    A shell in that group waits on a pipe that only we hold. Unlike a thread in the child, it works
+    while the child is stuck in C code, and it reaches whatever the child has started.
+    """
+
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        guard = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r line; kill -s KILL 0"]
+        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, process_group=0)
+        try:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, process_group=self._guard.pid, **options
+            )
+        except OSError:
+            self._guard.communicate()
+            raise
+
+    def kill(self) -> int:
+        """End the whole group, and return the process's exit code."""
+        if self._guard.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
+        self.process.kill()  # in case it has left the group
+        return self.process.wait()

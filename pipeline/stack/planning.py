@@ -1,0 +1,86 @@
+"""Which processes a configuration needs on this machine."""
+
+import json
+import secrets
+import shutil
+import socket
+import uuid
+
+from pipeline.config.schema import Config
+from pipeline.embedded_broker import create_broker
+from pipeline.errors import RewardlineError
+from pipeline.plain import digest
+from pipeline.processes import python_module
+from pipeline.settings import Settings
+from pipeline.stack.home import Home, Plan, Service, write_whole
+from pipeline.vocabulary import AGGREGATOR_QUEUE, JUDGE_QUEUE, RULES_QUEUE, gpu_queue
+
+DRAIN_SECONDS = 3
+
+
+def worker_command(queue: str, *arguments: str) -> list[str]:
+    return python_module("gpu_workers" if queue.startswith(gpu_queue("")) else "workers", queue, *arguments)
+
+
+def queues_of(config: Config) -> list[str]:
+    judge = [JUDGE_QUEUE] if config.sections.endpoints else []
+    return [RULES_QUEUE, *judge, *map(gpu_queue, config.sections.models), AGGREGATOR_QUEUE]
+
+
+def make_plan(home: Home, config: Config, settings: Settings, flower_port: int | None) -> Plan:
+    """Prepare the files that the services read. With a port for Flower, the stack runs on Redis if it can."""
+    config.require_api_keys()
+    # A copy, so that a worker restarted days later is not changed by edits to the file.
+    snapshot = home.folder / "config.json"
+    write_whole(snapshot, json.dumps(config.snapshot()))
+    services = [
+        Service(
+            queue,
+            worker_command(
+                queue,
+                f"--snapshot={snapshot}",
+                f"--status={home.status_file(queue)}",
+                f"--drain={DRAIN_SECONDS}",
+            ),
+        )
+        for queue in queues_of(config)
+    ]
+    broker_url, flower_url = settings.broker_url, None
+    server = shutil.which("redis-server") or shutil.which("valkey-server")
+    if flower_port is not None and not broker_url and server:
+        broker_url, redis = _private_redis(home, server)
+        services.insert(0, redis)
+    if flower_port is not None and broker_url:
+        port = _free_port(flower_port)
+        flower_url = f"http://127.0.0.1:{port}"
+        services.append(
+            Service("flower", python_module("pipeline.stack.flower", str(port)), reports_ready=False)
+        )
+    return Plan(
+        id=uuid.uuid4().hex,
+        host=socket.gethostname(),
+        source=config.source,
+        resources=config.resources_digest(),
+        database=digest(settings.database_url),
+        broker_url=broker_url or create_broker(home.folder / "broker.db", queues_of(config)),
+        services=services,
+        flower_url=flower_url,
+    )
+
+
+def _private_redis(home: Home, server: str) -> tuple[str, Service]:
+    port, password = _free_port(0), secrets.token_hex(16)
+    settings = home.folder / "redis.conf"
+    write_whole(settings, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
+    command = [server, str(settings), "--dir", str(home.folder)]
+    return f"redis://:{password}@127.0.0.1:{port}/0", Service("redis", command, reports_ready=False)
+
+
+def _free_port(wanted: int) -> int:
+    try:
+        with socket.create_server(("127.0.0.1", wanted)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError:
+        raise RewardlineError(
+            f"port {wanted} is taken or not allowed; choose another with --flower-port"
+        ) from None

@@ -1,0 +1,170 @@
+"""Rollouts that arrive one at a time, and the groups that they assemble into.
+
+A group that is in a batch never changes. A rollout that would change one starts a new version of it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from pipeline.config.rubric import Rubric
+from pipeline.errors import InputError
+from pipeline.groups import CheckedGroup
+from pipeline.plain import digest
+from pipeline.store.batches import open_batch
+from pipeline.store.database import Record, now
+from pipeline.store.progress import NewWork, advance, cancel, lock_groups
+from pipeline.store.rollouts import group_row, rollout_content
+from pipeline.store.rubrics import load_rubric, save_rubric
+from pipeline.store.scores import score_row
+from pipeline.store.tables import groups, rollouts, scores, work
+from pipeline.vocabulary import Backlog, Failure
+
+SILENCE_SECONDS = 3600
+
+_CONTENT = ("completion", "completion_messages", "length", "extra", "given")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where a single rollout went."""
+
+    group_id: int
+    rollout_id: int
+
+
+def add_rollout(
+    connection: Connection, run: str, single: CheckedGroup, rubric: Rubric, size: int, position: int | None
+) -> tuple[Placed, list[Backlog]]:
+    """`single` holds the group's fields and the one completion."""
+    save_rubric(connection, run, rubric)
+    fields = group_row(run, single, rubric) | {"size": size}
+    content = rollout_content(single, 0)
+    owed = NewWork(run)
+
+    group = _latest(connection, run, single.split, single.step, str(fields["name"]))
+    present = _present(connection, group.id) if group and _is_same_group(group, fields) else {}
+    if position is None:
+        position = next((free for free in range(size) if free not in present), None)
+        if position is None:
+            position, present = 0, {}
+    old = present.pop(position, None)
+    if group and old and all(getattr(old, key) == content[key] for key in _CONTENT):
+        return Placed(group.id, old.id), []
+
+    if group and (present or old) and group.assembling_at is not None:
+        group_id = group.id
+        if old:
+            cancel(connection, group, "another rollout took its position", old.id)
+            connection.execute(update(rollouts).where(rollouts.c.id == old.id).values(position=None))
+        connection.execute(update(groups).where(groups.c.id == group_id).values(assembling_at=now()))
+    else:
+        create = insert(groups).values(**fields, assembling_at=now()).returning(groups.c.id)
+        group_id = connection.execute(create).scalar_one()
+        owed.for_group(rubric, group_id, single.step, assembling=True)
+        for sibling in present.values():
+            _carry_over(connection, sibling, group_id, single.step, rubric, owed)
+
+    rollout_id = _insert_rollout(connection, group_id, position, content)
+    owed.for_rollout(rubric, group_id, single.step, rollout_id)
+    backlog = owed.insert(connection)
+    if len(present) + 1 == size:
+        backlog += _into_batch(connection, run, [group_id])[1]
+    return Placed(group_id, rollout_id), backlog
+
+
+def collect(
+    connection: Connection, run: str, split: str, step: int, names: Sequence[str]
+) -> tuple[str, list[Backlog]]:
+    for name in sorted(names):
+        _lock_key(connection, run, split, step, name)
+    group_ids = [connection.scalar(_latest_id(run, split, step, name)) for name in names]
+    if missing := [name for name, group_id in zip(names, group_ids, strict=True) if group_id is None]:
+        raise InputError(f"collect: run '{run}' has no group '{missing[0]}' in split '{split}', step {step}")
+    return _into_batch(connection, run, group_ids)
+
+
+def silent_groups(connection: Connection) -> Sequence[int]:
+    silent = groups.c.assembling_at < now() - SILENCE_SECONDS
+    return connection.scalars(select(groups.c.id).where(silent).limit(500)).all()
+
+
+def finish_silent(connection: Connection, group_ids: Sequence[int]) -> list[Backlog]:
+    """Give up on the rollouts that these groups still await."""
+    locked = lock_groups(connection, group_ids)
+    backlog = []
+    for group_id in locked.keys() & silent_groups(connection):
+        backlog += _into_batch(connection, locked[group_id].run, [group_id])[1]
+    return backlog
+
+
+def _into_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> tuple[str, list[Backlog]]:
+    for group in lock_groups(connection, group_ids).values():
+        if group.assembling_at is not None:
+            _seal(connection, group)
+    batch_id = open_batch(connection, run, group_ids)
+    return batch_id, advance(connection, lock_groups(connection, group_ids))
+
+
+def _seal(connection: Connection, group: Record) -> None:
+    taken = connection.scalars(select(rollouts.c.position).where(rollouts.c.group_id == group.id)).all()
+    absent = Failure("cancelled", "the rollout never arrived")
+    for position in sorted(set(range(group.size)) - set(taken)):
+        rollout_id = _insert_rollout(connection, group.id, position, {})
+        names = load_rubric(connection, group.rubric_hash).weights
+        connection.execute(insert(scores), [score_row(rollout_id, name, absent) for name in names])
+    connection.execute(update(groups).where(groups.c.id == group.id).values(assembling_at=None))
+
+
+def _lock_key(connection: Connection, *key: str | int) -> None:
+    # A group's first rollouts have no row to lock yet. SQLite admits only one writer anyway.
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(int(digest(key)[:15], 16))))
+
+
+def _latest_id(run: str, split: str, step: int, name: str) -> Any:
+    key = (groups.c.run == run, groups.c.split == split, groups.c.step == step, groups.c.name == name)
+    return select(func.max(groups.c.id)).where(*key)
+
+
+def _latest(connection: Connection, run: str, split: str, step: int, name: str) -> Record | None:
+    _lock_key(connection, run, split, step, name)
+    latest = groups.c.id == _latest_id(run, split, step, name).correlate(None).scalar_subquery()
+    return connection.execute(select(groups).where(latest).with_for_update(key_share=True)).first()
+
+
+def _is_same_group(group: Record, fields: Mapping[str, Any]) -> bool:
+    differing = [key for key, value in fields.items() if group._mapping[key] != value]
+    # Another prompt or rubric is a trainer that has resumed. Other differences are a caller's slip.
+    if differing and group.assembling_at is not None and {"prompt", "rubric_hash"}.isdisjoint(differing):
+        key = differing[0].removesuffix("_messages").removesuffix("_is_json")
+        hint = "; what belongs to one rollout goes in `extra`" if key == "metadata" else ""
+        raise InputError(f"score: {key}: differs from the earlier rollouts of group '{group.name}'{hint}")
+    return not differing
+
+
+def _present(connection: Connection, group_id: int) -> dict[int, Record]:
+    arrived = rollouts.c.position.is_not(None) & rollouts.c.completion.is_not(None)
+    rows = connection.execute(select(rollouts).where(rollouts.c.group_id == group_id, arrived))
+    return {row.position: row for row in rows}
+
+
+def _insert_rollout(connection: Connection, group_id: int, position: int, content: Mapping[str, Any]) -> int:
+    row = {"group_id": group_id, "position": position, **content}
+    rollout_id: int = connection.execute(insert(rollouts).returning(rollouts.c.id), row).scalar_one()
+    return rollout_id
+
+
+def _carry_over(
+    connection: Connection, sibling: Record, group_id: int, step: int, rubric: Rubric, owed: NewWork
+) -> None:
+    """Copy a rollout into a new version of its group, with its scores if they still hold."""
+    copy = _insert_rollout(connection, group_id, sibling.position, {k: getattr(sibling, k) for k in _CONTENT})
+    unfinished = select(work.c.id).where(work.c.group_id == sibling.group_id, work.c.rollout_id == sibling.id)
+    if any(each.whole_group for each in rubric.components.values()) or connection.scalar(unfinished.limit(1)):
+        owed.for_rollout(rubric, group_id, step, copy)
+    else:
+        stored = connection.execute(select(scores).where(scores.c.rollout_id == sibling.id)).mappings()
+        connection.execute(insert(scores), [{**row, "rollout_id": copy} for row in stored])

@@ -1,0 +1,141 @@
+"""How a group moves on: work is owed, unblocked and cancelled, and then the group is ready."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from pipeline.config.rubric import Rubric
+from pipeline.store.database import Record
+from pipeline.store.rubrics import lane_id, load_rubric
+from pipeline.store.scores import score_row
+from pipeline.store.tables import groups, members, rollouts, scores, work
+from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Failure
+
+T = TypeVar("T")
+LockedGroups = Mapping[int, Record]
+
+
+def pages(items: Iterable[T], size: int = 500) -> Iterable[list[T]]:
+    """Both databases limit the parameters of a statement."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
+
+
+def lock_groups(connection: Connection, group_ids: Collection[int]) -> LockedGroups:
+    query = select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at"])
+    return {
+        row.id: row
+        for page in pages(sorted(set(group_ids)))
+        for row in connection.execute(
+            query.where(groups.c.id.in_(page)).order_by(groups.c.id).with_for_update(key_share=True)
+        )
+    }
+
+
+class NewWork:
+    """Collects the work that new groups and rollouts owe, to insert it at once."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._rows: list[dict[str, Any]] = []
+        self._due: Counter[tuple[str, int, str]] = Counter()
+
+    def for_group(self, rubric: Rubric, group_id: int, step: int, assembling: bool) -> None:
+        self._add(rubric, group_id, step, None, assembling)
+
+    def for_rollout(self, rubric: Rubric, group_id: int, step: int, rollout_id: int) -> None:
+        self._add(rubric, group_id, step, rollout_id, False)
+
+    def _add(self, rubric: Rubric, group_id: int, step: int, rollout_id: int | None, blocked: bool) -> None:
+        for name, component in rubric.components.items():
+            if component.whole_group == (rollout_id is None):
+                waits = blocked or bool(rubric.needs[name])
+                lane = lane_id(self._run, rubric.hash, name)
+                self._rows.append(
+                    {
+                        "lane_id": lane,
+                        "group_id": group_id,
+                        "rollout_id": rollout_id,
+                        "step": step,
+                        "blocked": waits,
+                    }
+                )
+                self._due[component.queue, step, name] += not waits
+
+    def insert(self, connection: Connection) -> list[Backlog]:
+        if self._rows:
+            connection.execute(insert(work), self._rows)
+        return [Backlog(queue, self._run, step, name, n) for (queue, step, name), n in self._due.items() if n]
+
+
+def advance(connection: Connection, locked: LockedGroups) -> list[Backlog]:
+    """Unblock what no longer waits, and hand groups that owe nothing to the aggregator."""
+    due: Counter[tuple[str, str, int, str | None]] = Counter()
+    for page in pages(locked):
+        owed = defaultdict(list)
+        columns = work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]
+        for row in connection.execute(select(*columns).where(work.c.group_id.in_(page))).all():
+            owed[row.group_id].append(row)
+
+        freed = []
+        for group_id, rows in owed.items():
+            if any(row.blocked for row in rows):
+                group = locked[group_id]
+                rubric = load_rubric(connection, group.rubric_hash)
+                for work_id, name in _unblocked(group, rubric, rows):
+                    freed.append(work_id)
+                    due[rubric.components[name].queue, group.run, group.step, name] += 1
+        for ids in pages(freed):
+            connection.execute(update(work).where(work.c.id.in_(ids)).values(blocked=False))
+
+        if scored := [group_id for group_id in page if group_id not in owed]:
+            # Compared as `state || ''`, so that the planner goes by group and not through all that waits.
+            waiting = members.c.group_id.in_(scored) & (members.c.state.concat("") == "waiting")
+            ready = update(members).where(waiting).values(state="ready").returning(members.c.group_id)
+            for group_id in connection.scalars(ready):
+                due[AGGREGATOR_QUEUE, locked[group_id].run, locked[group_id].step, None] += 1
+    return [Backlog(*key, count) for key, count in due.items()]
+
+
+def _component_by_lane(group: Record, rubric: Rubric) -> dict[int, str]:
+    return {lane_id(group.run, group.rubric_hash, name): name for name in rubric.components}
+
+
+def _unblocked(group: Record, rubric: Rubric, owed: list[Record]) -> Iterable[tuple[int, str]]:
+    names = _component_by_lane(group, rubric)
+    pending = {(names[row.lane_id], row.rollout_id) for row in owed}
+    pending_for_anyone = {name for name, _ in pending}
+    for row in owed:
+        if not row.blocked:
+            continue
+        needs = rubric.needs[names[row.lane_id]]
+        if row.rollout_id is None:
+            waits = group.assembling_at is not None or not pending_for_anyone.isdisjoint(needs)
+        else:
+            waits = any((need, row.rollout_id) in pending or (need, None) in pending for need in needs)
+        if not waits:
+            yield row.id, names[row.lane_id]
+
+
+def cancel(connection: Connection, group: Record, reason: str, rollout_id: int | None = None) -> None:
+    """Record all that a locked group, or one of its rollouts, still owes as cancelled."""
+    which = [work.c.group_id == group.id, *([work.c.rollout_id == rollout_id] if rollout_id else [])]
+    dropped = connection.execute(
+        delete(work).where(*which).returning(work.c.lane_id, work.c.rollout_id)
+    ).all()
+    rubric = load_rubric(connection, group.rubric_hash)
+    names = _component_by_lane(group, rubric)
+    arrived = select(rollouts.c.id).where(
+        rollouts.c.group_id == group.id, rollouts.c.position.is_not(None), rollouts.c.completion.is_not(None)
+    )
+    rows = [
+        score_row(each, score, Failure("cancelled", reason))
+        for lane, only in dropped
+        for each in ([only] if only else connection.scalars(arrived).all())
+        for score in rubric.components[names[lane]].weights(names[lane])
+    ]
+    if rows:
+        connection.execute(insert(scores), rows)

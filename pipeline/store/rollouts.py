@@ -1,0 +1,91 @@
+"""Groups and rollouts as rows, and back."""
+
+import json
+import uuid
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from pipeline.config.rubric import Rubric
+from pipeline.groups import CheckedGroup
+from pipeline.plain import digest, to_json
+from pipeline.store.tables import groups, rollouts
+from pipeline.views import generated_text, prompt_text
+from pipeline.vocabulary import Rollout
+
+
+def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:
+    structured = not isinstance(group.reference, str | None)
+    return {
+        "run": run,
+        "split": group.split,
+        "step": group.step,
+        "name": group.id or uuid.uuid4().hex[:16],
+        "rubric": group.rubric,
+        "rubric_hash": rubric.hash,
+        "size": len(group.completions),
+        "prompt_id": group.prompt_id or digest(group.prompt)[:16],
+        "prompt": prompt_text(group.prompt),
+        "prompt_messages": None if isinstance(group.prompt, str) else group.prompt,
+        "reference": to_json(group.reference) if structured else group.reference,
+        "reference_is_json": structured,
+        "metadata": group.metadata,
+    }
+
+
+def rollout_content(group: CheckedGroup, index: int) -> dict[str, Any]:
+    completion = group.completions[index]
+    return {
+        "completion": generated_text(completion),
+        "completion_messages": None if isinstance(completion, str) else completion,
+        "length": group.lengths[index] if group.lengths else None,
+        "extra": (group.extras[index] or None) if group.extras else None,
+        "given": {name: values[index] for name, values in group.scores.items()} or None,
+    }
+
+
+def load_rollouts(connection: Connection, ids: Collection[int]) -> dict[int, Rollout]:
+    return {rollout.id: rollout for _, rollout in _load(connection, rollouts.c.id.in_(ids))} if ids else {}
+
+
+def load_groups(connection: Connection, group_ids: Collection[int]) -> dict[int, list[Rollout]]:
+    """Each group's rollouts in order, without those that never arrived."""
+    found = defaultdict(list)
+    if group_ids:
+        placed = rollouts.c.group_id.in_(group_ids) & rollouts.c.position.is_not(None)
+        for group_id, rollout in _load(connection, placed):
+            found[group_id].append(rollout)
+    return found
+
+
+def _load(connection: Connection, which: ColumnElement[bool]) -> list[tuple[int, Rollout]]:
+    rows = connection.execute(
+        select(rollouts).where(which, rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
+    ).all()
+    # Read apart from the rollouts, so that a long prompt is fetched once for its group.
+    shared = {
+        group.id: {
+            "prompt": group.prompt if group.prompt_messages is None else group.prompt_messages,
+            "reference": json.loads(group.reference) if group.reference_is_json else group.reference,
+            "metadata": group.metadata,
+            "step": group.step,
+            "split": group.split,
+        }
+        for group in connection.execute(select(groups).where(groups.c.id.in_({row.group_id for row in rows})))
+    }
+    return [
+        (
+            row.group_id,
+            Rollout(
+                id=row.id,
+                completion=row.completion if row.completion_messages is None else row.completion_messages,
+                extra=row.extra or {},
+                given=row.given or {},
+                length=row.length,
+                **shared[row.group_id],
+            ),
+        )
+        for row in rows
+    ]

@@ -1,0 +1,42 @@
+"""Rubrics under their content hash, and the lanes that their components open in a run."""
+
+from functools import lru_cache
+
+from sqlalchemy import Connection, select
+
+from pipeline.config.rubric import Rubric
+from pipeline.plain import digest
+from pipeline.store.database import upsert
+from pipeline.store.tables import lanes, rubrics
+
+_by_hash: dict[str, Rubric] = {}
+
+
+@lru_cache(4096)
+def lane_id(run: str, rubric_hash: str, component: str) -> int:
+    return int(digest([run, rubric_hash, component])[:15], 16)
+
+
+def save_rubric(connection: Connection, run: str, rubric: Rubric) -> None:
+    _by_hash.setdefault(rubric.hash, rubric)
+    rows = [
+        {
+            "id": lane_id(run, rubric.hash, name),
+            "queue": component.queue,
+            "run": run,
+            "rubric_hash": rubric.hash,
+            "component": name,
+        }
+        for name, component in rubric.components.items()
+    ]
+    if connection.scalar(select(lanes.c.id).where(lanes.c.id == rows[0]["id"])) is None:
+        spec = {"hash": rubric.hash, "spec": rubric.model_dump(mode="json")}
+        connection.execute(upsert(connection, rubrics).on_conflict_do_nothing(), spec)
+        connection.execute(upsert(connection, lanes).on_conflict_do_nothing(), rows)
+
+
+def load_rubric(connection: Connection, rubric_hash: str) -> Rubric:
+    if rubric_hash not in _by_hash:
+        spec = connection.execute(select(rubrics.c.spec).where(rubrics.c.hash == rubric_hash)).scalar_one()
+        _by_hash[rubric_hash] = Rubric.model_validate(spec)
+    return _by_hash[rubric_hash]

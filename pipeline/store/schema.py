@@ -1,0 +1,81 @@
+"""Keeping the database's schema and this code in step."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+from sqlalchemy import Connection, func, inspect, select, text
+
+from pipeline.errors import RewardlineError
+from pipeline.store.database import Database
+
+# Stated here so that an up-to-date database opens without loading Alembic.
+REVISION = "0001"
+VERSION_TABLE = "rewardline_version"
+
+
+def open_store(url: str) -> Database:
+    """SQLite migrates itself. PostgreSQL is shared, so its upgrade is left to its operator."""
+    database = Database(url)
+    if database.file and not database.file.exists():
+        migrate(database)
+    found = revision(database)
+    if found == REVISION:
+        return database
+    _refuse_newer(database, found)
+    if not database.file:
+        state = f"is at schema {found}" if found else "has no rewardline tables yet"
+        raise RewardlineError(f"database {database} {state}; run `rewardline migrate`")
+    migrate(database)
+    return database
+
+
+def revision(database: Database) -> str | None:
+    with database.read() as connection:
+        if not inspect(connection).has_table(VERSION_TABLE):
+            return None
+        found: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+        return found
+
+
+def migrate(database: Database) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    package = find_spec("rewardline_migrations")
+    assert package and package.submodule_search_locations
+    config = Config()
+    config.set_main_option("script_location", package.submodule_search_locations[0].replace("%", "%%"))
+    with _alone(database) as connection:
+        _refuse_newer(database, revision(database))
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+
+
+def _refuse_newer(database: Database, found: str | None) -> None:
+    if found and found > REVISION:
+        raise RewardlineError(
+            f"database {database} is at schema {found}, newer than our {REVISION}; upgrade rewardline"
+        )
+
+
+@contextmanager
+def _alone(database: Database) -> Iterator[Connection]:
+    """A transaction that no other migration runs beside."""
+    if not database.file:
+        with database.write() as connection:
+            connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(VERSION_TABLE))))
+            yield connection
+        return
+    try:
+        database.file.parent.mkdir(parents=True, exist_ok=True)
+        lock = database.file.with_name(f"{database.file.name}.lock").open("a")
+    except OSError as error:
+        raise RewardlineError(f"database {database}: {error.strerror}") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with database.read() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        with database.write() as connection:
+            yield connection

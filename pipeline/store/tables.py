@@ -1,0 +1,186 @@
+"""The private tables. A change here needs a revision in `migrations/versions`. Times are Unix seconds."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+Id = BigInteger().with_variant(Integer, "sqlite")
+Json = JSON(none_as_null=True)
+
+rubrics = Table(
+    "rubrics",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("spec", Json, nullable=False),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run", Text, nullable=False),
+    # The content's hash while the batch is open, so that an identical submission attaches.
+    Column("open_digest", Text, unique=True),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+    Index("ix_batches_run", "run"),
+)
+
+# A later row with the same run, split, step and name supersedes an earlier one.
+groups = Table(
+    "groups",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("split", Text, nullable=False),
+    Column("step", Integer, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("rubric", Text, nullable=False),
+    Column("rubric_hash", ForeignKey("rubrics.hash"), nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("prompt_id", Text, nullable=False),
+    Column("prompt", Text, nullable=False),
+    Column("prompt_messages", Json),
+    Column("reference", Text),
+    Column("reference_is_json", Boolean, nullable=False),
+    Column("metadata", Json, nullable=False),
+    # When its last rollout came, for as long as more are awaited.
+    Column("assembling_at", Double),
+    Index("ix_groups_key", "run", "split", "step", "name", "id"),
+    Index(
+        "ix_groups_assembling",
+        "assembling_at",
+        sqlite_where=text("assembling_at IS NOT NULL"),
+        postgresql_where=text("assembling_at IS NOT NULL"),
+    ),
+    sqlite_autoincrement=True,
+)
+
+rollouts = Table(
+    "rollouts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("group_id", ForeignKey("groups.id"), nullable=False),
+    Column("position", Integer),  # null once another rollout has replaced it
+    Column("completion", Text),  # null if it never arrived
+    Column("completion_messages", Json),
+    Column("length", Integer),
+    Column("extra", Json),
+    Column("given", Json),
+    UniqueConstraint("group_id", "position"),
+    sqlite_autoincrement=True,
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("rollout_id", ForeignKey("rollouts.id"), primary_key=True),
+    Column("component", Text, primary_key=True),
+    Column("score", Double),
+    Column("error_kind", Text),
+    Column("error", Text),
+    Column("detail", Text),
+    Column("fingerprint", Text),
+    Column("tokens", Integer),
+    Column("cost", Double),
+    Column("latency", Double),
+)
+
+# One component of one rubric in one run: the work that a single scorer can take together.
+lanes = Table(
+    "lanes",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("queue", Text, nullable=False),
+    Column("run", Text, nullable=False),
+    Column("rubric_hash", ForeignKey("rubrics.hash"), nullable=False),
+    Column("component", Text, nullable=False),
+)
+
+# A score still owed. The row is deleted in the transaction that records it.
+work = Table(
+    "work",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("lane_id", ForeignKey("lanes.id"), nullable=False),
+    Column("group_id", ForeignKey("groups.id"), nullable=False),
+    Column("rollout_id", ForeignKey("rollouts.id")),  # null if it is for the whole group
+    Column("step", Integer, nullable=False),
+    Column("blocked", Boolean, nullable=False),  # by its `when`, or by absent siblings
+    Column("holder", Text),
+    # When it may be claimed: for held work, the end of the lease.
+    Column("due_at", Double, nullable=False, server_default="0"),
+    Column("expiries", Integer, nullable=False, server_default="0"),
+    Column("postponements", Integer, nullable=False, server_default="0"),
+    Index("ix_work_due", "lane_id", "blocked", "step", "id"),
+    Index("ix_work_group", "group_id"),
+    sqlite_autoincrement=True,
+)
+
+# A group's place in a batch. Its state goes from waiting to ready (all scored) to done (aggregated).
+members = Table(
+    "members",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("batch_id", ForeignKey("batches.id"), nullable=False),
+    Column("ordinal", Integer, nullable=False),
+    Column("group_id", ForeignKey("groups.id"), nullable=False),
+    Column("state", Text, nullable=False, server_default="waiting"),
+    Column("status", Text),
+    UniqueConstraint("batch_id", "ordinal"),
+    Index("ix_members_state", "state", "batch_id"),
+    Index("ix_members_group", "group_id"),
+    sqlite_autoincrement=True,
+)
+
+results = Table(
+    "results",
+    metadata,
+    Column("member_id", ForeignKey("members.id"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("reward", Double),  # null if masked
+    Column("group_advantage", Double, nullable=False),
+    Column("advantage", Double),  # null until batch-wide scaling has run
+    Column("component_advantages", Json, nullable=False),
+    Column("error", Text),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("request", Text, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("reply", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("tokens", Integer),
+    Column("cost", Double),
+    Column("latency", Double),
+    Column("created_at", Double, nullable=False),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("queue", Text, nullable=False),
+    Column("seen_at", Double, nullable=False),
+)

@@ -1,0 +1,3 @@
+from rewardline.cli import main
+
+main()

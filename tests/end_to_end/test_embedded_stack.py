@@ -1,0 +1,97 @@
+"""The stack that clients start for themselves: shared, self-healing, and gone when they are."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from rewardline import ConfigError
+from tests.support.deployment import group, rubric
+from tests.support.servers import eventually
+
+FUNCTIONS = """
+import os, pathlib
+
+def number(completion):
+    if completion == "stuck" and not os.path.exists(pathlib.Path(__file__).with_name("free")):
+        pathlib.Path(__file__).with_name("stuck").touch()
+        9 ** 9 ** 9 ** 9
+    return len(completion)
+"""
+CONFIG = {
+    "functions": {"number": "functions.py:number"},
+    "rubrics": {"default": rubric(n={"type": "function", "function": "number"})},
+}
+TRAINER = """
+from rewardline import Client
+with Client("rewards.yaml") as client:
+    batch = client.submit([{"prompt": "p", "completions": ["stuck", "a"]}])
+    print(batch.id, flush=True)
+    batch.wait()
+"""
+
+
+@pytest.fixture
+def deployment(deploy):
+    with deploy("embedded", CONFIG, FUNCTIONS) as deployment:
+        yield deployment
+
+
+def running(deployment, module):
+    return [process for process in deployment.processes() if module in process.info["cmdline"]]
+
+
+def test_importing_the_clients_loads_nothing_heavy():
+    code = "import sys; from rewardline import Client, AsyncClient; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "pipeline" in loaded
+    assert not loaded & {"torch", "sympy", "transformers", "workers", "gpu_workers"}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_the_last_client_and_its_work_resumes(deployment, ending):
+    trainer = deployment.spawn([sys.executable, "-c", TRAINER], stdout=subprocess.PIPE, text=True)
+    batch_id = trainer.stdout.readline().strip()
+    eventually((deployment.folder / "stuck").exists)
+    guard = {process.pid for process in deployment.processes() if process.ppid() == os.getpid()}
+    trainer.send_signal(ending)
+    eventually(lambda: {process.pid for process in deployment.processes()} <= guard)
+
+    (deployment.folder / "free").touch()
+    assert deployment.client().batch(batch_id).wait()[0].rewards == [5, 1]
+
+
+def test_clients_of_one_home_share_a_stack_that_has_no_owner(deployment):
+    first = deployment.client()
+    [supervisor] = running(deployment, "pipeline.stack.supervisor")
+    assert deployment.score([group("abc")]).results[0]["rewards"] == [3]
+    second = deployment.client()
+    first.close()
+    assert second.score("p", "ab").reward == 2
+    assert running(deployment, "pipeline.stack.supervisor") == [supervisor]
+
+    other = {"rubrics": {"default": rubric(n={"type": "given"})}}
+    with pytest.raises(ConfigError, match="in use with other endpoints, models or functions"):
+        deployment.client(config=other)
+    plan = deployment.home / "stack" / "plan.json"
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"host": "elsewhere"}))
+    with pytest.raises(ConfigError, match="on the host elsewhere"):
+        deployment.client()
+
+    second.close()
+    assert eventually(lambda: not deployment.processes())
+    assert deployment.client(config=other).score("p", "c", scores={"n": 4}).reward == 4
+
+
+def test_a_killed_worker_or_supervisor_comes_back(deployment):
+    client = deployment.client()
+    [aggregator] = running(deployment, "aggregator")
+    aggregator.kill()
+    assert client.submit([group("ab")]).wait()[0].rewards == [2]
+    before = running(deployment, "workers")
+    running(deployment, "pipeline.stack.supervisor")[0].kill()
+    eventually(lambda: not set(before) & set(deployment.processes()))
+    assert client.submit([group("abc")]).wait()[0].rewards == [3]

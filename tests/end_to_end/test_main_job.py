@@ -1,0 +1,94 @@
+"""Real rollouts through a rule, a judge and a reward model, from the one command."""
+
+import json
+
+import pytest
+
+from tests.support.deployment import group, rubric
+from tests.support.llama import llama_server
+from tests.support.models import smollm2_reward_model, tiny_reward_model
+from tests.support.servers import judge_sim
+from tests.support.shared import shared_lines
+
+ASK = "Question: {{ prompt }}\nAnswer: {{ completion }}\nRate the answer from 0 to 10."
+
+
+def config(url, model, **judge):
+    quality = {"type": "judge", "endpoints": "main", "scale": [0, 10], "when": "correct > 0", **judge}
+    liked = {"type": "reward_model", "model": "preference", "when": "metadata.sampled"}
+    return {
+        "endpoints": {"main": {"url": url, "model": "judge"}},
+        "models": {"preference": {"path": str(model)}},
+        "rubrics": {"default": rubric("gdpo", correct={"type": "math"}, quality=quality, liked=liked)},
+    }
+
+
+@pytest.mark.parametrize("where", ["embedded", "production"])
+def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, where):
+    groups = [
+        line | {"sampled": index % 40 == 0}
+        for index, line in enumerate(shared_lines("data/groups/gsm8k.jsonl"))
+    ]
+    model = tiny_reward_model(tmp_path / "model")
+    prompt = ASK + " quality={{ (completion | length) % 11 }}"
+    with judge_sim() as sim, deploy(where, config(sim.url, model, prompt=prompt)) as deployment:
+        if where == "production":
+            deployment.start_workers("rules", "judge", "gpu", "aggregator")
+        first = deployment.score(groups)
+        assert first.returncode == 0, first.stderr
+        for given, result in zip(groups, first.results, strict=True):
+            scores = {name: each["scores"] for name, each in result["components"].items()}
+            assert (result["id"], scores["correct"]) == (given["id"], given["labels"])
+            rollouts = zip(given["completions"], given["labels"], strict=True)
+            assert scores["quality"] == [len(text) % 11 / 10 if right else None for text, right in rollouts]
+            assert [score is not None for score in scores["liked"]] == [given["sampled"]] * 4
+        bought = sim.count()
+        assert 1200 < bought <= 1244
+
+        again = deployment.score(groups, "--run", "again")
+        assert again.results == first.results
+        assert sim.count() == bought
+        assert deployment.sql("SELECT sum(tokens) FROM component_scores WHERE run = 'again'") == [(0,)]
+
+
+def test_a_real_language_model_judges_and_rewards(deploy, tmp_path):
+    groups = [
+        line | {"sampled": True} for line in shared_lines("data/groups/gsm8k.jsonl") if any(line["labels"])
+    ][:3]
+    params = {"temperature": 0, "max_tokens": 12, "grammar": 'root ::= "Score: " ([0-9] | "10")'}
+    model = smollm2_reward_model(tmp_path / "model")
+    with (
+        llama_server() as url,
+        deploy("embedded", config(url, model, prompt=ASK, params=params)) as deployment,
+    ):
+        done = deployment.score(groups)
+        assert done.returncode == 0, done.stderr
+        judged = deployment.sql(
+            "SELECT score, detail, tokens FROM component_scores WHERE component = 'quality' AND score >= 0"
+        )
+    assert len(judged) == sum(sum(each["labels"]) for each in groups)
+    assert all(detail == f"Score: {score * 10:.0f}" and tokens > 20 for score, detail, tokens in judged)
+    assert len(set(done.results[0]["components"]["liked"]["scores"])) == 4
+
+
+def test_a_reward_model_gives_raw_logits_and_records_a_cut(deploy, tmp_path):
+    from gpu_workers.engine import TorchEngine
+
+    model = tiny_reward_model(tmp_path / "model", 2, labels=["helpful", "safe"])
+    liked = {"type": "reward_model", "model": "rm", "outputs": {"helpful": 1, "safe": 2}}
+    files = {
+        "models": {"rm": {"path": str(model), "max_length": 128}},
+        "rubrics": {"default": rubric(liked=liked)},
+    }
+    odd_role = group("4", prompt=[{"role": "narrator", "content": "q"}])
+    with deploy("embedded", files) as deployment:
+        done = deployment.score([group("<think>hm</think>4", "long " * 100, id="q"), odd_role])
+        details = deployment.sql(
+            "SELECT detail FROM component_scores WHERE group_id = 'q' AND component = 'liked.safe' ORDER BY position"
+        )
+    engine = TorchEngine(str(model))
+    turns = [{"role": "user", "content": "What is 2 + 2?"}, {"role": "assistant", "content": "4"}]
+    [[helpful, safe]] = engine.score([engine.encode(turns)])
+    assert done.results[0]["rewards"][0] == pytest.approx(helpful + 2 * safe, abs=1e-4)
+    assert [json.loads(detail)["cut_tokens"] > 0 for (detail,) in details] == [False, True]
+    assert done.results[1]["components"]["liked.safe"]["errors"][0].startswith("invalid: ")

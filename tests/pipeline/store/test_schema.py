@@ -1,0 +1,51 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from pipeline.store.database import Database
+from pipeline.store.schema import REVISION, VERSION_TABLE, migrate, open_store, revision
+from pipeline.store.tables import metadata
+from rewardline import RewardlineError
+
+SHARED = "run split step group_id position prompt_id batch_id rubric metadata"
+
+
+def test_migrations_build_the_tables_and_the_documented_views(database_url):
+    migrate(Database(database_url))
+    database = open_store(database_url)
+    assert revision(database) == REVISION
+    with database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, metadata) == []
+        columns = {
+            view: " ".join(connection.execute(text(f"SELECT * FROM {view}")).keys())
+            for view in ("rollout_rewards", "component_scores")
+        }
+    assert columns == {
+        "rollout_rewards": f"{SHARED} prompt completion reference length reward advantage mask",
+        "component_scores": f"{SHARED} component score advantage error_kind error detail fingerprint "
+        "tokens cost latency",
+    }
+
+
+def test_a_newer_store_is_left_alone(database_url):
+    database = Database(database_url)
+    migrate(database)
+    with database.write() as connection:
+        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
+    for opening in (lambda: open_store(database_url), lambda: migrate(database)):
+        with pytest.raises(RewardlineError, match="upgrade rewardline"):
+            opening()
+
+
+def test_a_file_that_is_no_database_is_named(tmp_path):
+    (tmp_path / "notes.db").write_text("not a database, but somebody's notes" * 10)
+    with pytest.raises(RewardlineError, match=r"notes\.db: file is not a database"):
+        open_store(f"sqlite:///{tmp_path / 'notes.db'}")
+
+
+def test_a_password_stays_out_of_errors(postgres):
+    with pytest.raises(RewardlineError, match="does not exist") as raised:
+        open_store(postgres.url.replace("postgres@", "postgres:secret@") + "/absent")
+    assert "secret" not in str(raised.value)

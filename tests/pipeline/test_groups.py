@@ -1,0 +1,86 @@
+import pytest
+
+from pipeline.config.rubric import Rubric
+from pipeline.group_files import read_group_file
+from pipeline.groups import check_groups
+from rewardline import InputError
+
+RUBRICS = {
+    "default": Rubric(components={"a": {"type": "math"}}),
+    "tokens": Rubric(components={"a": {"type": "length", "limit": 5}}),
+    "verl": Rubric(components={"a": {"type": "math"}}, advantage={"estimator": "gdpo", "convention": "verl"}),
+}
+LINE = '{"id": "1", "prompt": "p", "completions": ["c\u2028"], "reference": "4"}'
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(content):
+        (tmp_path / "g.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return check_groups(read_group_file((tmp_path / "g.jsonl").relative_to(tmp_path)), {}, RUBRICS)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        f"\ufeff{LINE}\r\n",
+        f"\n  \n{LINE}\n\n",
+        LINE.replace('"1"', "1").replace('"4"', "4"),
+        LINE.replace('"4"', '4.0, "step": null, "metadata": null'),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
+    assert read(saved) == read(LINE)
+
+
+def test_other_keys_join_metadata(read):
+    [group] = read(
+        '{"prompt": "p", "completions": ["c"], "reference": 2e-7, "level": 3, "metadata": {"a": 1}}'
+    )
+    assert (group.metadata, group.reference) == ({"level": 3, "a": 1}, "0.0000002")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"prompt": "p", "completions": ["c"', "not valid JSON: Expecting ',' delimiter at column 36"),
+        ("[1]", "a group should be an object"),
+        ("[" * 5000, "holds a value too deeply nested"),
+        ('{"prompt": "p"}', "completions: is required"),
+        ('{"prompt": "p", "completions": []}', "completions: should not be empty"),
+        ('{"prompt": "p", "completions": "c"}', "completions: should be a valid list"),
+        ('{"prompt": "p", "completions": ["c", null]}', r"completions\[1\]: should be text or a list"),
+        (
+            '{"prompt": [{"content": "p"}], "completions": ["c"]}',
+            "prompt: message 1 should be an object with",
+        ),
+        ('{"prompt": "p", "completions": ["c"], "step": -1}', "step: should be greater than or equal to 0"),
+        ('{"prompt": "p", "completions": ["c"], "scores": {"a": [1, 2]}}', "scores.a: has 2 entries for 1"),
+        (
+            '{"prompt": "p", "completions": ["c"], "scores": {"a": ["x"]}}',
+            r"scores.a\[0\]: should be a number",
+        ),
+        (
+            '{"prompt": "p", "completions": ["c"], "options": {"x": 1}}',
+            "options: this version has no option 'x'",
+        ),
+        ('{"prompt": "p", "completions": ["c"], "a": 1, "metadata": {"a": 2}}', "a: differs from metadata.a"),
+        ('{"prompt": "p", "completions": ["c"], "rubric": "x"}', "rubric: the config has no 'x'"),
+        ('{"prompt": "p", "completions": ["c"], "rubric": "tokens"}', "lengths: are required by `a`"),
+        ('{"prompt": "p", "completions": ["c"], "rubric": "verl"}', "lengths: are required, since verl"),
+        (LINE, "id: '1' is already used in this step and split, at g.jsonl:1"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_broken_line_is_named_with_its_cause(read, line, message):
+    with pytest.raises(InputError, match=f"^g.jsonl:2: {message}"):
+        read(f"{LINE}\n{line}\n")
+
+
+def test_another_encoding_is_named(read):
+    with pytest.raises(InputError, match=r"g\.jsonl:1: not UTF-8"):
+        read(LINE.encode("utf-16"))

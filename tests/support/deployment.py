@@ -1,0 +1,118 @@
+"""rewardline as users run it: the command, and real worker processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import yaml
+from sqlalchemy import text
+
+from pipeline.processes import Tethered
+from pipeline.settings import Settings
+from pipeline.store.database import Database
+from pipeline.store.presence import live_workers
+from pipeline.store.schema import migrate
+from rewardline import AsyncClient, Client
+from tests.support.servers import eventually
+
+COMMAND = [sys.executable, "-P", "-m", "rewardline"]
+
+
+class Deployment:
+    """A folder with a config and a home. Without a broker, its clients start the embedded stack."""
+
+    def __init__(self, folder, config, functions="", database_url="", broker_url="", **variables):
+        self.folder = Path(folder)
+        self.config = self.folder / "rewards.yaml"
+        self.config.write_text(yaml.safe_dump(config, sort_keys=False))
+        (self.folder / "functions.py").write_text(functions)
+        self.home = self.folder / "home"
+        self.env = os.environ | variables
+        self.env.update(
+            REWARDLINE_HOME=str(self.home),
+            REWARDLINE_DATABASE_URL=database_url,
+            REWARDLINE_BROKER_URL=broker_url,
+        )
+        with mock.patch.dict(os.environ, self.env):
+            self.database = Database(Settings.from_environment().database_url)
+        self.workers = []
+        self._children, self._clients = [], []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for client in self._clients:
+            client.close()
+        for child in self._children:
+            child.kill()
+        self.database.close()
+
+    def client(self, run=None, config=None):
+        with mock.patch.dict(os.environ, self.env):
+            self._clients.append(Client(config or self.config, run=run))
+        return self._clients[-1]
+
+    def async_client(self, run=None):
+        with mock.patch.dict(os.environ, self.env):
+            return AsyncClient(self.config, run=run)
+
+    def run(self, *arguments, **options):
+        command = [*COMMAND, *map(str, arguments)]
+        return subprocess.run(
+            command, env=self.env, cwd=self.folder, capture_output=True, text=True, **options
+        )
+
+    def score(self, groups, *arguments):
+        """The finished `score` command, with its parsed lines as `results`."""
+        (self.folder / "groups.jsonl").write_text("".join(json.dumps(group) + "\n" for group in groups))
+        done = self.run("score", "groups.jsonl", "--config", "rewards.yaml", *arguments)
+        done.results = [json.loads(line) for line in done.stdout.splitlines()]
+        return done
+
+    def spawn(self, command, **options):
+        self._children.append(Tethered(command, env=self.env, cwd=self.folder, **options))
+        return self._children[-1].process
+
+    def start_workers(self, *kinds):
+        migrate(self.database)
+        with (self.folder / "workers.log").open("a") as log:
+            command = [*COMMAND, "worker", "--config", "rewards.yaml", "--kind"]
+            started = [self.spawn([*command, kind], stdout=log, stderr=log) for kind in kinds]
+
+        def all_answer():
+            assert all(worker.poll() is None for worker in started), (self.folder / "workers.log").read_text()
+            with self.database.read() as connection:
+                names = " ".join(live_workers(connection))
+            return all(f"-{worker.pid}-" in names for worker in started)
+
+        eventually(all_answer)
+        self.workers += started
+        return started
+
+    def sql(self, query, **parameters):
+        with self.database.write() as connection:
+            result = connection.execute(text(query), parameters)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def processes(self):
+        """Every live process that was started for this home."""
+        found = []
+        for process in psutil.process_iter(["environ", "status", "cmdline", "cwd"]):
+            info = process.info
+            ours = (info["environ"] or {}).get("REWARDLINE_HOME") == str(self.home)
+            if (ours or info["cwd"] == str(self.home / "stack")) and info["status"] != psutil.STATUS_ZOMBIE:
+                found.append(process)
+        return found
+
+
+def rubric(advantage="dr_grpo", **components):
+    return {"components": components, "advantage": {"estimator": advantage}}
+
+
+def group(*completions, **fields):
+    return {"prompt": "What is 2 + 2?", "completions": list(completions), **fields}

@@ -1,0 +1,134 @@
+"""Real servers on loopback, for tests and benchmarks."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+
+import httpx
+import psycopg
+import pytest
+
+from pipeline.processes import Tethered
+from tests.support.shared import shared_file
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(look, seconds=60):
+    """The first true value that `look` gives. The limit only turns a hang into a failure."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name, *folders):
+    found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders]))
+    return found or pytest.skip(f"{name} is not installed")
+
+
+@contextmanager
+def redis_server():
+    port = free_port()
+    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    server = Tethered(command, stdout=subprocess.DEVNULL)
+    try:
+        eventually(lambda: listens(port))
+        yield f"redis://127.0.0.1:{port}"
+    finally:
+        server.kill()
+
+
+class Postgres:
+    def __init__(self, port):
+        self.url = f"postgresql://postgres@127.0.0.1:{port}"
+
+    def answers(self):
+        try:
+            psycopg.connect(self.url).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{self.url}/{name}"
+
+
+@contextmanager
+def postgres_server():
+    initdb = os.path.realpath(program("initdb", *glob.glob("/usr/lib/postgresql/*/bin")))
+    owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if owner:
+            shutil.chown(folder, **owner)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder, **owner}
+        setup = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([initdb, *setup], check=True, **quiet)
+        command = [os.path.join(os.path.dirname(initdb), "postgres"), "-D", "data", "-p", str(port)]
+        server = Tethered([*command, "-h", "127.0.0.1", "-k", folder], **quiet)
+        try:
+            eventually(Postgres(port).answers)
+            yield Postgres(port)
+        finally:
+            server.process.send_signal(2)
+            server.process.wait()
+            server.kill()
+
+
+class JudgeSim:
+    def __init__(self, url):
+        self.url = url
+        self._root = url.removesuffix("/v1")
+
+    def stats(self):
+        return httpx.get(f"{self._root}/stats").json()
+
+    def count(self, counter="calls"):
+        return self.stats().get(counter, 0)
+
+    def last(self):
+        return httpx.get(f"{self._root}/last").json()
+
+    def set(self, **options):
+        httpx.post(f"{self._root}/set", json=options)
+
+    def reset(self):
+        httpx.post(f"{self._root}/reset")
+
+
+@contextmanager
+def judge_sim(**options):
+    command = [sys.executable, str(shared_file("tools/judge_sim.py"))]
+    server = Tethered(command, stdout=subprocess.PIPE, text=True)
+    try:
+        sim = JudgeSim(server.process.stdout.readline().strip())
+        sim.set(**options)
+        yield sim
+    finally:
+        server.kill()
+        server.process.stdout.close()
+
+
+def scripted(reply):
+    """Text that makes the simulator answer with exactly this."""
+    return f"reply={reply.encode().hex()} "

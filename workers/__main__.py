@@ -1,0 +1,18 @@
+from pipeline.config.schema import Config
+from pipeline.vocabulary import RULES_QUEUE
+from workers.launch import launch
+from workers.scorer import Backend
+
+
+def make_backend(queue: str, config: Config) -> Backend:
+    # Each kind imports only its own libraries, which shortens a cold start.
+    if queue == RULES_QUEUE:
+        from workers.rules.backend import Rules
+
+        return Rules(config)
+    from workers.judge.backend import Judges
+
+    return Judges(config)
+
+
+launch(make_backend)

@@ -1,0 +1,105 @@
+"""Turns scored groups into rewards and advantages, and makes their batches final."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection
+
+from pipeline.advantages import group_advantages, scale_batch
+from pipeline.config.rubric import Rubric
+from pipeline.plain import storable
+from pipeline.rewards import Rewards, rewards_of
+from pipeline.store import aggregation, assembly
+from pipeline.store.database import Database, Record
+from pipeline.store.rollouts import load_groups
+from pipeline.store.rubrics import load_rubric
+from pipeline.store.scores import load_scores
+from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, chunk_size
+from workers.service import Report
+
+
+class Aggregator:
+    threads = 1
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def run_task(self, on_started: Callable[[], None]) -> Report:
+        on_started()
+        with self._database.write() as connection:
+            ready = aggregation.take_ready(connection, chunk_size(AGGREGATOR_QUEUE))
+            if not ready:
+                return Report({"groups": 0})
+            _aggregate(connection, ready)
+            final = aggregation.finish_complete(connection, {member.batch_id for member in ready})
+            if final:
+                _scale(connection, final)
+        return Report(
+            {"run": ready[0].run, "step": ready[0].step, "groups": len(ready), "final_batches": len(final)}
+        )
+
+    def backlog(self, connection: Connection) -> list[Backlog]:
+        return aggregation.ready_backlog(connection)
+
+    def keep_up(self, connection: Connection) -> list[Backlog]:
+        return assembly.finish_silent(connection, assembly.silent_groups(connection))
+
+    def drain(self, seconds: float) -> None:
+        """A task is one short transaction, so there is nothing to cut short."""
+
+    def close(self) -> None:
+        """Nothing is held between tasks."""
+
+
+def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
+    rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
+    ids = aggregation.rollout_ids(connection, {member.group_id for member in ready})
+    scores = load_scores(connection, [each for group in ids.values() for each in group])
+    with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
+    rollouts = {rollout.id: rollout for group in with_text.values() for rollout in group}
+
+    statuses, rows = {}, []
+    for member in ready:
+        rubric, group = rubrics[member.id], ids[member.group_id]
+        rewards = rewards_of(rubric, [scores[each] for each in group], [rollouts.get(each) for each in group])
+        statuses[member.id] = rewards.status
+        rows += _result_rows(member.id, rubric, rewards)
+    aggregation.save_results(connection, statuses, rows)
+
+
+def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[str, Any]]:
+    columns = {name: [row.get(name) for row in rewards.values] for name in rubric.weights}
+    advantages = group_advantages(rubric.advantage, rewards.totals, columns, rubric.weights)
+    return [
+        {
+            "member_id": member_id,
+            "position": position,
+            "reward": reward,
+            "group_advantage": advantage,
+            "advantage": None if rubric.advantage.batch_norm else advantage,
+            "component_advantages": {
+                name: values[position] for name, values in advantages.components.items()
+            },
+            "error": error and storable(str(error)),
+        }
+        for position, (reward, advantage, error) in enumerate(
+            zip(rewards.totals, advantages.scalar, rewards.errors, strict=True)
+        )
+    ]
+
+
+def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
+    together = defaultdict(list)
+    for row in aggregation.unscaled(connection, batch_ids):
+        together[row.batch_id, row.rubric, row.rubric_hash].append(row)
+    for (_, _, rubric_hash), rows in together.items():
+        valid = [row for row in rows if row.reward is not None]
+        scaled = scale_batch(
+            load_rubric(connection, rubric_hash).advantage,
+            [row.group_advantage for row in valid],
+            [row.reward for row in valid],
+            [row.length for row in valid],
+        )
+        masked = [(row, 0.0) for row in rows if row.reward is None]
+        aggregation.save_scaled(connection, [*zip(valid, scaled, strict=True), *masked])

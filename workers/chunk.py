@@ -1,0 +1,139 @@
+"""The work that one task has claimed, from its leases to its records."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pipeline.config.rubric import Rubric
+from pipeline.errors import first_line
+from pipeline.store.database import Database
+from pipeline.store.leases import Lane, Lease, Release
+from pipeline.store.rollouts import load_groups, load_rollouts
+from pipeline.store.scores import load_scores
+from pipeline.vocabulary import Failure, Outcome, Rollout
+from workers.gates import stopped_by_gate
+from workers.outcomes import rows_of
+from workers.recorder import Recorder
+from workers.scorer import Job, Pending, Postponed, Scorer
+
+log = logging.getLogger("rewardline")
+
+
+class Chunk:
+    def __init__(
+        self, lane: Lane, rubric: Rubric, leases: list[Lease], recorder: Recorder, on_room: Callable[[], None]
+    ) -> None:
+        self.lane, self.leases = lane, leases
+        self.unscored = len(leases)
+        self.recorded = threading.Event()
+        self.postponed: Postponed | None = None
+        self._rubric, self._recorder, self._on_room = rubric, recorder, on_room
+        self._component = rubric.components[lane.component]
+        self._pending: dict[int, Pending] = {}
+        self._unrecorded = {lease.id for lease in leases}
+        self._tally: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def start(self, database: Database, scorer: Scorer | Failure) -> None:
+        """A Failure in place of a scorer fails all that passes the gate."""
+        with database.read() as connection:
+            singles = load_rollouts(
+                connection, [lease.rollout_id for lease in self.leases if lease.rollout_id]
+            )
+            groups = load_groups(
+                connection, [lease.group_id for lease in self.leases if not lease.rollout_id]
+            )
+            ids = [*singles, *(rollout.id for group in groups.values() for rollout in group)]
+            scores = load_scores(connection, ids if self._rubric.needs[self.lane.component] else [])
+
+        jobs: list[tuple[Lease, Job, dict[int, Outcome]]] = []
+        for lease in self.leases:
+            rollouts = [singles[lease.rollout_id]] if lease.rollout_id else groups[lease.group_id]
+            gated = {
+                rollout.id: outcome
+                for rollout in rollouts
+                if (
+                    outcome := stopped_by_gate(self._rubric, self.lane.component, rollout, scores[rollout.id])
+                )
+            }
+            passed = [rollout for rollout in rollouts if rollout.id not in gated]
+            if isinstance(scorer, Failure):
+                self._settle(lease, gated | {rollout.id: Outcome(scorer) for rollout in passed})
+            elif passed:
+                jobs.append((lease, Job(passed, lease.postponements), gated))
+            else:
+                self._settle(lease, gated)
+        if jobs and not isinstance(scorer, Failure):
+            for (lease, job, gated), pending in zip(
+                jobs, scorer.start([job for _, job, _ in jobs]), strict=True
+            ):
+                self._pending[lease.id] = pending
+                pending.add_done_callback(partial(self._finished, lease, job.rollouts, gated))
+
+    def held(self) -> list[int]:
+        with self._lock:
+            return list(self._unrecorded)
+
+    def cancel(self, work_ids: list[int]) -> None:
+        for work_id in work_ids:
+            if pending := self._pending.get(work_id):
+                pending.cancel()
+
+    def report(self) -> dict[str, Any]:
+        """The task's result, as Flower shows it."""
+        return {
+            "run": self.lane.run,
+            "step": self.leases[0].step,
+            "component": self.lane.component,
+            **self._tally,
+        }
+
+    def _finished(
+        self, lease: Lease, rollouts: list[Rollout], gated: dict[int, Outcome], pending: Pending
+    ) -> None:
+        if pending.cancelled():
+            self._settle(lease, Release())
+            return
+        if error := pending.exception():
+            log.error("the scorer of %s raised", self.lane.component, exc_info=error)
+            result = [Outcome(Failure("crash", f"{type(error).__name__}: {first_line(error)}"))] * len(
+                rollouts
+            )
+        else:
+            result = pending.result()
+        if isinstance(result, Postponed):
+            self.postponed = max(self.postponed or result, result, key=lambda each: each.seconds)
+            self._settle(lease, Release(result.seconds, postponed=True))
+        else:
+            self._settle(
+                lease, gated | {rollout.id: each for rollout, each in zip(rollouts, result, strict=True)}
+            )
+
+    def _settle(self, lease: Lease, outcomes: dict[int, Outcome] | Release) -> None:
+        record: list[dict[str, Any]] | Release
+        if isinstance(outcomes, Release):
+            record, words = outcomes, ["released"]
+        else:
+            rows = [rows_of(each, self.lane.component, self._component, outcomes[each]) for each in outcomes]
+            record, words = [row for each in rows for row in each], [_word(each) for each in rows]
+        with self._lock:
+            self._tally.update(words)
+            self.unscored -= 1
+            last = not self.unscored
+        self._recorder.record((lease, record), partial(self._was_recorded, lease), urgent=last)
+        self._on_room()
+
+    def _was_recorded(self, lease: Lease) -> None:
+        with self._lock:
+            self._unrecorded.discard(lease.id)
+            if not self._unrecorded:
+                self.recorded.set()
+
+
+def _word(rows: list[dict[str, Any]]) -> str:
+    if rows[0]["error"]:
+        return "failed"
+    return "scored" if any(row["score"] is not None for row in rows) else "not_applicable"

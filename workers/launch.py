@@ -1,0 +1,81 @@
+"""The process of a worker of any kind. `rewardline worker`, `check` and the supervisor start it."""
+
+import argparse
+import json
+import logging
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from pipeline.config.loading import load_config
+from pipeline.config.schema import Config
+from pipeline.dispatch import Dispatcher
+from pipeline.errors import RewardlineError
+from pipeline.settings import Settings
+from pipeline.stack.home import READY, write_whole
+from pipeline.store.schema import open_store
+from pipeline.vocabulary import AGGREGATOR_QUEUE
+from workers.loop import ScoringLoop
+from workers.scorer import Backend
+from workers.service import Role, Service
+
+MakeBackend = Callable[[str, Config], Backend]
+
+
+def launch(make_backend: MakeBackend) -> NoReturn:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("queue")
+    parser.add_argument("--config")
+    parser.add_argument("--snapshot", type=Path, help="in place of --config")
+    parser.add_argument("--status", type=Path, help="where to write that it is ready, or why not")
+    parser.add_argument("--drain", type=float, default=25, help="seconds to finish work after SIGTERM")
+    parser.add_argument(
+        "--trial", action="store_true", help="try everything once, and write JSON to --status"
+    )
+    options = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("rewardline").setLevel(logging.INFO)
+
+    def report(status: str) -> None:
+        if options.status:
+            write_whole(options.status, status)
+
+    code = 0
+    try:
+        saved = options.snapshot and json.loads(options.snapshot.read_bytes())
+        config = Config.from_snapshot(saved) if saved else load_config(options.config)
+        if options.trial:
+            report(json.dumps(make_backend(options.queue, config).trial()))
+        else:
+            _service(options.queue, config, make_backend).run(options.drain, lambda: report(READY))
+    except RewardlineError as error:
+        print(f"error: {error}", file=sys.stderr)
+        report(str(error))
+        code = 2
+    except KeyboardInterrupt:
+        code = 130
+    # All is recorded. A forward pass or a call still under way must not hold up the exit.
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(code)
+
+
+def _service(queue: str, config: Config, make_backend: MakeBackend) -> Service:
+    settings = Settings.from_environment()
+    database = open_store(settings.database_url)
+    dispatcher = Dispatcher(settings.broker_url or "")
+    dispatcher.check()
+    # Also the holder of its leases, so no two processes may share it, even after a restart.
+    name = f"{queue}-{os.getpid()}-{secrets.token_hex(3)}@{socket.gethostname()}"
+    role: Role
+    if queue == AGGREGATOR_QUEUE:
+        from workers.aggregator import Aggregator
+
+        role = Aggregator(database)
+    else:
+        role = ScoringLoop(queue, name, config, make_backend(queue, config), database, dispatcher)
+    return Service(name, queue, role, database, dispatcher)

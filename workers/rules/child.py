@@ -1,0 +1,131 @@
+"""The process in which rules run, so that a hang or a crash costs one rollout and no worker.
+
+It is sent a Rule and a list of jobs. It answers Prepared, and then (index, outcomes) for each job.
+"""
+
+import asyncio
+import inspect
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.components import Function
+from pipeline.errors import first_line
+from pipeline.vocabulary import Failure, Outcome, Rollout
+from workers.rules import builtin
+from workers.rules.functions import UnusableFunction, UserFunction, outcomes_of
+from workers.rules.protocol import Prepared, Rule
+
+BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
+    "math": builtin.score_math,
+    "format": builtin.score_format,
+    "length": builtin.score_length,
+    "given": builtin.score_given,
+}
+
+_function = cache(UserFunction)
+
+
+@cache
+def _warm_up_math() -> None:
+    from workers.rules.math import warm_up
+
+    warm_up()
+
+
+def _prepare(rule: Rule) -> Prepared:
+    """Imports happen here, outside the rule's timeout."""
+    try:
+        if rule.component.type == "math":
+            _warm_up_math()
+        if not isinstance(rule.component, Function):
+            return Prepared()
+        function = _function(rule.target, rule.folder)
+        function.check_parameters(rule.component.whole_group)
+        return Prepared(is_async=function.is_async)
+    except UnusableFunction as error:
+        return Prepared(problem=str(error))
+    except (Exception, SystemExit) as error:
+        return Prepared(problem=f"importing it raised {_described(error)}")
+
+
+def _described(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = (str(Path(__file__).parent), "<frozen", str(Path(inspect.__file__).parent / "importlib"))
+    place = next(
+        (f" ({Path(f.filename).name}:{f.lineno})" for f in frames if not f.filename.startswith(ours)), ""
+    )
+    return f"{type(error).__name__}: {first_line(error)}{place}"
+
+
+def _start(rule: Rule, rollouts: list[Rollout]) -> Any:
+    if isinstance(rule.component, Function):
+        return _function(rule.target, rule.folder).call(rule.component, rollouts)
+    return BUILT_IN[rule.component.type](rule.component, rule.name, rollouts[0])
+
+
+def _outcomes(rule: Rule, returned: Any, count: int) -> list[Outcome]:
+    return (
+        outcomes_of(rule.component, returned, count) if isinstance(rule.component, Function) else [returned]
+    )
+
+
+def _crashed(error: BaseException, count: int) -> list[Outcome]:
+    return [Outcome(Failure("crash", _described(error)), "".join(traceback.format_exception(error)))] * count
+
+
+def _answer(parent: Connection, index: int, outcomes: list[Outcome], started: float) -> None:
+    latency = time.perf_counter() - started
+    parent.send((index, [replace(outcome, latency=latency) for outcome in outcomes]))
+
+
+async def _finish(
+    parent: Connection, rule: Rule, index: int, awaitable: Any, count: int, started: float
+) -> None:
+    try:
+        outcomes = _outcomes(rule, await awaitable, count)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        outcomes = _crashed(error, count)
+    _answer(parent, index, outcomes, started)
+
+
+async def _together(coroutines: list[Any]) -> None:
+    await asyncio.gather(*coroutines)
+
+
+def serve(parent: Connection) -> None:
+    # One loop for the life of the process, since users keep clients and sessions on it. Plain
+    # functions run outside it, so that they may call asyncio.run themselves.
+    loop = asyncio.new_event_loop()
+    while True:
+        rule, jobs = parent.recv()
+        prepared = _prepare(rule)
+        parent.send(prepared)
+        awaited = []
+        for index, rollouts in enumerate([] if prepared.problem else jobs):
+            started = time.perf_counter()
+            try:
+                returned = _start(rule, rollouts)
+                if inspect.isawaitable(returned):
+                    awaited.append(_finish(parent, rule, index, returned, len(rollouts), started))
+                    continue
+                outcomes = _outcomes(rule, returned, len(rollouts))
+            except (Exception, SystemExit) as error:
+                outcomes = _crashed(error, len(rollouts))
+            _answer(parent, index, outcomes, started)
+        if awaited:
+            loop.run_until_complete(_together(awaited))
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a kill would lose users' prints
+    try:
+        serve(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        sys.exit()

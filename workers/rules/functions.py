@@ -1,0 +1,117 @@
+"""Users' reward functions: finding them, calling them, and reading what they return."""
+
+import importlib
+import importlib.util
+import inspect
+import math
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import cache
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pipeline.config.components import Function
+from pipeline.expressions import VARIABLES
+from pipeline.plain import digest, plain
+from pipeline.views import variables
+from pipeline.vocabulary import Failure, Outcome, Rollout
+
+# Under `scope: group` these are lists, and may be asked for in the plural. The others are the group's own.
+PLURALS = {"completion": "completions", "messages": "messages", "extra": "extras", "length": "lengths"}
+
+
+class UnusableFunction(Exception):
+    pass
+
+
+class UserFunction:
+    def __init__(self, target: str, folder: Path) -> None:
+        place, _, attribute = target.rpartition(":")
+        module = _module(place, folder)
+        try:
+            self._function: Callable[..., Any] = attrgetter(attribute)(module)
+        except AttributeError:
+            raise UnusableFunction(f"{place} defines no `{attribute}`") from None
+        if not callable(self._function):
+            raise UnusableFunction(f"`{attribute}` is not a function")
+        self._parameters = inspect.signature(self._function).parameters
+        self.is_async = any(map(inspect.iscoroutinefunction, [self._function, type(self._function).__call__]))
+
+    def check_parameters(self, whole_group: bool) -> None:
+        offered = VARIABLES | set(PLURALS.values() if whole_group else [])
+        for name, parameter in self._parameters.items():
+            if parameter.default is not parameter.empty or parameter.kind in (
+                parameter.VAR_KEYWORD,
+                parameter.VAR_POSITIONAL,
+            ):
+                continue
+            if name not in offered or parameter.kind == parameter.POSITIONAL_ONLY:
+                raise UnusableFunction(
+                    f"nothing fills its parameter `{name}`; it may name {', '.join(sorted(offered))}"
+                )
+
+    def call(self, rule: Function, rollouts: list[Rollout]) -> Any:
+        each = [variables(rollout, rule.view) for rollout in rollouts]
+        offered = dict(each[0])
+        if rule.whole_group:
+            for name, plural in PLURALS.items():
+                offered[name] = offered[plural] = [names[name] for names in each]
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()):
+            offered = {name: value for name, value in offered.items() if name in self._parameters}
+        return self._function(**offered)
+
+
+def outcomes_of(rule: Function, returned: Any, count: int) -> list[Outcome]:
+    if not rule.whole_group:
+        return [_outcome(returned)]
+    results = returned.tolist() if hasattr(returned, "tolist") else returned
+    if not isinstance(results, list | tuple):
+        problem = f"under `scope: group` it should return a list, not a {type(results).__name__}"
+    elif len(results) != count:
+        problem = f"it returned {len(results)} results for {count} rollouts"
+    else:
+        return [_outcome(result) for result in results]
+    return [Outcome(Failure("invalid", problem))] * count
+
+
+def _outcome(result: Any) -> Outcome:
+    if isinstance(result, Mapping):
+        return Outcome({str(key): _value(value) for key, value in result.items()})
+    value = _value(result)
+    if value is None or isinstance(value, int | float):
+        return Outcome(value)
+    return Outcome(Failure("invalid", f"the score should be a finite number, not {value!r:.200}"))
+
+
+def _value(value: Any) -> Any:
+    """Only built-in types leave the child: the worker cannot import the user's classes."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else int(value)
+    if isinstance(value, numbers.Real | Decimal):
+        # NaN travels as text: as null it would pass for "does not apply".
+        return float(value) if math.isfinite(value) else str(value)
+    try:
+        return plain(value)
+    except ValueError:
+        return repr(value)
+
+
+@cache
+def _module(place: str, folder: Path) -> ModuleType:
+    if not place.endswith(".py"):
+        sys.path.insert(0, str(folder))
+        return importlib.import_module(place)
+    path = folder / Path(place).expanduser()
+    spec = importlib.util.spec_from_file_location(f"{path.stem}_{digest(str(path))[:8]}", path)
+    if not (path.is_file() and spec and spec.loader):
+        raise UnusableFunction(f"there is no file {path}")
+    sys.path.insert(0, str(path.parent))  # for the files that it imports in turn
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

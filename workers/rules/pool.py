@@ -1,0 +1,135 @@
+"""Child processes for rules, each killed and replaced when a rule overruns its timeout."""
+
+import logging
+import socket
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from queue import LifoQueue
+from typing import Any
+
+from pipeline.processes import Tethered, how_it_ended, python_module
+from pipeline.vocabulary import Failure, Outcome
+from workers.rules.protocol import Prepared, Rule
+from workers.scorer import Job, Pending, resolve
+
+log = logging.getLogger("rewardline")
+
+IMPORT_SECONDS = 300
+
+Calls = list[tuple[Job, Pending]]
+
+
+class ChildLost(Exception):
+    """The child hung or died, and has been killed. Its argument is the Failure."""
+
+
+class Child:
+    """One process, started when first needed."""
+
+    def __init__(self) -> None:
+        self._running: tuple[Tethered, Connection] | None = None
+
+    def send(self, rule: Rule, jobs: list[Job]) -> Prepared:
+        if self._running and self._running[0].process.poll() is not None:
+            self._kill()  # it died while idle, which is no rollout's fault
+        if self._running is None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                command = python_module("workers.rules.child", str(theirs.fileno()))
+                self._running = Tethered(command, pass_fds=[theirs.fileno()]), Connection(ours.detach())
+        with self._watched():
+            self._running[1].send((rule, [job.rollouts for job in jobs]))
+        prepared: Prepared = self.receive(IMPORT_SECONDS, f"importing took more than {IMPORT_SECONDS} s")
+        return prepared
+
+    def receive(self, seconds: float, lateness: str) -> Any:
+        assert self._running
+        with self._watched():
+            if self._running[1].poll(max(0, seconds)):
+                return self._running[1].recv()
+        self._kill()
+        raise ChildLost(Failure("timeout", lateness))
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, OSError):
+            raise ChildLost(
+                Failure("crash", f"its process ended with {how_it_ended(self._kill())}")
+            ) from None
+
+    def _kill(self) -> int:
+        assert self._running
+        (process, connection), self._running = self._running, None
+        connection.close()
+        return process.kill()
+
+
+class Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._threads = ThreadPoolExecutor(size, "rule")
+        # Last in, first out: a warm child is reused before another is started.
+        self._idle: LifoQueue[Child] = LifoQueue()
+        for _ in range(size):
+            self._idle.put(Child())
+
+    def prepare(self, rule: Rule) -> Prepared:
+        with self._child() as child:
+            try:
+                return child.send(rule, [])
+            except ChildLost as lost:
+                return Prepared(problem=lost.args[0].message)
+
+    def warm_up(self, rule: Rule) -> None:
+        """Have every child import what the rule needs, in the background."""
+        for _ in range(self.size):
+            self._threads.submit(self.prepare, rule)
+
+    def submit(self, rule: Rule, calls: Calls) -> None:
+        """The calls share one child and one timeout, so give several only to an async function."""
+        self._threads.submit(self._run, rule, calls)
+
+    @contextmanager
+    def _child(self) -> Iterator[Child]:
+        child = self._idle.get()
+        try:
+            yield child
+        finally:
+            self._idle.put(child)
+
+    def _run(self, rule: Rule, calls: Calls) -> None:
+        waiting = dict(enumerate(call for call in calls if not call[1].cancelled()))
+        try:
+            if waiting:
+                with self._child() as child:
+                    self._converse(child, rule, waiting)
+        except ChildLost as lost:
+            if len(calls) > 1:
+                # Any of them may have blocked or killed the process, so each gets a try of its own.
+                for call in waiting.values():
+                    self.submit(rule, [call])
+            else:
+                _fail(waiting, lost.args[0])
+        except Exception as error:
+            log.exception("could not run %s", rule.name)
+            _fail(waiting, Failure("crash", f"could not run it: {error}"))
+
+    def _converse(self, child: Child, rule: Rule, waiting: dict[int, tuple[Job, Pending]]) -> None:
+        if problem := child.send(rule, [job for job, _ in waiting.values()]).problem:
+            _fail(waiting, Failure("crash", problem))
+            return
+        timeout = rule.component.timeout
+        deadline = time.monotonic() + timeout
+        while waiting:
+            index, outcomes = child.receive(deadline - time.monotonic(), f"no result within {timeout:g} s")
+            resolve(waiting.pop(index)[1], outcomes)
+
+
+def _fail(waiting: dict[int, tuple[Job, Pending]], failure: Failure) -> None:
+    for job, pending in waiting.values():
+        resolve(pending, [Outcome(failure)] * len(job.rollouts))

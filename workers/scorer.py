@@ -1,0 +1,59 @@
+"""The one interface between the claim, score, record loop and whatever scores."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pipeline.config.components import Component
+from pipeline.vocabulary import Rollout, Verdict
+
+
+@dataclass(frozen=True)
+class Job:
+    """Rollouts that are scored together: one, or under `scope: group` a group's."""
+
+    rollouts: list[Rollout]
+    postponements: int = 0
+
+
+@dataclass(frozen=True)
+class Postponed:
+    """Nothing can score the job now. It goes back to the queue."""
+
+    reason: str
+    seconds: float
+
+
+Pending = Future[Any]
+"""Ends with an Outcome for each of the job's rollouts, or with Postponed. The loop may cancel it."""
+
+
+class Scorer(Protocol):
+    """Scores one component of one rubric."""
+
+    def room(self, held: int) -> int:
+        """How many more jobs to claim while `held` are unfinished; 0 when they could not start soon."""
+
+    def start(self, jobs: Sequence[Job]) -> list[Pending]: ...
+
+
+class VerdictStore(Protocol):
+    def find(self, requests: Sequence[str], fingerprints: Sequence[str]) -> dict[str, Verdict]: ...
+
+    def keep(self, verdict: Verdict) -> None: ...
+
+
+class Backend(Protocol):
+    """What one kind of worker owns: processes, connections or a model. Making one may raise ConfigError."""
+
+    def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer: ...
+
+    def trial(self) -> list[tuple[str, str, bool]]:
+        """Try each thing once, for `check`: its key in the file, what happened, and whether it works."""
+
+
+def resolve(pending: Pending, result: Any) -> None:
+    with suppress(InvalidStateError):  # cancelled meanwhile
+        pending.set_result(result)

@@ -1,0 +1,151 @@
+"""A Celery worker for one queue, with the timer that makes up for whatever the broker loses."""
+
+import logging
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from celery import bootsteps, signals
+from celery.exceptions import SecurityWarning
+from sqlalchemy import Connection
+
+from pipeline.dispatch import Dispatcher, task_name
+from pipeline.store import presence
+from pipeline.store.database import Database, StoreUnavailable
+from pipeline.vocabulary import Backlog
+from workers.scorer import Postponed
+
+log = logging.getLogger("rewardline")
+
+RECONCILE_SECONDS = 1
+MOST_TASKS_WAITING = 2
+
+
+@dataclass(frozen=True)
+class Report:
+    result: dict[str, Any]
+    postponed: Postponed | None = None
+
+
+class Role(Protocol):
+    """What a kind of worker does with its tasks."""
+
+    threads: int
+
+    def run_task(self, on_started: Callable[[], None]) -> Report:
+        """Do one chunk of whatever is due. Calls `on_started` when it no longer waits for room."""
+
+    def backlog(self, connection: Connection) -> list[Backlog]: ...
+
+    def keep_up(self, connection: Connection) -> list[Backlog]:
+        """Its duty every second, such as renewing leases."""
+
+    def drain(self, seconds: float) -> None:
+        """Take nothing new, and hand back what is unfinished after this long."""
+
+    def close(self) -> None: ...
+
+
+class NoEndpoint(Exception):
+    """The reason that Flower shows for a retry."""
+
+
+class Service:
+    def __init__(self, name: str, queue: str, role: Role, database: Database, dispatcher: Dispatcher) -> None:
+        self._name, self._queue, self._role = name, queue, role
+        self._database, self._dispatcher = database, dispatcher
+        self._waiting: set[str] = set()
+        self._wake_consumer: Callable[[], None] = lambda: None
+        self._stopped = threading.Event()
+
+    def run(self, drain_seconds: float, on_ready: Callable[[], None]) -> None:
+        """Until SIGTERM or Ctrl-C."""
+        app = self._dispatcher.app
+
+        def task(self_: Any, **_: Any) -> dict[str, Any]:
+            return self._run_task(self_)
+
+        app.task(task, name=task_name(self._queue), bind=True, max_retries=None)
+        app.steps["consumer"].add(self._intake_step())
+        timer = threading.Thread(target=self._reconcile_until_stopped, name="reconcile", daemon=True)
+
+        def ready(**_: Any) -> None:
+            timer.start()
+            log.info("%s is ready", self._name)
+            on_ready()
+
+        signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery's hands off ours
+        signals.worker_ready.connect(ready, weak=False)
+        signals.worker_shutting_down.connect(lambda **_: self._role.drain(drain_seconds), weak=False)
+        # Celery warns root of pickled messages; ours are JSON.
+        warnings.simplefilter("ignore", SecurityWarning)
+        app.set_default()
+        app.Worker(
+            hostname=self._name,
+            queues=[self._queue],
+            pool_cls="threads",
+            concurrency=self._role.threads,
+            without_gossip=True,
+            without_mingle=True,
+            quiet=True,
+        ).start()
+        self._role.close()
+        self._stopped.set()
+        with suppress(StoreUnavailable), self._database.write() as connection:
+            presence.leave(connection, self._name)
+
+    def _run_task(self, task: Any) -> dict[str, Any]:
+        def started() -> None:
+            self._waiting.discard(task.request.id)
+            self._wake_consumer()
+
+        self._waiting.add(task.request.id)
+        try:
+            report = self._role.run_task(started)
+        except StoreUnavailable as error:
+            log.warning("%s; the work will be sent again", error)
+            return {"error": str(error)}
+        finally:
+            started()
+        if report.postponed:
+            raise task.retry(exc=NoEndpoint(report.postponed.reason), countdown=report.postponed.seconds)
+        return report.result
+
+    def _intake_step(self) -> Any:
+        """While our tasks wait for room, more stay in the broker: as backlog, and for other workers."""
+        service = self
+
+        class Intake(bootsteps.StartStopStep):  # type: ignore[misc]
+            requires = ("celery.worker.consumer.tasks:Tasks",)
+
+            def start(self, consumer: Any) -> None:
+                qos = consumer.task_consumer.channel.qos
+                can_consume = qos.can_consume
+                qos.can_consume = lambda: len(service._waiting) < MOST_TASKS_WAITING and can_consume()
+                if consumer.hub:
+                    service._wake_consumer = lambda: consumer.call_soon(lambda: None)
+
+        return Intake
+
+    def _reconcile_until_stopped(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                self._reconcile()
+            except StoreUnavailable as error:
+                log.warning("%s", error)
+            except Exception:
+                log.exception("could not reconcile")
+            time.sleep(RECONCILE_SECONDS)
+
+    def _reconcile(self) -> None:
+        with self._database.write() as connection:
+            backlog = self._role.keep_up(connection)
+            presence.announce(connection, self._name, self._queue)
+        if not self._waiting and self._dispatcher.is_empty(self._queue):
+            with self._database.read() as connection:
+                backlog += self._role.backlog(connection)
+        self._dispatcher.send(backlog)
