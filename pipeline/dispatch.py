@@ -44,7 +44,8 @@ def celery_app(broker_url: str) -> Any:
         app.conf.update(broker_transport=TRANSPORT, worker_enable_remote_control=False)
     elif broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
         timeouts = {"socket_timeout": 10, "socket_connect_timeout": 3, "socket_keepalive": True}
-        app.conf.update(broker_transport_options=timeouts, worker_send_task_events=True)
+        # Leases bring lost work back, so Redis need not track what it has delivered.
+        app.conf.update(broker_transport_options=timeouts | {"ack_emulation": False})
     else:
         raise ConfigError("REWARDLINE_BROKER_URL: should be redis://HOST:PORT/DB, for Redis or Valkey")
     return app

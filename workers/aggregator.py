@@ -11,11 +11,11 @@ from pipeline.config.rubric import Rubric
 from pipeline.plain import storable
 from pipeline.rewards import Rewards, rewards_of
 from pipeline.store import aggregation, assembly
-from pipeline.store.database import Database, Record
+from pipeline.store.database import Database
 from pipeline.store.rollouts import load_groups
 from pipeline.store.rubrics import load_rubric
-from pipeline.store.scores import load_scores
-from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, chunk_size
+from pipeline.store.sql import Record
+from pipeline.vocabulary import Backlog
 from workers.service import Report
 
 
@@ -28,7 +28,7 @@ class Aggregator:
     def run_task(self, on_started: Callable[[], None]) -> Report:
         on_started()
         with self._database.write() as connection:
-            ready = aggregation.take_ready(connection, chunk_size(AGGREGATOR_QUEUE))
+            ready = aggregation.take_ready(connection)
             if not ready:
                 return Report({"groups": 0})
             _aggregate(connection, ready)
@@ -43,7 +43,7 @@ class Aggregator:
         return aggregation.ready_backlog(connection)
 
     def keep_up(self, connection: Connection) -> list[Backlog]:
-        return assembly.finish_silent(connection, assembly.silent_groups(connection))
+        return assembly.finish_silent(connection)
 
     def drain(self, seconds: float) -> None:
         """A task is one short transaction, so there is nothing to cut short."""
@@ -54,15 +54,14 @@ class Aggregator:
 
 def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
-    ids = aggregation.rollout_ids(connection, {member.group_id for member in ready})
-    scores = load_scores(connection, [each for group in ids.values() for each in group])
+    scores = aggregation.group_scores(connection, {member.group_id for member in ready})
     with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
     rollouts = {rollout.id: rollout for group in with_text.values() for rollout in group}
 
     statuses, rows = {}, []
     for member in ready:
-        rubric, group = rubrics[member.id], ids[member.group_id]
-        rewards = rewards_of(rubric, [scores[each] for each in group], [rollouts.get(each) for each in group])
+        rubric, group = rubrics[member.id], scores[member.group_id]
+        rewards = rewards_of(rubric, list(group.values()), [rollouts.get(each) for each in group])
         statuses[member.id] = rewards.status
         rows += _result_rows(member.id, rubric, rewards)
     aggregation.save_results(connection, statuses, rows)

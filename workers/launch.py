@@ -36,6 +36,7 @@ def launch(make_backend: MakeBackend) -> NoReturn:
     parser.add_argument(
         "--trial", action="store_true", help="try everything once, and write JSON to --status"
     )
+    parser.add_argument("--events", action="store_true", help="tell Flower of tasks from the start")
     options = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("rewardline").setLevel(logging.INFO)
@@ -51,7 +52,9 @@ def launch(make_backend: MakeBackend) -> NoReturn:
         if options.trial:
             report(json.dumps(make_backend(options.queue, config).trial()))
         else:
-            _service(options.queue, config, make_backend).run(options.drain, lambda: report(READY))
+            _service(options.queue, config, make_backend).run(
+                options.drain, options.events, lambda: report(READY)
+            )
     except RewardlineError as error:
         print(f"error: {error}", file=sys.stderr)
         report(str(error))

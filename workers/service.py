@@ -1,5 +1,6 @@
 """A Celery worker for one queue, with the timer that makes up for whatever the broker loses."""
 
+import gc
 import logging
 import threading
 import time
@@ -62,7 +63,7 @@ class Service:
         self._wake_consumer: Callable[[], None] = lambda: None
         self._stopped = threading.Event()
 
-    def run(self, drain_seconds: float, on_ready: Callable[[], None]) -> None:
+    def run(self, drain_seconds: float, events: bool, on_ready: Callable[[], None]) -> None:
         """Until SIGTERM or Ctrl-C."""
         app = self._dispatcher.app
 
@@ -74,6 +75,7 @@ class Service:
         timer = threading.Thread(target=self._reconcile_until_stopped, name="reconcile", daemon=True)
 
         def ready(**_: Any) -> None:
+            gc.freeze()  # or each full collection walks all of Celery and SQLAlchemy
             timer.start()
             log.info("%s is ready", self._name)
             on_ready()
@@ -91,6 +93,7 @@ class Service:
             concurrency=self._role.threads,
             without_gossip=True,
             without_mingle=True,
+            task_events=events,  # otherwise Flower turns them on when it finds the worker
             quiet=True,
         ).start()
         self._role.close()
@@ -100,8 +103,10 @@ class Service:
 
     def _run_task(self, task: Any) -> dict[str, Any]:
         def started() -> None:
+            intake_was_shut = len(self._waiting) >= MOST_TASKS_WAITING
             self._waiting.discard(task.request.id)
-            self._wake_consumer()
+            if intake_was_shut:
+                self._wake_consumer()
 
         self._waiting.add(task.request.id)
         try:

@@ -11,6 +11,9 @@ from pipeline.store.database import StoreUnavailable
 T = TypeVar("T")
 log = logging.getLogger("rewardline")
 
+# Looking any earlier would only take the CPU from the workers.
+SOONEST_RESULT_SECONDS = 0.018
+
 
 class Wait:
     """One wait, with its deadline. It polls often at first, and less as it goes on."""
@@ -41,7 +44,7 @@ class Wait:
 
     def _pause(self) -> float:
         waited = time.monotonic() - self._started
-        pause = min(0.2, max(0.003, waited / 20))
+        pause = min(0.2, max(SOONEST_RESULT_SECONDS - waited, 0.002, waited / 20))
         if self._timeout is None:
             return pause
         if waited >= self._timeout:

@@ -33,28 +33,22 @@ def make_plan(home: Home, config: Config, settings: Settings, flower_port: int |
     # A copy, so that a worker restarted days later is not changed by edits to the file.
     snapshot = home.folder / "config.json"
     write_whole(snapshot, json.dumps(config.snapshot()))
-    services = [
-        Service(
-            queue,
-            worker_command(
-                queue,
-                f"--snapshot={snapshot}",
-                f"--status={home.status_file(queue)}",
-                f"--drain={DRAIN_SECONDS}",
-            ),
-        )
-        for queue in queues_of(config)
-    ]
+    services = []
     broker_url, flower_url = settings.broker_url, None
     server = shutil.which("redis-server") or shutil.which("valkey-server")
     if flower_port is not None and not broker_url and server:
         broker_url, redis = _private_redis(home, server)
-        services.insert(0, redis)
+        services.append(redis)
     if flower_port is not None and broker_url:
         port = _free_port(flower_port)
         flower_url = f"http://127.0.0.1:{port}"
         services.append(
             Service("flower", python_module("pipeline.stack.flower", str(port)), reports_ready=False)
+        )
+    options = [f"--snapshot={snapshot}", f"--drain={DRAIN_SECONDS}", *(["--events"] if flower_url else [])]
+    for queue in queues_of(config):
+        services.append(
+            Service(queue, worker_command(queue, f"--status={home.status_file(queue)}", *options))
         )
     return Plan(
         id=uuid.uuid4().hex,

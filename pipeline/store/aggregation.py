@@ -4,13 +4,49 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, exists, func, insert, select, update
+from sqlalchemy import Connection, exists, func, literal_column, select, update
 
-from pipeline.store.database import Record, now
-from pipeline.store.tables import batches, groups, members, results, rollouts
-from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog
+from pipeline.store.scores import SCORE_COLUMNS, by_rollout
+from pipeline.store.sql import Record, among, insert_rows, now
+from pipeline.store.tables import batches, groups, members, results, results_with_rollouts, rollouts, scores
+from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
 
-_ready = members.c.state == "ready"
+# As literal text, so that a prepared plan knows how few such rows there are.
+_ready = members.c.state == literal_column("'ready'")
+_TAKE = (
+    select(*members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash"])
+    .join_from(members, groups)
+    .where(_ready)
+    .order_by(members.c.id + 0)  # not by the primary key's index, which walks all that is done
+    .limit(chunk_size(AGGREGATOR_QUEUE))
+    .with_for_update(of=members, key_share=True, skip_locked=True)
+)
+_SCORES = (
+    select(rollouts.c.group_id, *SCORE_COLUMNS)
+    .join_from(rollouts, scores)
+    .where(among(rollouts.c.group_id), rollouts.c.position.is_not(None))
+    .order_by(rollouts.c.position)
+)
+_DONE = update(members).where(among(members.c.id)).values(state="done")
+_LOCK = select(batches.c.id).where(among(batches.c.id)).order_by(batches.c.id).with_for_update(key_share=True)
+_FINISH = (
+    update(batches)
+    .where(
+        among(batches.c.id),
+        *(
+            ~exists().where(members.c.batch_id == batches.c.id, members.c.state == state)
+            for state in ("waiting", "ready")
+        ),
+    )
+    .values(finished_at=now(), open_digest=None)
+    .returning(batches.c.id)
+)
+_UNSCALED = (
+    select(results, members.c.batch_id, *groups.c["rubric", "rubric_hash"], rollouts.c.length)
+    .select_from(results_with_rollouts)
+    .where(among(members.c.batch_id), results.c.advantage.is_(None))
+    .order_by(members.c.ordinal, results.c.position)
+)
 
 
 def ready_backlog(connection: Connection) -> list[Backlog]:
@@ -21,63 +57,40 @@ def ready_backlog(connection: Connection) -> list[Backlog]:
     return [Backlog(AGGREGATOR_QUEUE, run, step, None, count) for run, step, count in rows]
 
 
-def take_ready(connection: Connection, most: int) -> Sequence[Record]:
-    return connection.execute(
-        select(*members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash"])
-        .join_from(members, groups)
-        .where(_ready)
-        .order_by(members.c.id.op("+")(0))  # not by the primary key's index, which walks all that is done
-        .limit(most)
-        .with_for_update(of=members, key_share=True, skip_locked=True)
-    ).all()
+def take_ready(connection: Connection) -> Sequence[Record]:
+    return connection.execute(_TAKE).all()
 
 
-def rollout_ids(connection: Connection, group_ids: Collection[int]) -> Mapping[int, list[int]]:
-    """Each group's rollouts by position, those that never arrived included."""
-    found = defaultdict(list)
-    placed = rollouts.c.group_id.in_(group_ids) & rollouts.c.position.is_not(None)
-    query = select(rollouts.c.group_id, rollouts.c.id).where(placed).order_by(rollouts.c.position)
-    for group_id, rollout_id in connection.execute(query).all():
-        found[group_id].append(rollout_id)
-    return found
+def group_scores(
+    connection: Connection, group_ids: Collection[int]
+) -> Mapping[int, dict[int, dict[str, Score]]]:
+    """Each group's scores by rollout, in order of position. Rollouts that never arrived are included."""
+    rows = defaultdict(list)
+    for group_id, *score in connection.execute(_SCORES, {"ids": group_ids}).all():
+        rows[group_id].append(score)
+    return {group_id: by_rollout(each) for group_id, each in rows.items()}
 
 
 def save_results(connection: Connection, statuses: Mapping[int, str], rows: list[dict[str, Any]]) -> None:
-    connection.execute(insert(results), rows)
+    insert_rows(connection, results, rows)
     for status in set(statuses.values()):
         ids = [member_id for member_id, each in statuses.items() if each == status]
-        connection.execute(update(members).where(members.c.id.in_(ids)).values(state="done", status=status))
+        connection.execute(_DONE, {"ids": ids, "status": status})
 
 
 def finish_complete(connection: Connection, batch_ids: Collection[str]) -> Sequence[str]:
     """Mark the batches whose groups are all done as final, and return them."""
-    # Without the lock, two aggregators that end a batch together would each wait for the other.
-    these = batches.c.id.in_(batch_ids)
-    connection.execute(
-        select(batches.c.id).where(these).order_by(batches.c.id).with_for_update(key_share=True)
-    )
-    unfinished = exists().where(members.c.batch_id == batches.c.id, members.c.state.in_(["waiting", "ready"]))
-    finish = update(batches).where(these, ~unfinished).values(finished_at=now(), open_digest=None)
-    return connection.scalars(finish.returning(batches.c.id)).all()
+    # Without the lock, two aggregators that end a batch together would each leave it to the other.
+    connection.execute(_LOCK, {"ids": batch_ids}).all()
+    return connection.scalars(_FINISH, {"ids": batch_ids}).all()
 
 
 def unscaled(connection: Connection, batch_ids: Collection[str]) -> Sequence[Record]:
     """The results of these batches that wait for batch-wide scaling."""
-    same_rollout = (rollouts.c.group_id == groups.c.id) & (rollouts.c.position == results.c.position)
-    return connection.execute(
-        select(
-            *results.c["member_id", "position", "reward", "group_advantage"],
-            members.c.batch_id,
-            *groups.c["rubric", "rubric_hash"],
-            rollouts.c.length,
-        )
-        .select_from(members.join(results).join(groups).join(rollouts, same_rollout))
-        .where(members.c.batch_id.in_(batch_ids), results.c.advantage.is_(None))
-        .order_by(members.c.ordinal, results.c.position)
-    ).all()
+    return connection.execute(_UNSCALED, {"ids": batch_ids}).all()
 
 
 def save_scaled(connection: Connection, scaled: Sequence[tuple[Record, float]]) -> None:
-    which = (results.c.member_id == bindparam("member")) & (results.c.position == bindparam("at"))
-    rows = [{"member": row.member_id, "at": row.position, "advantage": value} for row, value in scaled]
-    connection.execute(update(results).where(which), rows)
+    names = results.c.keys()
+    rows = [dict(zip(names, row, strict=False), advantage=value) for row, value in scaled]
+    insert_rows(connection, results, rows, replace=True)

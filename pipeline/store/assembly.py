@@ -14,11 +14,11 @@ from pipeline.errors import InputError
 from pipeline.groups import CheckedGroup
 from pipeline.plain import digest
 from pipeline.store.batches import open_batch
-from pipeline.store.database import Record, now
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
 from pipeline.store.rollouts import group_row, rollout_content
 from pipeline.store.rubrics import load_rubric, save_rubric
 from pipeline.store.scores import score_row
+from pipeline.store.sql import Record, now
 from pipeline.store.tables import groups, rollouts, scores, work
 from pipeline.vocabulary import Backlog, Failure
 
@@ -86,18 +86,13 @@ def collect(
     return _into_batch(connection, run, group_ids)
 
 
-def silent_groups(connection: Connection) -> Sequence[int]:
-    silent = groups.c.assembling_at < now() - SILENCE_SECONDS
-    return connection.scalars(select(groups.c.id).where(silent).limit(500)).all()
-
-
-def finish_silent(connection: Connection, group_ids: Sequence[int]) -> list[Backlog]:
-    """Give up on the rollouts that these groups still await."""
-    locked = lock_groups(connection, group_ids)
-    backlog = []
-    for group_id in locked.keys() & silent_groups(connection):
-        backlog += _into_batch(connection, locked[group_id].run, [group_id])[1]
-    return backlog
+def finish_silent(connection: Connection) -> list[Backlog]:
+    """Give up on the rollouts that groups still await after a long silence."""
+    silent = (
+        select(groups.c.id, groups.c.run).where(groups.c.assembling_at < now() - SILENCE_SECONDS).limit(100)
+    )
+    rows = connection.execute(silent.with_for_update(key_share=True, skip_locked=True)).all()
+    return [due for group_id, run in rows for due in _into_batch(connection, run, [group_id])[1]]
 
 
 def _into_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> tuple[str, list[Backlog]]:

@@ -2,18 +2,27 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import cache
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, Executable, insert, select, update
 
 from pipeline.config.rubric import Rubric
 from pipeline.groups import CheckedGroup
 from pipeline.plain import digest
-from pipeline.store.database import now, upsert
-from pipeline.store.progress import NewWork, advance, cancel, lock_groups, pages
+from pipeline.store.progress import NewWork, advance, cancel, lock_groups
 from pipeline.store.rollouts import group_row, rollout_content
 from pipeline.store.rubrics import save_rubric
+from pipeline.store.sql import insert_rows, now, upsert
 from pipeline.store.tables import batches, groups, members, rollouts
 from pipeline.vocabulary import Backlog
+
+GROUPS_IN_A_STATEMENT = 500
+
+
+@cache
+def _create(dialect: str) -> Executable:
+    batch = upsert(dialect, batches).values(created_at=now())
+    return batch.on_conflict_do_nothing().returning(batches.c.id)
 
 
 def submit(
@@ -24,27 +33,31 @@ def submit(
         return open_batch(connection, run, []), []
     content = digest([run, [digest([vars(group), rubrics[group.rubric].hash]) for group in given]])
     batch_id = uuid.uuid4().hex
-    create = upsert(connection, batches).values(id=batch_id, run=run, open_digest=content, created_at=now())
+    batch = {"id": batch_id, "run": run, "open_digest": content}
     # The twin may become final between the two statements, hence the loop.
-    while not connection.scalar(create.on_conflict_do_nothing().returning(batches.c.id)):
+    while not connection.scalar(_create(connection.dialect.name), batch):
         if twin := connection.scalar(select(batches.c.id).where(batches.c.open_digest == content)):
             return twin, []
 
     for _, rubric in sorted({rubrics[group.rubric].hash: rubrics[group.rubric] for group in given}.items()):
         save_rubric(connection, run, rubric)
     owed = NewWork(run)
-    group_ids = [
-        group_id for page in pages(given) for group_id in _insert(connection, run, page, rubrics, owed)
-    ]
+    group_ids = []
+    for start in range(0, len(given), GROUPS_IN_A_STATEMENT):
+        group_ids += _insert(connection, run, given[start : start + GROUPS_IN_A_STATEMENT], rubrics, owed)
     _enrol(connection, batch_id, group_ids)
     return batch_id, owed.insert(connection)
 
 
 def _insert(
-    connection: Connection, run: str, given: list[CheckedGroup], rubrics: Mapping[str, Rubric], owed: NewWork
+    connection: Connection,
+    run: str,
+    given: Sequence[CheckedGroup],
+    rubrics: Mapping[str, Rubric],
+    owed: NewWork,
 ) -> list[int]:
     rows = [group_row(run, group, rubrics[group.rubric]) for group in given]
-    inserted = connection.execute(insert(groups).returning(*groups.c["split", "step", "name", "id"]), rows)
+    inserted = insert_rows(connection, groups, rows, returning=("split", "step", "name", "id"))
     ids = {(split, step, name): group_id for split, step, name, group_id in inserted}
     by_id = {
         ids[row["split"], row["step"], row["name"]]: group for row, group in zip(rows, given, strict=True)
@@ -54,7 +67,7 @@ def _insert(
         for group_id, group in by_id.items()
         for position in range(len(group.completions))
     ]
-    inserted = connection.execute(insert(rollouts).returning(rollouts.c.id, rollouts.c.group_id), rows)
+    inserted = insert_rows(connection, rollouts, rows, returning=("id", "group_id"))
     for rollout_id, group_id in sorted(map(tuple, inserted)):
         owed.for_rollout(rubrics[by_id[group_id].rubric], group_id, by_id[group_id].step, rollout_id)
     for group_id, group in by_id.items():
@@ -78,7 +91,7 @@ def _enrol(connection: Connection, batch_id: str, group_ids: Sequence[int]) -> N
     rows = [
         {"batch_id": batch_id, "ordinal": n, "group_id": group_id} for n, group_id in enumerate(group_ids)
     ]
-    connection.execute(insert(members), rows)
+    insert_rows(connection, members, rows)
 
 
 def close(connection: Connection, batch_id: str) -> list[Backlog]:

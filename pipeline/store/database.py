@@ -2,56 +2,34 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, Engine, Row, Table, create_engine, event, make_url
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DatabaseError, DisconnectionError, InterfaceError, OperationalError
 
 from pipeline.errors import ConfigError, RewardlineError, first_line
 from pipeline.plain import to_json
 
-Record = Row[*tuple[Any, ...]]
+PING_AFTER_SECONDS = 0.5
 
 
 class StoreUnavailable(RewardlineError):
     """The database does not answer, or cannot write."""
 
 
-class now(FunctionElement[float]):
-    """The database's clock, so that hosts need not agree on the time."""
-
-    type = Double()
-    inherit_cache = True
-
-
-@compiles(now, "sqlite")
-def _sqlite_now(*_: Any, **__: Any) -> str:
-    return "((julianday('now') - 2440587.5) * 86400.0)"
-
-
-@compiles(now, "postgresql")
-def _postgresql_now(*_: Any, **__: Any) -> str:
-    return "date_part('epoch', statement_timestamp())"
-
-
-def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
-    """An INSERT that takes ON CONFLICT."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-
-
 class Database:
     def __init__(self, url: str) -> None:
         self.url = _parsed(url)
         self.file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
-        self.engine = _sqlite_engine(self.url) if self.file else _postgresql_engine(self.url)
-        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._writer = _sqlite_engine(self.url) if self.file else _postgresql_engine(self.url)
+        self._reader = (
+            self._writer if self.file else _postgresql_engine(self.url, isolation_level="AUTOCOMMIT")
+        )
         # SQLite's own lock makes waiting threads sleep and poll; these let them queue.
         self._writing: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
         self._reading: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
@@ -62,19 +40,19 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        engine = self.engine if self.file else self._reader
-        with self._reading, self._explained(), engine.connect() as connection:
+        with self._reading, self._explained(), self._reader.connect() as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._writing, self._explained(), self.engine.begin() as connection:
+        with self._writing, self._explained(), self._writer.begin() as connection:
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     def close(self) -> None:
-        self.engine.dispose()
+        self._writer.dispose()
+        self._reader.dispose()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -114,15 +92,33 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _postgresql_engine(url: URL) -> Engine:
-    # A plan prepared while the queue tables are empty scans them whole once they are full.
-    arguments = {"prepare_threshold": None, "client_encoding": "utf8", "connect_timeout": 10}
+def _postgresql_engine(url: URL, **options: Any) -> Engine:
+    arguments = {"client_encoding": "utf8", "connect_timeout": 10}
     try:
-        return create_engine(
-            url, json_serializer=to_json, pool_pre_ping=True, pool_timeout=None, connect_args=arguments
+        engine = create_engine(
+            url, json_serializer=to_json, pool_timeout=None, connect_args=arguments, **options
         )
     except ImportError:
         raise ConfigError("REWARDLINE_DATABASE_URL: PostgreSQL needs rewardline's `postgres` extra") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        # The queue tables go from empty to full in a moment, and a plan made before would scan them whole.
+        connection.execute("SET enable_seqscan = off; SET jit = off")
+        connection.commit()
+
+    @event.listens_for(engine, "checkout")
+    def replace_if_stale(connection: Any, record: Any, _: Any) -> None:
+        # The server may have restarted. SQLAlchemy's pre-ping would add a round trip to every use.
+        idle = time.monotonic() - record.info.get("used_at", time.monotonic())
+        record.info["used_at"] = time.monotonic()
+        if idle > PING_AFTER_SECONDS:
+            try:
+                engine.dialect.do_ping(connection)
+            except Exception as error:
+                raise DisconnectionError from error
+
+    return engine
 
 
 _open: weakref.WeakSet[Database] = weakref.WeakSet()

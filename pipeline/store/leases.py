@@ -1,13 +1,13 @@
 """Claiming work under a lease, and recording under that lease."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, case, delete, false, func, insert, select, update
+from sqlalchemy import Connection, bindparam, case, delete, false, func, select, update
 
-from pipeline.store.database import now
-from pipeline.store.progress import advance, lock_groups, pages
+from pipeline.store.progress import advance, lock_groups
+from pipeline.store.sql import among, insert_rows, now
 from pipeline.store.tables import lanes, scores, work
 from pipeline.vocabulary import Backlog, chunk_size
 
@@ -57,11 +57,43 @@ Settlement = tuple[Lease, list[dict[str, Any]] | Release]
 """A lease with its score rows, or its release."""
 
 _head = select(_expiries).where(work.c.lane_id == lanes.c.id, _due).order_by(*_oldest_first).limit(1)
-_lanes_with_head = select(*lanes.c["id", "run", "rubric_hash", "component"], _head.label("expiries"))
+_LANES = select(*lanes.c["id", "run", "rubric_hash", "component"], _head.label("expiries")).where(
+    lanes.c.queue == bindparam("queue")
+)
+_chosen = (
+    select(work.c.id)
+    .where(work.c.lane_id == bindparam("lane"), _due, _expiries.between(bindparam("low"), bindparam("high")))
+    .order_by(*_oldest_first)
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
+    .cte("chosen")
+    .prefix_with("MATERIALIZED")  # or PostgreSQL may run it again for each row, and pass the limit
+)
+_CLAIM = (
+    update(work)
+    .where(work.c.id.in_(select(_chosen.c.id)))
+    .values(holder=bindparam("worker"), due_at=now() + LEASE_SECONDS, expiries=_expiries)
+    .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements"])
+)
+_ours = among(work.c.id), work.c.holder == bindparam("worker")
+_HELD = select(work.c.id).where(*_ours)
+_RENEW = (
+    update(work)
+    .where(work.c.id.in_(_HELD.with_for_update(skip_locked=True).correlate(None)))
+    .values(due_at=now() + LEASE_SECONDS)
+)
+_FINISH = delete(work).where(*_ours).returning(work.c.id)
+_RELEASE = (
+    update(work)
+    .where(*_ours)
+    .values(
+        holder=None, due_at=now() + bindparam("after"), postponements=work.c.postponements + bindparam("more")
+    )
+)
 
 
 def due_lanes(connection: Connection, queue: str) -> list[Lane]:
-    rows = connection.execute(_lanes_with_head.where(lanes.c.queue == queue)).mappings()
+    rows = connection.execute(_LANES, {"queue": queue}).mappings()
     return [Lane(**row) for row in rows if row["expiries"] is not None]
 
 
@@ -77,63 +109,36 @@ def due_backlog(connection: Connection, queue: str) -> list[Backlog]:
 
 def claim(connection: Connection, lane: Lane, holder: str, most: int) -> list[Lease]:
     """Suspects are claimed only with their like, so that they take no innocent work down with them."""
-    alike = (_expiries == lane.expiries) if lane.suspect else (_expiries < SUSPECT_AFTER_EXPIRIES)
-    chosen = (
-        select(work.c.id)
-        .where(work.c.lane_id == lane.id, _due, alike)
-        .order_by(*_oldest_first)
-        .limit(most)
-        .with_for_update(skip_locked=True)
-    )
-    ids = connection.scalars(chosen).all()
-    if not ids:
-        return []
+    low, high = (lane.expiries, lane.expiries) if lane.suspect else (0, SUSPECT_AFTER_EXPIRIES - 1)
     rows = connection.execute(
-        update(work)
-        .where(work.c.id.in_(ids))
-        .values(holder=holder, due_at=now() + LEASE_SECONDS, expiries=_expiries)
-        .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements"])
+        _CLAIM, {"lane": lane.id, "worker": holder, "most": most, "low": low, "high": high}
     )
-    return sorted((Lease(*row) for row in rows), key=lambda lease: lease.id)
+    return sorted((Lease(*row) for row in rows.all()), key=lambda lease: lease.id)
 
 
 def renew(connection: Connection, holder: str, work_ids: Collection[int]) -> set[int]:
     """Returns the ids still held; the others were cancelled, recorded or taken over."""
-    held: set[int] = set()
-    for page in pages(work_ids, 5000):
-        ours = select(work.c.id).where(work.c.id.in_(page), work.c.holder == holder)
-        unlocked = ours.with_for_update(skip_locked=True).correlate(None)
-        connection.execute(update(work).where(work.c.id.in_(unlocked)).values(due_at=now() + LEASE_SECONDS))
-        held.update(connection.scalars(ours))
-    return held
+    if not work_ids:
+        return set()
+    connection.execute(_RENEW, {"ids": work_ids, "worker": holder})
+    return set(connection.scalars(_HELD, {"ids": work_ids, "worker": holder}))
 
 
 def settle(connection: Connection, holder: str, settlements: Sequence[Settlement]) -> list[Backlog]:
     """Record scores and release the rest. What is no longer `holder`'s is dropped."""
+    scored: dict[int, list[dict[str, Any]]] = {}
+    released: dict[Release, list[int]] = {}
+    for lease, settlement in settlements:
+        if isinstance(settlement, Release):
+            released.setdefault(settlement, []).append(lease.id)
+        else:
+            scored[lease.id] = settlement
+
     locked = lock_groups(connection, [lease.group_id for lease, _ in settlements])
-    ours = work.c.holder == holder
-    scored = {lease.id: rows for lease, rows in settlements if isinstance(rows, list)}
-    for page in pages(scored):
-        held = connection.scalars(delete(work).where(work.c.id.in_(page), ours).returning(work.c.id)).all()
-        if rows := [row for work_id in held for row in scored[work_id]]:
-            connection.execute(insert(scores), rows)
-    for release, ids in _releases(settlements).items():
-        for page in pages(ids):
-            connection.execute(
-                update(work)
-                .where(work.c.id.in_(page), ours)
-                .values(
-                    holder=None,
-                    due_at=now() + release.after_seconds,
-                    postponements=work.c.postponements + int(release.postponed),
-                )
-            )
-    return advance(connection, locked) if scored else []
-
-
-def _releases(settlements: Sequence[Settlement]) -> Mapping[Release, list[int]]:
-    releases: dict[Release, list[int]] = {}
-    for lease, release in settlements:
-        if isinstance(release, Release):
-            releases.setdefault(release, []).append(lease.id)
-    return releases
+    for release, ids in released.items():
+        delay = {"after": release.after_seconds, "more": int(release.postponed)}
+        connection.execute(_RELEASE, {"ids": ids, "worker": holder, **delay})
+    held = connection.scalars(_FINISH, {"ids": scored, "worker": holder}).all()
+    if rows := [row for work_id in held for row in scored[work_id]]:
+        insert_rows(connection, scores, rows)
+    return advance(connection, locked) if held else []

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, column, func, select, table
 
-from pipeline.store.database import now
+from pipeline.store.sql import now
 from pipeline.store.tables import batches, groups, lanes, members, work
 
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, exists, false, select
 
-from pipeline.store.database import now, upsert
+from pipeline.store.sql import now, upsert
 from pipeline.store.tables import lanes, members, work, workers
 from pipeline.vocabulary import AGGREGATOR_QUEUE
 
@@ -10,7 +10,7 @@ GONE_AFTER_SECONDS = 10
 
 
 def announce(connection: Connection, name: str, queue: str) -> None:
-    hello = upsert(connection, workers).values(name=name, queue=queue, seen_at=now())
+    hello = upsert(connection.dialect.name, workers).values(name=name, queue=queue, seen_at=now())
     connection.execute(hello.on_conflict_do_update(index_elements=["name"], set_={"seen_at": now()}))
 
 

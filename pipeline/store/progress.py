@@ -2,37 +2,38 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, select, update
 
 from pipeline.config.rubric import Rubric
-from pipeline.store.database import Record
 from pipeline.store.rubrics import lane_id, load_rubric
 from pipeline.store.scores import score_row
+from pipeline.store.sql import Record, among, insert_rows
 from pipeline.store.tables import groups, members, rollouts, scores, work
 from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Failure
 
-T = TypeVar("T")
 LockedGroups = Mapping[int, Record]
 
-
-def pages(items: Iterable[T], size: int = 500) -> Iterable[list[T]]:
-    """Both databases limit the parameters of a statement."""
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])
+_LOCK = (
+    select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at"])
+    .where(among(groups.c.id))
+    .order_by(groups.c.id)
+    .with_for_update(key_share=True)
+)
+_OWED = select(*work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]).where(among(work.c.group_id))
+_UNBLOCK = update(work).where(among(work.c.id)).values(blocked=False)
+_MAKE_READY = (
+    update(members)
+    # Compared as `state || ''`, so that the planner goes by group and not through all that waits.
+    .where(among(members.c.group_id), members.c.state.concat("") == "waiting")
+    .values(state="ready")
+    .returning(members.c.group_id)
+)
 
 
 def lock_groups(connection: Connection, group_ids: Collection[int]) -> LockedGroups:
-    query = select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at"])
-    return {
-        row.id: row
-        for page in pages(sorted(set(group_ids)))
-        for row in connection.execute(
-            query.where(groups.c.id.in_(page)).order_by(groups.c.id).with_for_update(key_share=True)
-        )
-    }
+    return {row.id: row for row in connection.execute(_LOCK, {"ids": set(group_ids)}).all()}
 
 
 class NewWork:
@@ -67,36 +68,31 @@ class NewWork:
 
     def insert(self, connection: Connection) -> list[Backlog]:
         if self._rows:
-            connection.execute(insert(work), self._rows)
+            insert_rows(connection, work, self._rows)
         return [Backlog(queue, self._run, step, name, n) for (queue, step, name), n in self._due.items() if n]
 
 
 def advance(connection: Connection, locked: LockedGroups) -> list[Backlog]:
     """Unblock what no longer waits, and hand groups that owe nothing to the aggregator."""
     due: Counter[tuple[str, str, int, str | None]] = Counter()
-    for page in pages(locked):
-        owed = defaultdict(list)
-        columns = work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]
-        for row in connection.execute(select(*columns).where(work.c.group_id.in_(page))).all():
-            owed[row.group_id].append(row)
+    owed = defaultdict(list)
+    for row in connection.execute(_OWED, {"ids": locked}).all():
+        owed[row.group_id].append(row)
 
-        freed = []
-        for group_id, rows in owed.items():
-            if any(row.blocked for row in rows):
-                group = locked[group_id]
-                rubric = load_rubric(connection, group.rubric_hash)
-                for work_id, name in _unblocked(group, rubric, rows):
-                    freed.append(work_id)
-                    due[rubric.components[name].queue, group.run, group.step, name] += 1
-        for ids in pages(freed):
-            connection.execute(update(work).where(work.c.id.in_(ids)).values(blocked=False))
+    freed = []
+    for group_id, rows in owed.items():
+        if any(row.blocked for row in rows):
+            group = locked[group_id]
+            rubric = load_rubric(connection, group.rubric_hash)
+            for work_id, name in _unblocked(group, rubric, rows):
+                freed.append(work_id)
+                due[rubric.components[name].queue, group.run, group.step, name] += 1
+    if freed:
+        connection.execute(_UNBLOCK, {"ids": freed})
 
-        if scored := [group_id for group_id in page if group_id not in owed]:
-            # Compared as `state || ''`, so that the planner goes by group and not through all that waits.
-            waiting = members.c.group_id.in_(scored) & (members.c.state.concat("") == "waiting")
-            ready = update(members).where(waiting).values(state="ready").returning(members.c.group_id)
-            for group_id in connection.scalars(ready):
-                due[AGGREGATOR_QUEUE, locked[group_id].run, locked[group_id].step, None] += 1
+    if scored := locked.keys() - owed.keys():
+        for group_id in connection.scalars(_MAKE_READY, {"ids": scored}):
+            due[AGGREGATOR_QUEUE, locked[group_id].run, locked[group_id].step, None] += 1
     return [Backlog(*key, count) for key, count in due.items()]
 
 
@@ -138,4 +134,4 @@ def cancel(connection: Connection, group: Record, reason: str, rollout_id: int |
         for score in rubric.components[names[lane]].weights(names[lane])
     ]
     if rows:
-        connection.execute(insert(scores), rows)
+        insert_rows(connection, scores, rows)

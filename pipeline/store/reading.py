@@ -3,58 +3,58 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from pipeline.config.rubric import Rubric
 from pipeline.results import ComponentResult, GroupResult, RolloutResult
 from pipeline.rewards import rewards_of
 from pipeline.store.assembly import Placed
-from pipeline.store.database import Record
-from pipeline.store.progress import pages
 from pipeline.store.rollouts import load_rollouts
 from pipeline.store.rubrics import load_rubric
 from pipeline.store.scores import load_scores
-from pipeline.store.tables import batches, groups, members, results, rollouts, work
+from pipeline.store.sql import Record, among
+from pipeline.store.tables import batches, groups, members, results, results_with_rollouts, rollouts, work
 from pipeline.vocabulary import Failure, Score
+
+_BATCH = select(batches.c.run, batches.c.finished_at).where(batches.c.id == bindparam("id"))
+_DONE = (
+    select(members.c.id)
+    .where(members.c.batch_id == bindparam("id"), members.c.state == "done")
+    .order_by(members.c.ordinal)
+)
+_OWED = (
+    select(func.count())
+    .join_from(members, work, work.c.group_id == members.c.group_id)
+    .where(members.c.state == "waiting", among(members.c.batch_id))
+)
+_RESULTS = (
+    select(results, members.c.status, *groups.c["name", "step", "rubric_hash"], rollouts.c.id)
+    .select_from(results_with_rollouts)
+    .where(among(members.c.id))
+    .order_by(results.c.position)
+)
 
 
 def run_of(connection: Connection, batch_id: str) -> str | None:
-    run: str | None = connection.scalar(select(batches.c.run).where(batches.c.id == batch_id))
+    run: str | None = connection.scalar(_BATCH, {"id": batch_id})
     return run
 
 
 def is_final(connection: Connection, batch_id: str) -> bool:
-    return connection.scalar(select(batches.c.finished_at).where(batches.c.id == batch_id)) is not None
+    return connection.execute(_BATCH, {"id": batch_id}).one().finished_at is not None
 
 
 def done_members(connection: Connection, batch_id: str) -> Sequence[int]:
     """The batch's aggregated groups, in the order of its input."""
-    done = (members.c.batch_id == batch_id) & (members.c.state == "done")
-    return connection.scalars(select(members.c.id).where(done).order_by(members.c.ordinal)).all()
+    return connection.scalars(_DONE, {"id": batch_id}).all()
 
 
 def scores_owed(connection: Connection, batch_ids: Collection[str]) -> int:
-    owed = select(func.count()).join_from(members, work, work.c.group_id == members.c.group_id)
-    return sum(
-        connection.execute(
-            owed.where(members.c.state == "waiting", members.c.batch_id.in_(page))
-        ).scalar_one()
-        for page in pages(batch_ids)
-    )
+    return connection.execute(_OWED, {"ids": batch_ids}).scalar_one()
 
 
 def group_results(connection: Connection, member_ids: Sequence[int]) -> list[GroupResult]:
-    return [result for page in pages(member_ids) for result in _group_results(connection, page)]
-
-
-def _group_results(connection: Connection, member_ids: list[int]) -> list[GroupResult]:
-    same_rollout = (rollouts.c.group_id == groups.c.id) & (rollouts.c.position == results.c.position)
-    rows = connection.execute(
-        select(results, members.c.status, *groups.c["name", "step", "rubric_hash"], rollouts.c.id)
-        .select_from(members.join(results).join(groups).join(rollouts, same_rollout))
-        .where(members.c.id.in_(member_ids))
-        .order_by(results.c.position)
-    ).all()
+    rows = connection.execute(_RESULTS, {"ids": member_ids}).all()
     scores = load_scores(connection, [row.id for row in rows])
     by_member = defaultdict(list)
     for row in rows:

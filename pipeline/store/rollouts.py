@@ -6,14 +6,20 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import Connection, Executable, select
 
 from pipeline.config.rubric import Rubric
 from pipeline.groups import CheckedGroup
 from pipeline.plain import digest, to_json
+from pipeline.store.sql import among
 from pipeline.store.tables import groups, rollouts
 from pipeline.views import generated_text, prompt_text
 from pipeline.vocabulary import Rollout
+
+_arrived = select(rollouts).where(rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
+_BY_ID = _arrived.where(among(rollouts.c.id))
+_BY_GROUP = _arrived.where(among(rollouts.c.group_id), rollouts.c.position.is_not(None))
+_GROUPS = select(groups).where(among(groups.c.id))
 
 
 def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:
@@ -47,23 +53,20 @@ def rollout_content(group: CheckedGroup, index: int) -> dict[str, Any]:
 
 
 def load_rollouts(connection: Connection, ids: Collection[int]) -> dict[int, Rollout]:
-    return {rollout.id: rollout for _, rollout in _load(connection, rollouts.c.id.in_(ids))} if ids else {}
+    return {rollout.id: rollout for _, rollout in _load(connection, _BY_ID, ids)} if ids else {}
 
 
 def load_groups(connection: Connection, group_ids: Collection[int]) -> dict[int, list[Rollout]]:
     """Each group's rollouts in order, without those that never arrived."""
     found = defaultdict(list)
     if group_ids:
-        placed = rollouts.c.group_id.in_(group_ids) & rollouts.c.position.is_not(None)
-        for group_id, rollout in _load(connection, placed):
+        for group_id, rollout in _load(connection, _BY_GROUP, group_ids):
             found[group_id].append(rollout)
     return found
 
 
-def _load(connection: Connection, which: ColumnElement[bool]) -> list[tuple[int, Rollout]]:
-    rows = connection.execute(
-        select(rollouts).where(which, rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
-    ).all()
+def _load(connection: Connection, query: Executable, ids: Collection[int]) -> list[tuple[int, Rollout]]:
+    rows = connection.execute(query, {"ids": ids}).all()
     # Read apart from the rollouts, so that a long prompt is fetched once for its group.
     shared = {
         group.id: {
@@ -73,7 +76,7 @@ def _load(connection: Connection, which: ColumnElement[bool]) -> list[tuple[int,
             "step": group.step,
             "split": group.split,
         }
-        for group in connection.execute(select(groups).where(groups.c.id.in_({row.group_id for row in rows})))
+        for group in connection.execute(_GROUPS, {"ids": {row.group_id for row in rows}})
     }
     return [
         (

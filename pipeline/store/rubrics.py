@@ -2,13 +2,14 @@
 
 from functools import lru_cache
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from pipeline.config.rubric import Rubric
 from pipeline.plain import digest
-from pipeline.store.database import upsert
+from pipeline.store.sql import upsert
 from pipeline.store.tables import lanes, rubrics
 
+_LANE = select(lanes.c.id).where(lanes.c.id == bindparam("id"))
 _by_hash: dict[str, Rubric] = {}
 
 
@@ -29,10 +30,10 @@ def save_rubric(connection: Connection, run: str, rubric: Rubric) -> None:
         }
         for name, component in rubric.components.items()
     ]
-    if connection.scalar(select(lanes.c.id).where(lanes.c.id == rows[0]["id"])) is None:
+    if connection.scalar(_LANE, {"id": rows[0]["id"]}) is None:
         spec = {"hash": rubric.hash, "spec": rubric.model_dump(mode="json")}
-        connection.execute(upsert(connection, rubrics).on_conflict_do_nothing(), spec)
-        connection.execute(upsert(connection, lanes).on_conflict_do_nothing(), rows)
+        connection.execute(upsert(connection.dialect.name, rubrics).on_conflict_do_nothing(), spec)
+        connection.execute(upsert(connection.dialect.name, lanes).on_conflict_do_nothing(), rows)
 
 
 def load_rubric(connection: Connection, rubric_hash: str) -> Rubric:

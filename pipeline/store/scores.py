@@ -1,16 +1,20 @@
 """Scores as rows, and back."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from pipeline.plain import storable
+from pipeline.store.sql import among
 from pipeline.store.tables import scores
 from pipeline.vocabulary import Failure, Outcome, Score
 
 LONGEST_ERROR = 500
+
+SCORE_COLUMNS = scores.c["rollout_id", "component", "score", "error_kind", "error"]
+_SCORES = select(*SCORE_COLUMNS).where(among(scores.c.rollout_id))
 
 
 def score_row(
@@ -33,11 +37,12 @@ def score_row(
 
 
 def load_scores(connection: Connection, rollout_ids: Collection[int]) -> dict[int, dict[str, Score]]:
+    return by_rollout(connection.execute(_SCORES, {"ids": rollout_ids}).all() if rollout_ids else [])
+
+
+def by_rollout(rows: Iterable[Sequence[Any]]) -> dict[int, dict[str, Score]]:
+    """From rows of SCORE_COLUMNS."""
     found: dict[int, dict[str, Score]] = defaultdict(dict)
-    ids = list(rollout_ids)
-    query = select(*scores.c["rollout_id", "component", "score", "error_kind", "error"])
-    for start in range(0, len(ids), 10_000):  # both databases limit a statement's parameters
-        rows = connection.execute(query.where(scores.c.rollout_id.in_(ids[start : start + 10_000]))).all()
-        for rollout_id, component, score, kind, error in rows:
-            found[rollout_id][component] = Failure(kind, error.removeprefix(f"{kind}: ")) if kind else score
+    for rollout_id, component, score, kind, error in rows:
+        found[rollout_id][component] = Failure(kind, error.removeprefix(f"{kind}: ")) if kind else score
     return found

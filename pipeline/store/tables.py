@@ -164,6 +164,12 @@ results = Table(
     Column("error", Text),
 )
 
+results_with_rollouts = (
+    members.join(results)
+    .join(groups)
+    .join(rollouts, (rollouts.c.group_id == groups.c.id) & (rollouts.c.position == results.c.position))
+)
+
 verdicts = Table(
     "verdicts",
     metadata,

@@ -18,7 +18,7 @@ def judge(endpoint="main", **keys):
 
 @pytest.fixture(scope="module")
 def server():
-    with judge_sim(key=KEY) as sim:
+    with judge_sim(key=KEY, stall=1) as sim:
         yield sim
 
 

@@ -84,7 +84,8 @@ def test_a_reward_model_gives_raw_logits_and_records_a_cut(deploy, tmp_path):
     with deploy("embedded", files) as deployment:
         done = deployment.score([group("<think>hm</think>4", "long " * 100, id="q"), odd_role])
         details = deployment.sql(
-            "SELECT detail FROM component_scores WHERE group_id = 'q' AND component = 'liked.safe' ORDER BY position"
+            "SELECT detail FROM component_scores WHERE group_id = 'q' AND component = 'liked.safe' "
+            "ORDER BY position"
         )
     engine = TorchEngine(str(model))
     turns = [{"role": "user", "content": "What is 2 + 2?"}, {"role": "assistant", "content": "4"}]

@@ -1,5 +1,6 @@
 """The rules worker."""
 
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from workers.rules.protocol import Rule
 from workers.scorer import Job, Pending, Scorer, VerdictStore
 
 CLAIM_SECONDS = 0.25
+TRIP_SECONDS = 0.02
 ASYNC_CALLS_IN_A_CHILD = 64
 
 
@@ -31,13 +33,16 @@ class RuleScorer:
         calls: list[tuple[Job, Pending]] = [(job, Future()) for job in jobs]
         for _, pending in calls:
             pending.add_done_callback(self._note_speed)
-        for together in [calls] if self._is_async else [[call] for call in calls]:
-            self._pool.submit(self._rule, together)
+        # Quick calls travel together, since a trip to a child would cost more than they do.
+        quick = min(int(TRIP_SECONDS / self._usual_seconds), math.ceil(len(calls) / self._pool.size))
+        size = len(calls) if self._is_async else max(1, quick)
+        for start in range(0, len(calls), size):
+            self._pool.submit(self._rule, calls[start : start + size])
         return [pending for _, pending in calls]
 
     def _note_speed(self, pending: Pending) -> None:
         if not pending.cancelled() and (latency := pending.result()[0].latency):
-            self._usual_seconds = (self._usual_seconds + latency) / 2
+            self._usual_seconds += (latency - self._usual_seconds) / 4
 
 
 class Rules:
@@ -48,8 +53,8 @@ class Rules:
             rule = self._rule(name, component)
             if isinstance(component, Function) and (problem := self._pool.prepare(rule).problem):
                 raise config.error(["functions", component.function], problem)
-        if math := next((each for _, _, each in config.components() if each.type == "math"), None):
-            self._pool.warm_up(self._rule("math", math))
+        if grader := next((each for _, _, each in config.components() if each.type == "math"), None):
+            self._pool.warm_up(self._rule("math", grader))
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore | None) -> Scorer:
         rule = self._rule(name, component)

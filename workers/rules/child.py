@@ -112,9 +112,11 @@ def serve(parent: Connection) -> None:
             started = time.perf_counter()
             try:
                 returned = _start(rule, rollouts)
-                if inspect.isawaitable(returned):
+                if prepared.is_async:
                     awaited.append(_finish(parent, rule, index, returned, len(rollouts), started))
                     continue
+                if inspect.isawaitable(returned):  # an async function behind a plain decorator
+                    returned = loop.run_until_complete(returned)
                 outcomes = _outcomes(rule, returned, len(rollouts))
             except (Exception, SystemExit) as error:
                 outcomes = _crashed(error, len(rollouts))

@@ -91,7 +91,7 @@ class Pool:
             self._threads.submit(self.prepare, rule)
 
     def submit(self, rule: Rule, calls: Calls) -> None:
-        """The calls share one child and one timeout, so give several only to an async function."""
+        """The calls share one child: those of an async function at once, others in turn."""
         self._threads.submit(self._run, rule, calls)
 
     @contextmanager
@@ -104,30 +104,34 @@ class Pool:
 
     def _run(self, rule: Rule, calls: Calls) -> None:
         waiting = dict(enumerate(call for call in calls if not call[1].cancelled()))
+        prepared = None
         try:
-            if waiting:
-                with self._child() as child:
-                    self._converse(child, rule, waiting)
+            with self._child() as child:
+                prepared = child.send(rule, [job for job, _ in waiting.values()])
+                if prepared.problem:
+                    _fail(waiting, Failure("crash", prepared.problem))
+                else:
+                    _gather(child, rule.component.timeout, waiting, in_turn=not prepared.is_async)
         except ChildLost as lost:
-            if len(calls) > 1:
-                # Any of them may have blocked or killed the process, so each gets a try of its own.
-                for call in waiting.values():
-                    self.submit(rule, [call])
-            else:
+            if prepared is None or len(calls) == 1:
                 _fail(waiting, lost.args[0])
+                return
+            # In turn, the first without a result is the culprit. At once, it may be any of them.
+            if not prepared.is_async:
+                _fail({0: waiting.pop(min(waiting))}, lost.args[0])
+            for call in waiting.values():
+                self.submit(rule, [call])
         except Exception as error:
             log.exception("could not run %s", rule.name)
             _fail(waiting, Failure("crash", f"could not run it: {error}"))
 
-    def _converse(self, child: Child, rule: Rule, waiting: dict[int, tuple[Job, Pending]]) -> None:
-        if problem := child.send(rule, [job for job, _ in waiting.values()]).problem:
-            _fail(waiting, Failure("crash", problem))
-            return
-        timeout = rule.component.timeout
-        deadline = time.monotonic() + timeout
-        while waiting:
-            index, outcomes = child.receive(deadline - time.monotonic(), f"no result within {timeout:g} s")
-            resolve(waiting.pop(index)[1], outcomes)
+
+def _gather(child: Child, timeout: float, waiting: dict[int, tuple[Job, Pending]], in_turn: bool) -> None:
+    deadline = time.monotonic() + timeout
+    while waiting:
+        seconds = timeout if in_turn else deadline - time.monotonic()
+        index, outcomes = child.receive(seconds, f"no result within {timeout:g} s")
+        resolve(waiting.pop(index)[1], outcomes)
 
 
 def _fail(waiting: dict[int, tuple[Job, Pending]], failure: Failure) -> None:

@@ -1,0 +1,116 @@
+"""The few pieces of SQL that differ between SQLite and PostgreSQL.
+
+Lists travel as one parameter. That lifts the limit on a statement's parameters, and lets the
+statements of the hot paths be built once: building one costs more than running it.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    CursorResult,
+    Dialect,
+    Double,
+    Integer,
+    Row,
+    Table,
+    Text,
+    TypeDecorator,
+    bindparam,
+    func,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+from pipeline.plain import to_json
+
+Record = Row[*tuple[Any, ...]]
+
+
+class now(FunctionElement[float]):
+    """The database's clock in Unix seconds, so that hosts need not agree on the time."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(now, "sqlite")
+def _sqlite_now(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(now, "postgresql")
+def _postgresql_now(*_: Any, **__: Any) -> str:
+    return "date_part('epoch', statement_timestamp())"
+
+
+class _Keys(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        listed = json.dumps(list(value))
+        return listed if dialect.name == "sqlite" else "{" + listed[1:-1] + "}"
+
+
+class _Among(FunctionElement[bool]):
+    inherit_cache = True
+
+
+def among(column: ColumnElement[Any], parameter: str = "ids") -> ColumnElement[bool]:
+    """`column IN` the integers or hashes that are passed as `parameter`."""
+    return _Among(column, bindparam(parameter, type_=_Keys()))
+
+
+@compiles(_Among, "sqlite")
+def _sqlite_among(element: _Among, compiler: Any, **options: Any) -> str:
+    column, keys = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"{column} IN (SELECT value FROM json_each({keys}))"
+
+
+@compiles(_Among, "postgresql")
+def _postgresql_among(element: _Among, compiler: Any, **options: Any) -> str:
+    column, keys = (compiler.process(clause, **options) for clause in element.clauses)
+    kind = "bigint" if isinstance(next(iter(element.clauses)).type, Integer) else "text"
+    return f"{column} = ANY(CAST({keys} AS {kind}[]))"
+
+
+def upsert(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes ON CONFLICT."""
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def insert_rows(
+    connection: Connection,
+    table: Table,
+    rows: Sequence[Mapping[str, Any]],
+    returning: tuple[str, ...] = (),
+    replace: bool = False,
+) -> CursorResult[*tuple[Any, ...]]:
+    """Insert one or more rows with the same keys. With `replace`, they overwrite rows of the same key."""
+    dialect = connection.dialect.name
+    statement = _bulk_insert(dialect, table, tuple(rows[0]), returning, replace)
+    return connection.execute(statement, rows if dialect == "sqlite" else {"rows": to_json(rows)})
+
+
+@cache
+def _bulk_insert(
+    dialect: str, table: Table, names: tuple[str, ...], returning: tuple[str, ...], replace: bool
+) -> Any:
+    statement = upsert(dialect, table)
+    if dialect == "postgresql":
+        # As one JSON document: psycopg would run a statement for each row.
+        document = func.json(bindparam("rows", type_=Text))
+        rows = func.json_populate_recordset(literal_column(f'NULL::"{table.name}"'), document)
+        statement = statement.from_select(names, select(rows.table_valued(*names)))
+    if replace:
+        newer = {name: statement.excluded[name] for name in names}
+        statement = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=newer)
+    return statement.returning(*table.c[returning]) if returning else statement
