@@ -12,6 +12,9 @@ from pipeline.errors import first_line
 VARIABLES = frozenset(
     ["prompt", "completion", "messages", "reference", "metadata", "extra", "length", "step", "split"]
 )
+# Under `scope: group` these become lists. The other variables are the group's own.
+PLURALS = {"completion": "completions", "messages": "messages", "extra": "extras", "length": "lengths"}
+GROUP_VARIABLES = frozenset(PLURALS.get(name, name) for name in VARIABLES)
 
 
 class ExpressionError(Exception):

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pipeline.expressions import PLURALS
 from pipeline.vocabulary import Content, Message, Rollout, View
 
 THINK, END_THINK = "<think>", "</think>"
@@ -21,6 +22,12 @@ def variables(rollout: Rollout, view: View) -> dict[str, Any]:
         "step": rollout.step,
         "split": rollout.split,
     }
+
+
+def group_variables(each: list[dict[str, Any]]) -> dict[str, Any]:
+    """From the variables of a group's rollouts, those of the whole group."""
+    shared = {name: value for name, value in each[0].items() if name not in PLURALS}
+    return shared | {plural: [names[name] for names in each] for name, plural in PLURALS.items()}
 
 
 def as_messages(content: Content, role: str) -> list[Message]:

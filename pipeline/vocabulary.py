@@ -53,6 +53,8 @@ class Outcome:
     tokens: int | None = None
     cost: float | None = None
     latency: float | None = None
+    source: str | None = None
+    """The endpoint that gave the verdict."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,8 @@ class Verdict:
     tokens: int | None = None
     cost: float | None = None
     latency: float | None = None
+    odds: dict[str, float] | None = None
+    """From logprobs: the probability of each verdict that it could have given."""
 
 
 @dataclass(frozen=True, slots=True)

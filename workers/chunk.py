@@ -9,17 +9,21 @@ from typing import Any
 
 from pipeline.config.rubric import Rubric
 from pipeline.errors import first_line
+from pipeline.store.budgets import fund, has_budget
 from pipeline.store.database import Database
 from pipeline.store.leases import Lane, Lease, Release
 from pipeline.store.rollouts import load_groups, load_rollouts
 from pipeline.store.scores import load_scores
-from pipeline.vocabulary import Failure, Outcome, Rollout
+from pipeline.vocabulary import JUDGE_QUEUE, Failure, Outcome, Rollout
 from workers.gates import stopped_by_gate
 from workers.outcomes import rows_of
 from workers.recorder import Recorder
 from workers.scorer import Job, Pending, Postponed, Scorer
 
 log = logging.getLogger("rewardline")
+
+Started = tuple[Lease, Job, dict[int, Outcome]]
+"""A job, and the outcomes of the lease's other rollouts, which its gate stopped."""
 
 
 class Chunk:
@@ -30,6 +34,7 @@ class Chunk:
         self.unscored = len(leases)
         self.recorded = threading.Event()
         self.postponed: Postponed | None = None
+        self.awaits_funds = False
         self._rubric, self._recorder, self._on_room = rubric, recorder, on_room
         self._component = rubric.components[lane.component]
         self._pending: dict[int, Pending] = {}
@@ -49,7 +54,7 @@ class Chunk:
             ids = [*singles, *(rollout.id for group in groups.values() for rollout in group)]
             scores = load_scores(connection, ids if self._rubric.needs[self.lane.component] else [])
 
-        jobs: list[tuple[Lease, Job, dict[int, Outcome]]] = []
+        jobs: list[Started] = []
         for lease in self.leases:
             rollouts = [singles[lease.rollout_id]] if lease.rollout_id else groups[lease.group_id]
             gated = {
@@ -63,15 +68,32 @@ class Chunk:
             if isinstance(scorer, Failure):
                 self._settle(lease, gated | {rollout.id: Outcome(scorer) for rollout in passed})
             elif passed:
-                jobs.append((lease, Job(passed, lease.postponements), gated))
+                jobs.append((lease, Job(passed, self.lane.run, lease.postponements), gated))
             else:
                 self._settle(lease, gated)
+        if jobs and self._component.queue == JUDGE_QUEUE:
+            jobs = self._within_budget(database, jobs)
         if jobs and not isinstance(scorer, Failure):
             for (lease, job, gated), pending in zip(
                 jobs, scorer.start([job for _, job, _ in jobs]), strict=True
             ):
                 self._pending[lease.id] = pending
                 pending.add_done_callback(partial(self._finished, lease, job.rollouts, gated))
+
+    def _within_budget(self, database: Database, jobs: list[Started]) -> list[Started]:
+        with database.read() as connection:
+            if not has_budget(connection, self.lane.run):
+                return jobs
+        with database.write() as connection:
+            funded = fund(connection, self.lane.run, Counter(lease.group_id for lease, _, _ in jobs))
+        spent = Outcome(Failure("budget", f"run '{self.lane.run}' has spent its budget"))
+        for lease, job, gated in jobs:
+            if lease.group_id not in funded:
+                self.awaits_funds = True
+                self._settle(lease, Release())
+            elif not funded[lease.group_id]:
+                self._settle(lease, gated | {rollout.id: spent for rollout in job.rollouts})
+        return [job for job in jobs if funded.get(job[0].group_id)]
 
     def held(self) -> list[int]:
         with self._lock:
@@ -106,7 +128,7 @@ class Chunk:
             result = pending.result()
         if isinstance(result, Postponed):
             self.postponed = max(self.postponed or result, result, key=lambda each: each.seconds)
-            self._settle(lease, Release(result.seconds, postponed=True))
+            self._settle(lease, Release(result.seconds, result.blamed))
         else:
             self._settle(
                 lease, gated | {rollout.id: each for rollout, each in zip(rollouts, result, strict=True)}

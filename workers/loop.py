@@ -46,6 +46,7 @@ class ScoringLoop:
         self._room = threading.Event()
         self._turns = count(1)
         self._last_turn: dict[str | int, int] = {}
+        self._resting_until: dict[int, float] = {}
         self._stop_at: float | None = None
 
     def run_task(self, on_started: Callable[[], None]) -> Report:
@@ -103,6 +104,8 @@ class ScoringLoop:
 
     def _room_for(self, lane: Lane, rubric: Rubric) -> int:
         chunks = self._chunks.copy()
+        if time.monotonic() < self._resting_until.get(lane.id, 0):
+            return 0
         if lane.suspect:
             return 0 if chunks else FEW_SUSPECTS if lane.expiries == SUSPECT_AFTER_EXPIRIES else 1
         scorer = self._scorer(lane, rubric)
@@ -121,16 +124,25 @@ class ScoringLoop:
         if not leases:
             time.sleep(0.005)  # another worker's claim has yet to commit
             return None
-        if len(leases) == most < chunk_size(self._queue) and self._dispatcher.is_empty(self._queue):
-            # This task stood for more than it could take.
-            self._dispatcher.send([Backlog(self._queue, lane.run, leases[-1].step, lane.component, most)])
         chunk = Chunk(lane, rubric, leases, self._recorder, self._room.set)
         culprit = Failure("crash", f"its worker died or froze {lane.expiries} times while scoring it")
         scorer = culprit if lane.expiries >= CULPRIT_AFTER_EXPIRIES else self._scorer(lane, rubric)
         # If this raises, nothing renews the leases, and the work is claimed again.
         chunk.start(self._database, scorer)
         self._chunks.add(chunk)
+        if chunk.awaits_funds:
+            self._resting_until[lane.id] = time.monotonic() + LOOK_AGAIN_SECONDS
+        elif len(leases) == most:
+            self._ask_for_more(chunk)
         return chunk
+
+    def _ask_for_more(self, chunk: Chunk) -> None:
+        """Tasks often take less than they were sent for, so they may run out before the work does."""
+        if self._dispatcher.is_empty(self._queue):
+            lane, leases = chunk.lane, chunk.leases
+            self._dispatcher.send(
+                [Backlog(self._queue, lane.run, leases[-1].step, lane.component, len(leases))]
+            )
 
     def _scorer(self, lane: Lane, rubric: Rubric) -> Scorer | Failure:
         key = (lane.rubric_hash, lane.component)
@@ -152,4 +164,6 @@ class ScoringLoop:
                 break
         self._chunks.discard(chunk)
         self._room.set()
+        if chunk.awaits_funds:
+            self._ask_for_more(chunk)
         return Report(chunk.report(), chunk.postponed)

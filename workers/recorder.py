@@ -3,9 +3,12 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from pipeline.dispatch import Dispatcher
+from pipeline.store.budgets import Spending, charge
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.leases import Settlement, settle
 from pipeline.store.verdicts import find_verdicts, save_verdicts
@@ -16,72 +19,84 @@ log = logging.getLogger("rewardline")
 GATHER_SECONDS = 0.1
 
 
+@dataclass
+class Writes:
+    settlements: list[Settlement] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    spent: dict[str, Spending] = field(default_factory=lambda: defaultdict(Spending))
+    afterwards: list[Callable[[], object]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.settlements or self.verdicts or self.spent)
+
+
 class Recorder:
     def __init__(self, database: Database, dispatcher: Dispatcher, holder: str) -> None:
         self._database, self._dispatcher, self._holder = database, dispatcher, holder
         self._changed = threading.Condition()
-        self._settlements: list[tuple[Settlement, Callable[[], None]]] = []
-        self._verdicts: list[Verdict] = []
-        self._unsaved: dict[tuple[str, str], Verdict] = {}
+        self._next = Writes()
         self._urgent = self._writing = False
         threading.Thread(target=self._run, name="recorder", daemon=True).start()
 
     def record(self, settlement: Settlement, then: Callable[[], None], urgent: bool) -> None:
         with self._changed:
-            self._settlements.append((settlement, then))
-            if urgent or len(self._settlements) == 1:
-                self._urgent |= urgent
-                self._changed.notify_all()
+            self._writes(urgent).settlements.append(settlement)
+            self._next.afterwards.append(then)
 
-    def keep(self, verdict: Verdict) -> None:
+    def keep(self, verdict: Verdict, then: Callable[[], object] | None = None) -> None:
         with self._changed:
-            self._verdicts.append(verdict)
-            self._unsaved[verdict.request, verdict.fingerprint] = verdict
-            if len(self._verdicts) == 1:
-                self._changed.notify_all()
+            self._writes().verdicts.append(verdict)
+            self._next.afterwards += [then] if then else []
+
+    def charge(self, run: str, tokens: int = 0, cost: float = 0, jobs: int = 0) -> None:
+        with self._changed:
+            spent = self._writes().spent[run]
+            spent.tokens, spent.cost, spent.jobs = spent.tokens + tokens, spent.cost + cost, spent.jobs + jobs
 
     def find(self, requests: Sequence[str], fingerprints: Sequence[str]) -> dict[str, Verdict]:
-        # Memory first: a verdict leaves it only after it has reached the database.
-        keys = ((request, fingerprint) for request in requests for fingerprint in fingerprints)
-        fresh = {key[0]: verdict for key in keys if (verdict := self._unsaved.get(key))}
         with self._database.read() as connection:
-            return find_verdicts(connection, set(requests) - fresh.keys(), fingerprints) | fresh
+            return find_verdicts(connection, requests, fingerprints)
 
     def flush(self, timeout: float) -> None:
         with self._changed:
-            self._urgent = True
+            self._writes(urgent=True)
+            self._changed.wait_for(lambda: not (self._next or self._writing), timeout)
+
+    def _writes(self, urgent: bool = False) -> Writes:
+        """For a caller that holds the lock and is about to add to them."""
+        if urgent or not self._next:
+            self._urgent |= urgent
             self._changed.notify_all()
-            self._changed.wait_for(
-                lambda: not (self._settlements or self._verdicts or self._writing), timeout
-            )
+        return self._next
 
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._settlements or self._verdicts)
+                self._changed.wait_for(lambda: self._next)
                 self._changed.wait_for(lambda: self._urgent, GATHER_SECONDS)
-                settlements, self._settlements = self._settlements, []
-                verdicts, self._verdicts = self._verdicts, []
+                writes, self._next = self._next, Writes()
                 self._urgent, self._writing = False, True
             try:
-                self._dispatcher.send(self._write([settlement for settlement, _ in settlements], verdicts))
+                self._dispatcher.send(self._write(writes))
             except Exception:
-                log.exception("could not record %d results; their leases will expire", len(settlements))
-            for _, then in settlements:
+                log.exception(
+                    "could not record %d results; their leases will expire", len(writes.settlements)
+                )
+            for then in writes.afterwards:
                 then()
             with self._changed:
-                for verdict in verdicts:
-                    self._unsaved.pop((verdict.request, verdict.fingerprint), None)
                 self._writing = False
                 self._changed.notify_all()
 
-    def _write(self, settlements: list[Settlement], verdicts: list[Verdict]) -> list[Backlog]:
+    def _write(self, writes: Writes) -> list[Backlog]:
         while True:
             try:
                 with self._database.write() as connection:
-                    if verdicts:
-                        save_verdicts(connection, verdicts)
-                    return settle(connection, self._holder, settlements)
+                    if writes.verdicts:
+                        save_verdicts(connection, writes.verdicts)
+                    backlog = settle(connection, self._holder, writes.settlements)
+                    charge(connection, writes.spent)
+                return backlog
             except StoreUnavailable as error:
-                log.warning("%s; keeping %d results to write later", error, len(settlements))
+                log.warning("%s; keeping %d results to write later", error, len(writes.settlements))
                 time.sleep(1)

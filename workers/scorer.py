@@ -1,6 +1,6 @@
 """The one interface between the claim, score, record loop and whatever scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ class Job:
     """Rollouts that are scored together: one, or under `scope: group` a group's."""
 
     rollouts: list[Rollout]
+    run: str = ""
     postponements: int = 0
+    """How often it has gone back to the queue with the blame."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Postponed:
 
     reason: str
     seconds: float
+    blamed: bool = False
+    """Other jobs succeeded meanwhile, so the cause may lie in this one."""
 
 
 Pending = Future[Any]
@@ -42,7 +46,10 @@ class Scorer(Protocol):
 class VerdictStore(Protocol):
     def find(self, requests: Sequence[str], fingerprints: Sequence[str]) -> dict[str, Verdict]: ...
 
-    def keep(self, verdict: Verdict) -> None: ...
+    def keep(self, verdict: Verdict, then: Callable[[], object] | None = None) -> None:
+        """Store it soon, and no later than the outcomes that follow."""
+
+    def charge(self, run: str, tokens: int = 0, cost: float = 0, jobs: int = 0) -> None: ...
 
 
 class Backend(Protocol):

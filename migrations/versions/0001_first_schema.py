@@ -69,6 +69,16 @@ def create_tables() -> None:
         sa.PrimaryKeyConstraint("hash", name="pk_rubrics"),
     )
     op.create_table(
+        "runs",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("budget_tokens", sa.BigInteger(), nullable=True),
+        sa.Column("budget_cost", sa.Double(), nullable=True),
+        sa.Column("tokens", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("cost", sa.Double(), server_default="0", nullable=False),
+        sa.Column("jobs", sa.BigInteger(), server_default="0", nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_runs"),
+    )
+    op.create_table(
         "verdicts",
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
@@ -77,6 +87,7 @@ def create_tables() -> None:
         sa.Column("tokens", sa.Integer(), nullable=True),
         sa.Column("cost", sa.Double(), nullable=True),
         sa.Column("latency", sa.Double(), nullable=True),
+        sa.Column("odds", sa.JSON(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("request", "fingerprint", name="pk_verdicts"),
     )
@@ -104,6 +115,7 @@ def create_tables() -> None:
         sa.Column("reference_is_json", sa.Boolean(), nullable=False),
         sa.Column("metadata", sa.JSON(), nullable=False),
         sa.Column("assembling_at", sa.Double(), nullable=True),
+        sa.Column("funded", sa.Boolean(), nullable=True),
         sa.ForeignKeyConstraint(["rubric_hash"], ["rubrics.hash"], name="fk_groups_rubric_hash"),
         sa.PrimaryKeyConstraint("id", name="pk_groups"),
         sqlite_autoincrement=True,
@@ -178,6 +190,7 @@ def create_tables() -> None:
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("detail", sa.Text(), nullable=True),
         sa.Column("fingerprint", sa.Text(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=True),
         sa.Column("tokens", sa.Integer(), nullable=True),
         sa.Column("cost", sa.Double(), nullable=True),
         sa.Column("latency", sa.Double(), nullable=True),

@@ -16,7 +16,7 @@ from pipeline.groups import LARGEST_GROUP, CheckedGroup, Count, Group, Identifie
 from pipeline.plain import plain
 from pipeline.results import GroupResult, RolloutResult
 from pipeline.settings import Settings
-from pipeline.store import assembly, batches, reading
+from pipeline.store import assembly, batches, budgets, reading
 from pipeline.validation import cause
 
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
@@ -28,7 +28,7 @@ class Core:
         self.config = config
         self.run = _argument("run", _IDENTIFIER, _fresh_run_name() if run is None else run)
         self._settings = Settings.from_environment()
-        self._closed = False
+        self._closed = self._budget_stated = False
         # By process id. A forked child keeps its parent's entry, since closing it would cut the parent off.
         self._sessions: dict[int, Session] = {}
         self._opening: dict[int, threading.Lock] = {}
@@ -61,10 +61,18 @@ class Core:
     def submit_checked(self, checked: Sequence[Sequence[CheckedGroup]]) -> list[str]:
         """Several batches in one transaction: all are accepted, or none."""
         session, rubrics = self.session, self.config.sections.rubrics
+        self._state_budget()
         with session.database.write() as connection:
             accepted = [batches.submit(connection, self.run, groups, rubrics) for groups in checked]
         session.send([due for _, backlog in accepted for due in backlog])
         return [batch_id for batch_id, _ in accepted]
+
+    def _state_budget(self) -> None:
+        """Once, with the first work: a client that only reads must not change its run's budget."""
+        if not self._budget_stated:
+            with self.session.database.write() as connection:
+                budgets.set_budget(connection, self.run, self.config.sections.budget)
+            self._budget_stated = True
 
     def collect(self, groups: Iterable[str | int], step: int, split: str) -> str:
         if isinstance(groups, str):
@@ -91,6 +99,7 @@ class Core:
                 "(`neutral` or `scope: group`); pass wait_for_group=True"
             )
         size, position = _place(single.id, size, position)
+        self._state_budget()
         with self.session.database.write() as connection:
             placed, backlog = assembly.add_rollout(connection, self.run, single, rubric, size, position)
         self.session.send(backlog)

@@ -6,7 +6,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    JsonValue,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -14,13 +13,13 @@ from pydantic import (
 )
 
 from pipeline.config.base import Factor, KeyProblem, Name, Regex, Seconds, Section
-from pipeline.expressions import VARIABLES, expression_names, template_names
-from pipeline.vocabulary import JUDGE_QUEUE, RULES_QUEUE, FailureKind, View, gpu_queue
+from pipeline.expressions import expression_names
+from pipeline.vocabulary import RULES_QUEUE, FailureKind, View, gpu_queue
 
 Policy = Literal["mask", "neutral"] | Factor
 
 
-def _or_say(message: str) -> WrapValidator:
+def or_say(message: str) -> WrapValidator:
     """One message in place of a complaint from each branch of a union."""
 
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -38,12 +37,6 @@ def _expression(source: str) -> str:
     return source
 
 
-def _template(source: str) -> str:
-    if unknown := template_names(source) - VARIABLES:
-        raise ValueError(f"nothing defines '{min(unknown)}'; a template sees {', '.join(sorted(VARIABLES))}")
-    return source
-
-
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -53,11 +46,10 @@ Expression = Annotated[
     BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value),
     AfterValidator(_expression),
 ]
-Template = Annotated[str, AfterValidator(_template)]
 Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
 OnFailure = Annotated[
     Policy | dict[FailureKind | Literal["default"], Policy],
-    _or_say(
+    or_say(
         "should be mask, neutral, a number, or a map to those from default and the failure kinds: "
         + ", ".join(get_args(FailureKind))
     ),
@@ -166,35 +158,6 @@ class Function(Scoped):
     timeout: Seconds = 60
 
 
-class PatternVerdict(Section):
-    pattern: Regex
-
-
-class Judge(Component):
-    type: Literal["judge"]
-    view: View = "answer"
-    endpoints: Names
-    prompt: Template
-    system: Template | None = None
-    verdict: Annotated[
-        Literal["number", "yes_no"] | PatternVerdict, _or_say("should be number, yes_no or {pattern: REGEX}")
-    ] = "number"
-    scale: tuple[float, float] = (0, 1)
-    params: dict[str, JsonValue] = {}
-
-    @model_validator(mode="after")
-    def _can_be_asked(self) -> Self:
-        if self.scale[0] == self.scale[1]:
-            raise KeyProblem(["scale"], "needs two different ends")
-        if reserved := self.params.keys() & {"model", "messages", "stream"}:
-            raise KeyProblem(["params", min(reserved)], "is set by rewardline, not by a rubric")
-        return self
-
-    @property
-    def queue(self) -> str:
-        return JUDGE_QUEUE
-
-
 class RewardModel(Component):
     takes_outputs = True
 
@@ -205,8 +168,3 @@ class RewardModel(Component):
     @property
     def queue(self) -> str:
         return gpu_queue(self.model)
-
-
-AnyComponent = Annotated[
-    Math | Format | Length | Function | Given | Judge | RewardModel, Field(discriminator="type")
-]

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from pipeline.config.base import KeyProblem, Section
 from pipeline.config.schema import Config, Sections, located
 from pipeline.errors import ConfigError, first_line
+from pipeline.recipes import recipe_text
 from pipeline.validation import KeyPath, cause, dotted
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -25,8 +26,9 @@ def load_config(source: ConfigSource) -> Config:
     if isinstance(source, Mapping):
         return _validated(dict(source), "config", Path.cwd(), {})
     path = Path(source)
+    kind, _, recipe = str(source).partition(":")
     try:
-        loader = yaml.SafeLoader(path.read_bytes())
+        loader = yaml.SafeLoader(recipe_text(recipe) if kind == "recipe" else path.read_bytes())
         root = loader.get_single_node()
         if root is None:
             raise ConfigError(f"{path}: the file is empty; it needs `rubrics`")

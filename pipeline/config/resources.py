@@ -2,12 +2,12 @@
 
 import os
 import re
-from typing import Annotated, Literal
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from pipeline.config.base import Seconds, Section
+from pipeline.config.base import KeyProblem, Seconds, Section
 
 
 def _url(url: str) -> str:
@@ -16,11 +16,13 @@ def _url(url: str) -> str:
         raise ValueError("should start with http:// or https:// and a host")
     if parts.username or parts.password:
         raise ValueError("may not hold a password; name a variable in `api_key_env`")
+    if any(re.search("key|token|secret", name, re.IGNORECASE) for name, _ in parse_qsl(parts.query)):
+        raise ValueError("may not hold a key; name a variable in `api_key_env`")
     return url
 
 
 def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+    if not re.fullmatch(r"[A-Za-z_]\w*(\[\d+\])?", name):
         raise ValueError("should be the name of an environment variable, not the key itself")
     return name
 
@@ -34,9 +36,59 @@ def _function(target: str) -> str:
 FunctionTarget = Annotated[str, AfterValidator(_function)]
 
 
+def _params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if reserved := params.keys() & {"model", "messages", "stream", "n"}:
+        raise KeyProblem(
+            [min(reserved)],
+            "is set by rewardline; for several replies, use `samples`"
+            if "n" in reserved
+            else "is set by rewardline",
+        )
+    return params
+
+
+Params = Annotated[dict[str, JsonValue], AfterValidator(_params)]
+Provider = Literal["compatible", "openai", "azure", "anthropic", "dashscope", "deepseek", "openrouter"]
+
+_PROVIDER_BY_DOMAIN: dict[str, Provider] = {
+    "openai.com": "openai",
+    "azure.com": "azure",
+    "anthropic.com": "anthropic",
+    "aliyuncs.com": "dashscope",
+    "deepseek.com": "deepseek",
+    "openrouter.ai": "openrouter",
+}
+
+
+def _provider_at(given: dict[str, Any]) -> Provider:
+    domain = ".".join((urlsplit(given.get("url", "")).hostname or "").split(".")[-2:])
+    return _PROVIDER_BY_DOMAIN.get(domain, "compatible")
+
+
+class Price(Section):
+    """For a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class Budget(Section):
+    tokens: int | None = Field(None, gt=0, lt=2**63)
+    cost: float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.tokens is None and self.cost is None:
+            raise ValueError("needs `tokens`, `cost` or both")
+        return self
+
+
 class Endpoint(Section):
     url: Annotated[str, AfterValidator(_url)]
     model: str
+    provider: Provider = Field(default_factory=_provider_at)
+    params: Params = {}
+    price: Price | None = None
     api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
     version: str | None = None
     weight: float = Field(1, gt=0)
@@ -46,8 +98,18 @@ class Endpoint(Section):
     max_concurrency: int = Field(64, gt=0)
     timeout: Seconds = 60
 
+    @property
+    def stated_rate(self) -> float | None:
+        """Calls a second. Providers enforce a minute's limit over seconds, so it is spread evenly."""
+        by_minute = self.requests_per_minute and self.requests_per_minute / 60
+        return min(filter(None, [self.requests_per_second, by_minute]), default=None)
+
     def api_key(self) -> str:
-        return os.environ.get(self.api_key_env, "").strip() if self.api_key_env else ""
+        """`NAME[1]` is the second of the keys that the variable holds, with commas between them."""
+        name, _, index = (self.api_key_env or "").removesuffix("]").partition("[")
+        value = os.environ.get(name, "") if name else ""
+        keys = [key.strip() for key in value.split(",") if key.strip()]
+        return "".join(keys[int(index) : int(index) + 1]) if index else value.strip()
 
 
 class Model(Section):

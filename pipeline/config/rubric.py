@@ -3,16 +3,30 @@
 from collections.abc import Set
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from pipeline.config.advantage import AdvantageOptions
 from pipeline.config.base import KeyProblem, Name, Section
-from pipeline.config.components import AnyComponent, Component, Expression
+from pipeline.config.components import (
+    Component,
+    Expression,
+    Format,
+    Function,
+    Given,
+    Length,
+    Math,
+    RewardModel,
+)
+from pipeline.config.judge import Judge
 from pipeline.expressions import VARIABLES, expression_names
 from pipeline.plain import digest
 from pipeline.validation import KeyPath
+
+AnyComponent = Annotated[
+    Math | Format | Length | Function | Given | Judge | RewardModel, Field(discriminator="type")
+]
 
 
 class Rubric(Section):

@@ -8,8 +8,9 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from pipeline.config.base import KeyProblem, Name, Section
-from pipeline.config.components import Component, Function, Judge, RewardModel
-from pipeline.config.resources import Endpoint, FunctionTarget, Model
+from pipeline.config.components import Component, Function, RewardModel
+from pipeline.config.judge import Judge
+from pipeline.config.resources import Budget, Endpoint, FunctionTarget, Model
 from pipeline.config.rubric import Rubric
 from pipeline.errors import ConfigError
 from pipeline.plain import digest
@@ -20,6 +21,7 @@ class Sections(Section):
     endpoints: dict[Name, Endpoint] = {}
     models: dict[Name, Model] = {}
     functions: dict[Name, FunctionTarget] = {}
+    budget: Budget | None = None
     rubrics: dict[str, Rubric] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -30,8 +32,15 @@ class Sections(Section):
                     raise KeyProblem(["rubrics", rubric_name, "components", name, key], problem)
         return self
 
+    @model_validator(mode="after")
+    def _cost_can_be_counted(self) -> Self:
+        for name, endpoint in self.endpoints.items():
+            if self.budget and self.budget.cost and not endpoint.price and endpoint.provider != "openrouter":
+                raise KeyProblem(["endpoints", name], "needs a `price`, since the budget is in money")
+        return self
+
     def undefined(self, component: Component) -> Iterator[tuple[str, str]]:
-        """The component's keys that name something absent from this file, and what is absent."""
+        """The component's keys that name something which this file cannot supply, and why."""
         defined: Mapping[str, Any]
         if isinstance(component, Judge):
             key, section, defined, names = "endpoints", "endpoints", self.endpoints, component.endpoints
@@ -44,6 +53,10 @@ class Sections(Section):
         for name in names:
             if name not in defined:
                 yield key, f"`{section}` defines no '{name}'"
+            elif (
+                isinstance(component, Judge) and component.logprobs and defined[name].provider == "anthropic"
+            ):
+                yield "logprobs", f"Anthropic's API, at '{name}', has none"
 
 
 @dataclass(frozen=True)
@@ -88,7 +101,7 @@ class Config:
 
     def resources_digest(self) -> str:
         """Equal for two files exactly when the same workers can serve both."""
-        resources = self.sections.model_dump(mode="json", exclude={"rubrics"})
+        resources = self.sections.model_dump(mode="json", exclude={"rubrics", "budget"})
         paths = [self.model_path(name) for name in sorted(self.sections.models)]
         return digest([resources, paths, str(self.folder) if self.sections.functions else None])
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from pipeline.config.components import Component, Judge
+from pipeline.config.components import Component
+from pipeline.config.judge import Judge
 from pipeline.config.rubric import Rubric
 from pipeline.config.schema import Config, located
 from pipeline.expressions import expression_names, template_names
@@ -36,6 +37,10 @@ def _traps_of(rubric: Rubric, name: str, component: Component) -> Iterator[tuple
         used = template_names(component.prompt) | template_names(component.system or "")
         if not used & {"completion", "completions", "messages", "extra"}:
             yield "prompt", "it does not show the completion, so all rollouts of a group get the same verdict"
+        if component.for_each and "criterion" not in used:
+            yield "prompt", "it does not show the `criterion`, so every criterion gets the same verdict"
+        if component.samples > 1 and not component.whole_group and component.params.get("temperature") == 0:
+            yield "samples", "at temperature 0 they all say the same, and each is paid for"
     if rubric.reward and name in expression_names(rubric.reward) and component.weight != 1:
         yield "weight", "it has no effect, since the rubric has a `reward` expression"
 

@@ -50,7 +50,7 @@ class Release:
     """Work handed back unscored, to be claimed again after a while."""
 
     after_seconds: float = 0
-    postponed: bool = False
+    blamed: bool = False
 
 
 Settlement = tuple[Lease, list[dict[str, Any]] | Release]
@@ -136,7 +136,7 @@ def settle(connection: Connection, holder: str, settlements: Sequence[Settlement
 
     locked = lock_groups(connection, [lease.group_id for lease, _ in settlements])
     for release, ids in released.items():
-        delay = {"after": release.after_seconds, "more": int(release.postponed)}
+        delay = {"after": release.after_seconds, "more": int(release.blamed)}
         connection.execute(_RELEASE, {"ids": ids, "worker": holder, **delay})
     held = connection.scalars(_FINISH, {"ids": scored, "worker": holder}).all()
     if rows := [row for work_id in held for row in scored[work_id]]:

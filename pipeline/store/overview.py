@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, case, column, func, select, table
 
 from pipeline.store.sql import now
-from pipeline.store.tables import batches, groups, lanes, members, work
+from pipeline.store.tables import batches, groups, lanes, members, rollouts, runs, scores, work
 
 
 def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
@@ -39,10 +39,12 @@ def _progress(connection: Connection, run: str) -> dict[str, Any]:
         _count(batches.c.finished_at.is_(None)).label("open_batches"),
         func.count(batches.c.finished_at).label("final_batches"),
     ).where(batches.c.run == run)
+    spent = select(func.max(runs.c.tokens).label("judge_tokens"), func.max(runs.c.cost).label("judge_cost"))
     return {
         "run": run,
         **connection.execute(of_groups).mappings().one(),
         **connection.execute(of_batches).mappings().one(),
+        **connection.execute(spent.where(runs.c.name == run)).mappings().one(),
     }
 
 
@@ -72,22 +74,28 @@ def group_record(
     wanted = {"name": name, "run": run, "split": split, "step": step}
     matches = [groups.c[key] == value for key, value in wanted.items() if value is not None]
     newest = select(*groups.c["run", "split", "step"], groups.c.name.label("group_id")).where(*matches)
-    key = connection.execute(newest.order_by(groups.c.id.desc()).limit(1)).mappings().first()
-    if key is None:
+    found = connection.execute(newest.add_columns(groups.c.id).order_by(groups.c.id.desc()).limit(1)).first()
+    if found is None:
         return None
+    key = {name: getattr(found, name) for name in ("run", "split", "step", "group_id")}
 
     def rows(view: str, columns: str) -> list[dict[str, Any]]:
         query = select(table(view, *map(column, columns.split()))).order_by(column("position"))
-        found = connection.execute(query.where(*(column(name) == value for name, value in key.items())))
-        return [dict(row) for row in found.mappings()]
+        matching = query.where(*(column(name) == value for name, value in key.items()))
+        return [dict(row) for row in connection.execute(matching).mappings()]
 
-    scores = defaultdict(list)
+    served = select(rollouts.c.position, scores.c.component, scores.c.source).join_from(rollouts, scores)
+    endpoints = {
+        row[:2]: row.source for row in connection.execute(served.where(rollouts.c.group_id == found.id))
+    }
+    components = defaultdict(list)
     evidence = "error_kind error detail fingerprint tokens cost latency"
     for score in rows("component_scores", f"position component score advantage {evidence}"):
-        scores[score.pop("position")].append(score)
-    rollouts = rows("rollout_rewards", "position completion length reward advantage mask")
+        position = score.pop("position")
+        components[position].append(score | {"endpoint": endpoints.get((position, score["component"]))})
+    each = rows("rollout_rewards", "position completion length reward advantage mask")
     return {
         **key,
         **rows("rollout_rewards", "batch_id rubric prompt_id prompt reference")[0],
-        "rollouts": [rollout | {"components": scores[rollout["position"]]} for rollout in rollouts],
+        "rollouts": [rollout | {"components": components[rollout["position"]]} for rollout in each],
     }

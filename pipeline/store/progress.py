@@ -16,7 +16,7 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Failure
 LockedGroups = Mapping[int, Record]
 
 _LOCK = (
-    select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at"])
+    select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at", "funded"])
     .where(among(groups.c.id))
     .order_by(groups.c.id)
     .with_for_update(key_share=True)

@@ -30,6 +30,7 @@ def score_row(
         "error": failure and storable(str(failure)[:LONGEST_ERROR]),
         "detail": evidence.detail and storable(evidence.detail),
         "fingerprint": evidence.fingerprint,
+        "source": evidence.source,
         "tokens": evidence.tokens,
         "cost": evidence.cost,
         "latency": evidence.latency,

@@ -33,6 +33,18 @@ rubrics = Table(
     Column("spec", Json, nullable=False),
 )
 
+# What a run's judges may spend, and have spent on how many jobs.
+runs = Table(
+    "runs",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("budget_tokens", BigInteger),
+    Column("budget_cost", Double),
+    Column("tokens", BigInteger, nullable=False, server_default="0"),
+    Column("cost", Double, nullable=False, server_default="0"),
+    Column("jobs", BigInteger, nullable=False, server_default="0"),
+)
+
 batches = Table(
     "batches",
     metadata,
@@ -65,6 +77,7 @@ groups = Table(
     Column("metadata", Json, nullable=False),
     # When its last rollout came, for as long as more are awaited.
     Column("assembling_at", Double),
+    Column("funded", Boolean),  # null until a budget has had to decide
     Index("ix_groups_key", "run", "split", "step", "name", "id"),
     Index(
         "ix_groups_assembling",
@@ -100,6 +113,7 @@ scores = Table(
     Column("error", Text),
     Column("detail", Text),
     Column("fingerprint", Text),
+    Column("source", Text),
     Column("tokens", Integer),
     Column("cost", Double),
     Column("latency", Double),
@@ -130,7 +144,7 @@ work = Table(
     # When it may be claimed: for held work, the end of the lease.
     Column("due_at", Double, nullable=False, server_default="0"),
     Column("expiries", Integer, nullable=False, server_default="0"),
-    Column("postponements", Integer, nullable=False, server_default="0"),
+    Column("postponements", Integer, nullable=False, server_default="0"),  # only those it is blamed for
     Index("ix_work_due", "lane_id", "blocked", "step", "id"),
     Index("ix_work_group", "group_id"),
     sqlite_autoincrement=True,
@@ -180,6 +194,7 @@ verdicts = Table(
     Column("tokens", Integer),
     Column("cost", Double),
     Column("latency", Double),
+    Column("odds", Json),
     Column("created_at", Double, nullable=False),
 )
 

@@ -10,7 +10,7 @@ from pipeline.store.sql import among, insert_rows
 from pipeline.store.tables import verdicts
 from pipeline.vocabulary import Verdict
 
-_FIELDS = ("request", "fingerprint", "reply", "source", "tokens", "cost", "latency")
+_FIELDS = ("request", "fingerprint", "reply", "source", "tokens", "cost", "latency", "odds")
 _FIND = select(*verdicts.c[_FIELDS]).where(among(verdicts.c.request)).order_by(verdicts.c.created_at.desc())
 
 

@@ -25,6 +25,7 @@ def _commands() -> None:
 for _command in (
     _score.score,
     _check.check,
+    _check.recipe,
     _operate.up,
     _operate.worker,
     _operate.migrate,

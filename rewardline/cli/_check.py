@@ -1,4 +1,4 @@
-"""Finding faults before a run does."""
+"""Commands that help to write a configuration."""
 
 import json
 import subprocess
@@ -11,6 +11,7 @@ import click
 from pipeline.config.loading import load_config
 from pipeline.config.traps import traps
 from pipeline.processes import how_it_ended
+from pipeline.recipes import RECIPES, recipe_text
 from pipeline.stack.planning import queues_of, worker_command
 from pipeline.vocabulary import AGGREGATOR_QUEUE
 from rewardline.cli._terminal import config_option, shown
@@ -29,6 +30,13 @@ def check(config_path: Path) -> None:
         click.echo(f"warning: {trap}")
     sound = [_try_worker(queue, config_path) for queue in queues_of(config) if queue != AGGREGATOR_QUEUE]
     sys.exit(0 if all(sound) else 2)
+
+
+@click.command()
+@click.argument("name", type=click.Choice(RECIPES))
+def recipe(name: str) -> None:
+    """Print a recipe as a configuration file to edit. To use it as it is, pass --config recipe:NAME."""
+    click.echo(recipe_text(name), nl=False)
 
 
 def _try_worker(queue: str, config_path: Path) -> bool:

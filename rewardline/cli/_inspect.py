@@ -86,11 +86,12 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
                 each["component"],
                 each["score"],
                 each["advantage"],
+                each["endpoint"],
                 "\n".join(filter(None, [each["error"], each["detail"]])) or None,
             ]
             for each in rollout["components"]
         ]
-        out.print(table(["component", "score", "advantage", "error, verdict or answer"], rows))
+        out.print(table(["component", "score", "advantage", "endpoint", "error, verdict or answer"], rows))
 
 
 def _line(style: str | None = None, **fields: Any) -> None:

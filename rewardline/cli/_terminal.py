@@ -15,7 +15,12 @@ from rich.table import Table
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 config_option = click.option(
-    "--config", "config_path", type=Path, required=True, metavar="FILE", help="The YAML configuration."
+    "--config",
+    "config_path",
+    type=Path,
+    required=True,
+    metavar="FILE",
+    help="The YAML configuration, or recipe:NAME.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 

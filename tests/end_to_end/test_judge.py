@@ -12,7 +12,14 @@ KEY = "sk-only-for-this-test"
 
 def judge(endpoint="main", **keys):
     return rubric(
-        q={"type": "judge", "endpoints": endpoint, "prompt": "{{ completion }}", "scale": [1, 10], **keys}
+        q={
+            "type": "judge",
+            "endpoints": endpoint,
+            "prompt": "{{ completion }}",
+            "scale": [1, 10],
+            "hedge": False,
+            **keys,
+        }
     )
 
 
@@ -100,7 +107,7 @@ def test_errors_are_retried(client, sim):
 def test_an_outage_is_waited_out(client, sim, deployment):
     sim.set(down=True)
     batch = client.submit([group(*distinct(3))])
-    eventually(lambda: deployment.sql("SELECT 1 FROM work WHERE postponements > 0"))
+    eventually(lambda: deployment.sql("SELECT 1 FROM work WHERE holder IS NULL AND due_at > 0"))
     sim.set(down=False)
     assert batch.wait()[0].rewards == [1] * 3
 

@@ -1,8 +1,9 @@
-"""One call to an OpenAI-compatible endpoint, within the endpoint's limits."""
+"""One HTTP call to one endpoint, under one deadline."""
 
 import asyncio
+import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
@@ -10,89 +11,101 @@ import httpx
 from pipeline.config.resources import Endpoint as EndpointConfig
 from pipeline.errors import first_line
 from pipeline.plain import digest
+from workers.judge import providers
+from workers.judge.faults import Fault, Sort, error_in, sort_fault
+from workers.judge.providers import Messages, Reply, Style
+from workers.judge.rate_headers import sustainable_rate
+
+BYTES_IN_A_TOKEN = 4
+SHORTEST_REAL_KEY = 8  # placeholders such as "x" or "EMPTY" are no secret, and occur in ordinary text
 
 
 @dataclass(frozen=True)
-class Reply:
-    text: str
-    cut_off: bool
-    tokens: int | None
+class Answer:
+    """A reply, and what it took."""
+
+    reply: Reply
+    endpoint: "Endpoint"
+    tokens: int
+    cost: float | None
     latency: float
+    sustainable_rate: float | None
 
 
-class Fault(Exception):
-    def __init__(self, message: str, *, passing: bool = True, endpoint_out: bool = False) -> None:
-        super().__init__(message)
-        self.passing, self.endpoint_out = passing, endpoint_out
+def rough_tokens(text: str) -> int:
+    return len(text.encode(errors="replace")) // BYTES_IN_A_TOKEN + 1
 
 
 class Endpoint:
     def __init__(self, name: str, config: EndpointConfig, http: httpx.AsyncClient) -> None:
         self.name, self.config, self._http = name, config, http
-        self.load = 0
-        self.failing_since: float | None = None
-        self._last_failure = 0.0
+        self._url = httpx.URL(providers.address(config))
+        self._headers = httpx.Headers(providers.headers(config))
         self._key = config.api_key()
-        self._slots = asyncio.Semaphore(config.max_concurrency)
-        self._next_start = 0.0
 
-    def fingerprint(self, params: dict[str, Any]) -> str:
-        return f"{self.config.model}@{digest([self.config.model, self.config.version, params, 0])[:12]}"
-
-    async def call(self, messages: list[dict[str, str]], params: dict[str, Any]) -> Reply:
-        self.load += 1
-        try:
-            async with self._slots:
-                await self._pace(sum(len(message["content"]) for message in messages) / 3)
-                reply = await self._post({**params, "model": self.config.model, "messages": messages})
-        except Fault as fault:
-            if fault.passing:
-                self._note_failure()
-            raise
-        finally:
-            self.load -= 1
-        self.failing_since = None
-        return reply
-
-    def _note_failure(self) -> None:
-        # A long pause was not spent trying.
-        if self.failing_since is None or time.monotonic() - self._last_failure > self.config.timeout + 60:
-            self.failing_since = time.monotonic()
-        self._last_failure = time.monotonic()
-
-    async def _pace(self, tokens: float) -> None:
+    def fingerprint(self, style: Style, sample: int) -> str:
+        """All but the messages that shapes a reply. The address is no part of it."""
         config = self.config
-        costs = [
-            (1, config.requests_per_second),
-            (60, config.requests_per_minute),
-            (60 * tokens, config.tokens_per_minute),
+        shape = [
+            config.model,
+            config.version,
+            style.params | config.params,
+            style.schema,
+            style.logprobs,
+            sample,
         ]
-        start = max(time.monotonic(), self._next_start)
-        self._next_start = start + max((cost / limit for cost, limit in costs if limit), default=0)
-        await asyncio.sleep(start - time.monotonic())
+        return f"{config.model}@{digest(shape)[:12]}"
 
-    async def _post(self, body: dict[str, Any]) -> Reply:
+    async def call(self, style: Style, messages: Messages, sample: int = 0) -> Answer:
+        """Raises Fault, whose message names the endpoint."""
+        try:
+            return await self._call(style, messages, sample)
+        except Fault as fault:
+            raise Fault(fault.sort, f"{self.name} {fault}", fault.wait) from None
+
+    async def _call(self, style: Style, messages: Messages, sample: int) -> Answer:
         started = time.monotonic()
-        headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
+        content = json.dumps(providers.request_body(self.config, style, messages, sample)).encode()
         try:
+            # httpx's own timeouts start again with every byte, and some servers send blank lines for minutes.
             async with asyncio.timeout(self.config.timeout):
-                url = f"{self.config.url.rstrip('/')}/chat/completions"
-                response = await self._http.post(url, json=body, headers=headers)
+                request = httpx.Request("POST", self._url, headers=self._headers, content=content)
+                response = await self._http.send(request)
         except TimeoutError:
-            raise Fault(f"{self.name} gave no reply within {self.config.timeout:g} s") from None
-        except httpx.HTTPError as error:
-            raise Fault(f"{self.name}: {first_line(error)}") from None
-        status = response.status_code
-        said = f"{self.name} answered {status}: {response.text.replace(self._key or '***', '***')[:200]}"
-        if status != 200:
-            raise Fault(
-                said, passing=status in (408, 409, 429) or status >= 500, endpoint_out=status in (401, 404)
-            )
-        try:
-            answer = response.json()
-            choice = answer["choices"][0]
-            tokens = (answer.get("usage") or {}).get("total_tokens")
-            text = choice["message"].get("content") or ""
-            return Reply(text, choice.get("finish_reason") == "length", tokens, time.monotonic() - started)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise Fault(said) from None
+            raise Fault(Sort.TIMEOUT, f"gave no reply within {self.config.timeout:g} s") from None
+        except Exception as error:  # the transport lets some of aiohttp's own through
+            raise Fault(Sort.PASSING, f"is out of reach ({self._without_key(first_line(error))})") from None
+
+        body = _parsed(self._without_key(response.text))
+        headers = dict(response.headers.items())
+        if response.status_code != 200 or error_in(body):
+            raise sort_fault(self.config.provider, response.status_code, headers, body)
+        reply = _with_usage(providers.read_reply(self.config, body), messages)
+        used, made = reply.input_tokens or 0, reply.output_tokens or 0
+        price = self.config.price
+        cost = (used * price.input + made * price.output) / 1e6 if price else reply.cost
+        spent = {"requests": 1, "tokens": used + made, "input-tokens": used, "output-tokens": made}
+        return Answer(
+            reply, self, used + made, cost, time.monotonic() - started, sustainable_rate(headers, spent)
+        )
+
+    def _without_key(self, text: str) -> str:
+        """Some servers repeat a key in their error, and errors are stored."""
+        if len(self._key) < SHORTEST_REAL_KEY:
+            return text
+        return text.replace(self._key, "[key]").replace(self._key.replace("/", "\\/"), "[key]")
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _with_usage(reply: Reply, messages: Messages) -> Reply:
+    """An endpoint that reports no usage must still count towards limits and budgets."""
+    if reply.input_tokens is not None or reply.output_tokens is not None:
+        return reply
+    asked = sum(rough_tokens(message["content"]) for message in messages)
+    return replace(reply, input_tokens=asked, output_tokens=rough_tokens(reply.text))

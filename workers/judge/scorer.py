@@ -1,111 +1,141 @@
-"""A judge component: render the question, reuse or buy its verdict, and read it."""
+"""A judge component: ask a job's questions, each once, and combine the verdicts."""
 
 import asyncio
-import random
-import re
+import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
-from pipeline.config.components import Judge
-from pipeline.expressions import ExpressionError, render
-from pipeline.plain import digest
-from pipeline.views import variables
-from pipeline.vocabulary import Failure, Outcome, Rollout, Verdict
-from workers.judge.endpoint import Endpoint, Fault
-from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no
+from pipeline.config.judge import Judge
+from pipeline.expressions import ExpressionError
+from pipeline.vocabulary import Failure, Outcome, Verdict
+from workers.judge.caller import Asking, Caller
+from workers.judge.combining import Asked, combined
+from workers.judge.endpoint import Answer
+from workers.judge.expectation import expected_score, verdict_odds
+from workers.judge.providers import Reply, Style
+from workers.judge.purchases import Order, Purchases
+from workers.judge.questions import Question, questions_of
+from workers.judge.reader import Reader, Scores
+from workers.judge.route import Route
+from workers.judge.router import Router
+from workers.judge.verdicts import Unreadable
 from workers.scorer import Job, Pending, Postponed, VerdictStore
 
-QUICK_TRIES = 4
-ASKS_FOR_A_READABLE_REPLY = 4
+MOST_JOBS_HELD = 4096
+JOBS_FAILED_FOR_EACH_PROBE = 1024
 
 
 class JudgeScorer:
     def __init__(
-        self, judge: Judge, endpoints: list[Endpoint], verdicts: VerdictStore, loop: asyncio.AbstractEventLoop
+        self,
+        name: str,
+        judge: Judge,
+        routes: list[Route],
+        router: Router,
+        purchases: Purchases,
+        verdicts: VerdictStore,
+        loop: asyncio.AbstractEventLoop,
     ) -> None:
-        self._judge, self._endpoints, self._verdicts, self._loop = judge, endpoints, verdicts, loop
-        self._fingerprints = {each.name: each.fingerprint(judge.params) for each in endpoints}
+        self._name, self._judge, self._purchases, self._verdicts, self._loop = (
+            name,
+            judge,
+            purchases,
+            verdicts,
+            loop,
+        )
+        self._reader = Reader(judge)
+        self._style = Style(judge.params, self._reader.schema(), judge.logprobs)
+        self._line = router.line(routes, self._style, judge.give_up_after)
+        self._caller = Caller(router, self._line, judge.hedge)
+        self._fingerprints = [
+            {route.endpoint.name: route.endpoint.fingerprint(self._style, sample) for route in routes}
+            for sample in range(judge.samples)
+        ]
+        self._questions_in_a_job = float(judge.samples)
 
     def room(self, held: int) -> int:
-        slots = sum(each.config.max_concurrency for each in self._endpoints)
-        return slots if held < 1.5 * slots else 0
+        if self._line.resting() and self._line.hopeless():
+            return JOBS_FAILED_FOR_EACH_PROBE - held if held < JOBS_FAILED_FOR_EACH_PROBE else 0
+        calls = sum(route.capacity() for route in self._line.routes if not route.breaker.open)
+        if not calls:
+            return 0 if held else JOBS_FAILED_FOR_EACH_PROBE  # enough to keep the probes going
+        # Half as many again as can be in flight, so that no slot waits for a claim.
+        needing_slots = held * self._questions_in_a_job - self._purchases.following
+        full = needing_slots >= 1.5 * calls or held >= MOST_JOBS_HELD
+        return 0 if full else math.ceil(calls / self._questions_in_a_job)
 
     def start(self, jobs: Sequence[Job]) -> list[Pending]:
-        questions = [self._question(job.rollouts[0]) for job in jobs]
-        requests = [digest(each) for each in questions if not isinstance(each, Failure)]
-        stored = self._verdicts.find(requests, list(self._fingerprints.values()))
+        work = [(job, self._questions(job)) for job in jobs]
+        counts = [len(questions) for _, questions in work if isinstance(questions, list)]
+        self._questions_in_a_job = max(1, sum(counts) / max(1, len(counts)))
         return [
-            asyncio.run_coroutine_threadsafe(self._score(job, question, stored), self._loop)
-            for job, question in zip(jobs, questions, strict=True)
+            asyncio.run_coroutine_threadsafe(self._score(job, questions), self._loop)
+            for job, questions in work
         ]
 
-    def _question(self, rollout: Rollout) -> list[dict[str, str]] | Failure:
-        names = variables(rollout, self._judge.view)
-        templates = {"system": self._judge.system, "user": self._judge.prompt}
+    def _questions(self, job: Job) -> list[Question] | Failure:
         try:
-            return [
-                {"role": role, "content": render(text, names)} for role, text in templates.items() if text
-            ]
+            return questions_of(self._name, self._judge, job.rollouts, self._style.schema)
         except ExpressionError as error:
-            return Failure("invalid", f"prompt: {error}")
+            return Failure("invalid", str(error))
 
-    async def _score(
-        self, job: Job, question: list[dict[str, str]] | Failure, stored: dict[str, Verdict]
-    ) -> list[Outcome] | Postponed:
-        if isinstance(question, Failure):
-            return [Outcome(question)]
-        if known := stored.get(digest(question)):
-            try:
-                return [Outcome(self._read(known.reply), known.reply, known.fingerprint, tokens=0)]
-            except Unreadable:
-                pass
-        faults = unreadable = tokens = 0
-        while True:
-            endpoint = min(
-                self._endpoints,
-                key=lambda each: (
-                    each.failing_since is not None and random.random() < 0.9,
-                    each.load / each.config.weight,
-                ),
-            )
-            try:
-                reply = await endpoint.call(question, self._judge.params)
-                tokens += reply.tokens or 0
-                if reply.cut_off:
-                    raise Unreadable("the reply was cut off at its token limit")
-                score = self._read(reply.text)
-            except Unreadable as error:
-                if (unreadable := unreadable + 1) == ASKS_FOR_A_READABLE_REPLY:
-                    return [Outcome(Failure("unreadable", str(error)), reply.text, tokens=tokens)]
-            except Fault as fault:
-                if not fault.passing:
-                    return [Outcome(Failure("unavailable" if fault.endpoint_out else "rejected", str(fault)))]
-                if all(
-                    time.monotonic() - (each.failing_since or time.monotonic()) > self._judge.give_up_after
-                    for each in self._endpoints
-                ):
-                    return [Outcome(Failure("unavailable", str(fault)))]
-                if (faults := faults + 1) == QUICK_TRIES:
-                    return Postponed(str(fault), min(30, 2**job.postponements))
-                await asyncio.sleep(random.uniform(0, 0.1 * 2**faults))
-            else:
-                fingerprint = self._fingerprints[endpoint.name]
-                self._verdicts.keep(
-                    Verdict(
-                        digest(question),
-                        fingerprint,
-                        reply.text,
-                        endpoint.name,
-                        reply.tokens,
-                        None,
-                        reply.latency,
-                    )
-                )
-                return [Outcome(score, reply.text, fingerprint, tokens, None, reply.latency)]
+    async def _score(self, job: Job, questions: list[Question] | Failure) -> list[Outcome] | Postponed:
+        if isinstance(questions, Failure) or not questions:
+            return [Outcome(questions if isinstance(questions, Failure) else None)] * len(job.rollouts)
+        asking = [self._ask(job, question) for question in questions]
+        asked = list(await asyncio.gather(*asking)) if len(asking) > 1 else [await asking[0]]
+        self._verdicts.charge(job.run, jobs=1)
+        return combined(self._judge, asked, len(job.rollouts))
 
-    def _read(self, reply: str) -> float:
-        verdict, (low, high) = self._judge.verdict, self._judge.scale
-        if verdict == "yes_no":
-            return float(read_yes_no(reply))
-        text = reply if verdict == "number" else read_pattern(reply, re.compile(verdict.pattern))
-        return (read_number(text, (low, high)) - low) / (high - low)
+    async def _ask(self, job: Job, question: Question) -> Asked:
+        since = time.monotonic()
+        asked = Asked(question)
+        order = Order(question.request, tuple(sorted(set(self._fingerprints[question.sample].values()))))
+        stored = await self._purchases.stored_or_ours(order)
+        if stored:
+            with suppress(Unreadable):  # bought for another `verdict` or `scale`, so it is bought anew
+                return Asked(question, self._scores(stored.reply, stored.odds, question), stored)
+        try:
+            await self._buy(job, asked, since)
+        finally:
+            if asked.verdict or not stored:
+                self._purchases.finished(order, asked.verdict)
+        return asked
+
+    async def _buy(self, job: Job, asked: Asked, since: float) -> None:
+        question = asked.question
+
+        def read(reply: Reply) -> tuple[list[Scores], dict[str, float] | None]:
+            if reply.cut_off and not self._reader.is_whole_when_cut_off(reply.text):
+                raise Unreadable("no verdict: the reply was cut off; raise `max_tokens` in `params`")
+            odds = verdict_odds(self._reader, reply.logprobs) if self._judge.logprobs else None
+            return self._scores(reply.text, odds, question), odds
+
+        def paid(answer: Answer) -> None:
+            asked.paid.append(answer)
+            self._verdicts.charge(job.run, answer.tokens, answer.cost or 0)
+
+        end = await self._caller.ask(
+            Asking(question.messages, question.sample, read, paid, job.postponements, since)
+        )
+        if not isinstance(end, tuple):
+            asked.end = end
+            return
+        answer, (asked.end, odds) = end
+        source = answer.endpoint.name
+        fingerprint = self._fingerprints[question.sample][source]
+        asked.verdict = Verdict(
+            question.request,
+            fingerprint,
+            answer.reply.text,
+            source,
+            answer.tokens,
+            answer.cost,
+            answer.latency,
+            odds,
+        )
+
+    def _scores(self, reply: str, odds: dict[str, float] | None, question: Question) -> list[Scores]:
+        scores = self._reader.read(reply, len(question.order))
+        return [{"score": expected_score(self._reader, odds)}] if odds else scores

@@ -15,13 +15,10 @@ from types import ModuleType
 from typing import Any
 
 from pipeline.config.components import Function
-from pipeline.expressions import VARIABLES
+from pipeline.expressions import PLURALS, VARIABLES
 from pipeline.plain import digest, plain
-from pipeline.views import variables
+from pipeline.views import group_variables, variables
 from pipeline.vocabulary import Failure, Outcome, Rollout
-
-# Under `scope: group` these are lists, and may be asked for in the plural. The others are the group's own.
-PLURALS = {"completion": "completions", "messages": "messages", "extra": "extras", "length": "lengths"}
 
 
 class UnusableFunction(Exception):
@@ -56,10 +53,9 @@ class UserFunction:
 
     def call(self, rule: Function, rollouts: list[Rollout]) -> Any:
         each = [variables(rollout, rule.view) for rollout in rollouts]
-        offered = dict(each[0])
+        offered = group_variables(each) if rule.whole_group else each[0]
         if rule.whole_group:
-            for name, plural in PLURALS.items():
-                offered[name] = offered[plural] = [names[name] for names in each]
+            offered |= {name: offered[plural] for name, plural in PLURALS.items()}
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             offered = {name: value for name, value in offered.items() if name in self._parameters}
         return self._function(**offered)

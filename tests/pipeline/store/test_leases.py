@@ -70,7 +70,7 @@ def test_a_renewed_lease_holds(store):
 def test_postponed_work_waits_and_is_no_suspect(store):
     store.submit()
     [lease] = store.claim("first")
-    store.do(leases.settle, "first", [(lease, leases.Release(60, postponed=True))])
+    store.do(leases.settle, "first", [(lease, leases.Release(60, blamed=True))])
     assert store.claim("second") == []
     store.sql("UPDATE work SET due_at = due_at - 61")
     assert [lease.postponements for lease in store.claim("second")] == [1]

@@ -1,0 +1,143 @@
+"""Getting one readable reply. This is the one place that retries and hedges."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+from pipeline.vocabulary import Failure
+from workers.judge.endpoint import Answer, rough_tokens
+from workers.judge.faults import Fault, Sort
+from workers.judge.hedging import Hedging
+from workers.judge.providers import Messages, Reply
+from workers.judge.route import Permit, Route
+from workers.judge.router import Line, Router
+from workers.judge.verdicts import Unreadable
+from workers.scorer import Postponed
+
+T = TypeVar("T")
+
+ASKS_FOR_A_READABLE_REPLY = 4
+MOST_CALLS_AT_ONCE = 3
+# A round of quick retries ends when its faults add up to 1.
+SHARE_OF_A_ROUND = {Sort.PASSING: 0.25, Sort.TIMEOUT: 0.5, Sort.OVERLOAD: 0.1, Sort.OUT: 0}
+# Rounds lost while others got verdicts, after which the request itself is taken to be the cause.
+MOST_ROUNDS = 6
+
+End = Answer | Fault | Failure | Postponed
+
+
+@dataclass
+class Asking(Generic[T]):
+    """One question on its way to a verdict."""
+
+    messages: Messages
+    sample: int
+    read: Callable[[Reply], T]
+    paid: Callable[[Answer], None]
+    rounds_lost: int = 0
+    since: float = field(default_factory=time.monotonic)
+    last_route: Route | None = None
+    called_at: float | None = None
+
+
+class Caller:
+    def __init__(self, router: Router, line: Line, hedge: bool) -> None:
+        self._router, self._line = router, line
+        self._hedging = Hedging() if hedge else None
+
+    async def ask(self, asking: Asking[T]) -> tuple[Answer, T] | Failure | Postponed:
+        unreadable, faults, round_used = 0, 0, 0.0
+        answers_before = self._answers()
+        while True:
+            end = await (self._hedged_call(asking, self._hedging) if self._hedging else self._call(asking))
+            if isinstance(end, Failure | Postponed):
+                return end
+            if isinstance(end, Answer):
+                if end.reply.refusal:
+                    return Failure(
+                        "rejected", f"{end.endpoint.name} refuses this request ({end.reply.refusal})"
+                    )
+                try:
+                    return end, asking.read(end.reply)
+                except Unreadable as error:
+                    unreadable += 1
+                    if unreadable == ASKS_FOR_A_READABLE_REPLY:
+                        return Failure("unreadable", str(error))
+                    continue
+            if end.sort is Sort.BAD_REQUEST:
+                return Failure("rejected", str(end))
+            if failure := self._line.hopeless():
+                return failure
+            faults, round_used = faults + 1, round_used + SHARE_OF_A_ROUND[end.sort]
+            if round_used >= 1:
+                return self._round_lost(asking, end, blamed=self._answers() > answers_before)
+            await asyncio.sleep(random.uniform(0, min(2, 0.05 * 3 ** (faults - 1))))
+
+    def _round_lost(self, asking: Asking[T], fault: Fault, blamed: bool) -> Failure | Postponed:
+        if blamed and asking.rounds_lost + 1 >= MOST_ROUNDS:
+            return Failure("unavailable", f"this request keeps failing while others succeed: {fault}")
+        return replace(self._line.postponement(str(fault)), blamed=blamed)
+
+    def _answers(self) -> int:
+        return sum(route.answers for route in self._line.routes)
+
+    async def _call(self, asking: Asking[T]) -> End:
+        tokens = sum(rough_tokens(message["content"]) for message in asking.messages)
+        permit = await self._router.permit(self._line, asking.since, tokens, asking.last_route)
+        if not isinstance(permit, Permit):
+            return permit
+        asking.last_route, asking.called_at = permit.route, time.monotonic()
+        end: Answer | Fault | None = None
+        try:
+            end = await permit.route.endpoint.call(self._line.style, asking.messages, asking.sample)
+            asking.paid(end)
+        except Fault as fault:
+            end = fault
+        finally:
+            self._router.ended(permit, end)
+        return end
+
+    async def _hedged_call(self, asking: Asking[T], hedging: Hedging) -> End:
+        """The first reply of a call and its hedges, or else the last fault."""
+        asking.called_at = None
+        calls = {asyncio.create_task(self._call(asking))}
+        try:
+            while True:
+                done, calls = await asyncio.wait(
+                    calls, timeout=_until_slow(asking, hedging), return_when="FIRST_COMPLETED"
+                )
+                ends = [call.result() for call in done]
+                if answer := next((end for end in ends if isinstance(end, Answer)), None):
+                    hedging.observe(answer.latency)
+                    return answer
+                if not calls:
+                    return ends[0]
+                if (
+                    not done
+                    and _is_slow(asking, hedging)
+                    and len(calls) < MOST_CALLS_AT_ONCE
+                    and hedging.spend()
+                ):
+                    asking.called_at = None
+                    calls.add(asyncio.create_task(self._call(asking)))
+        finally:
+            for call in calls:
+                call.cancel()
+
+
+def _is_slow(asking: Asking[T], hedging: Hedging) -> bool:
+    return bool(
+        asking.called_at
+        and hedging.after_seconds
+        and time.monotonic() >= asking.called_at + hedging.after_seconds
+    )
+
+
+def _until_slow(asking: Asking[T], hedging: Hedging) -> float:
+    """When to look again. Time spent waiting for a permit does not count as slowness."""
+    if hedging.after_seconds is None or _is_slow(asking, hedging):
+        return 0.5
+    return hedging.after_seconds - (time.monotonic() - asking.called_at if asking.called_at else 0)

@@ -1,0 +1,86 @@
+"""From the verdicts on a job's questions to each rollout's outcome."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.config.judge import Judge
+from pipeline.plain import to_json
+from pipeline.vocabulary import Failure, Outcome, Verdict
+from workers.judge.endpoint import Answer
+from workers.judge.questions import Question
+from workers.judge.reader import Scores
+from workers.scorer import Postponed
+
+
+@dataclass
+class Asked:
+    """How one question ended."""
+
+    question: Question
+    end: list[Scores] | Failure | Postponed = field(default_factory=list)
+    verdict: Verdict | None = None
+    paid: list[Answer] = field(default_factory=list)
+
+    @property
+    def reply(self) -> str | None:
+        return self.verdict.reply if self.verdict else self.paid[-1].reply.text if self.paid else None
+
+
+def combined(judge: Judge, asked: list[Asked], count: int) -> list[Outcome] | Postponed:
+    """A mean that lacks a verdict would be another score, so one failure fails the job."""
+    failure = next((each.end for each in asked if isinstance(each.end, Failure)), None)
+    if not failure and (later := [each.end for each in asked if isinstance(each.end, Postponed)]):
+        return max(later, key=lambda postponed: (postponed.blamed, postponed.seconds))
+    verdicts = [each.verdict for each in asked if each.verdict]
+    paid = [answer for each in asked for answer in each.paid]
+    costs = [answer.cost for answer in paid if answer.cost is not None]
+    priced = costs or any(verdict.cost is not None for verdict in verdicts)
+    return [
+        Outcome(
+            failure or _mean(asked, index),
+            detail=_detail(judge, asked, index),
+            fingerprint=verdicts[0].fingerprint if verdicts else None,
+            source=", ".join(sorted({verdict.source for verdict in verdicts})) or None,
+            # A group's call is shared out, so that the rows add up to what was spent.
+            tokens=(sum(answer.tokens for answer in paid) + index) // count,
+            cost=sum(costs) / count if priced else None,
+            latency=max((answer.latency for answer in paid), default=None),
+        )
+        for index in range(count)
+    ]
+
+
+def _scores_of(asked: Asked, index: int) -> Scores:
+    return asked.end[asked.question.order.index(index)] if isinstance(asked.end, list) else {}
+
+
+def _mean(asked: list[Asked], index: int) -> Scores:
+    weighted: dict[str, list[tuple[float, float]]] = {}
+    for each in asked:
+        for key, score in _scores_of(each, index).items():
+            if score is not None:
+                weighted.setdefault(key, []).append((each.question.weight, score))
+    means: Scores = {}
+    for key, pairs in weighted.items():
+        # A criterion of negative weight is a penalty: it takes from the score, and adds nothing to the best.
+        best = sum(weight for weight, _ in pairs if weight > 0) or -sum(weight for weight, _ in pairs)
+        means[key] = sum(weight * score for weight, score in pairs) / best
+    return means
+
+
+def _detail(judge: Judge, asked: list[Asked], index: int) -> str | None:
+    """The judge's reply or, where that alone would not explain the score, each question with its reply."""
+    if not (judge.for_each or judge.whole_group or judge.logprobs or judge.samples > 1):
+        return asked[0].reply
+    entries = []
+    for each in asked:
+        question = each.question
+        entry: dict[str, Any] = (
+            {"criterion": question.criterion, "weight": question.weight} if judge.for_each else {}
+        )
+        if judge.whole_group:
+            entry["shown_as"] = question.order.index(index) + 1
+        if each.verdict and each.verdict.odds:
+            entry["odds"] = each.verdict.odds
+        entries.append(entry | _scores_of(each, index) | {"reply": each.reply})
+    return to_json(entries)

@@ -1,0 +1,87 @@
+"""Sorting an endpoint's errors by provider, status and body, where they enter."""
+
+import json
+import re
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from pipeline.config.resources import Provider
+from workers.judge.rate_headers import LONGEST_WAIT_SECONDS, retry_after, seconds_until
+
+
+class Sort(Enum):
+    PASSING = "try again"
+    TIMEOUT = "try again, but it is costly"
+    OVERLOAD = "we call too often"
+    BAD_REQUEST = "this request will never do"
+    OUT = "no request will do until someone mends the key, the account or the address"
+
+
+class Fault(Exception):
+    def __init__(self, sort: Sort, message: str, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.sort, self.wait = sort, wait
+
+
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_not_active|billing_error|credit_balance|credit balance|spend_limit|arrearage"
+)
+_WRONG_KEY = re.compile(r"api_key_invalid|invalid_api_key|api key not valid|api key expired")
+_NO_MODEL = re.compile(r"model_not_found|model not exist|not a valid model")
+_FILTERED = re.compile(r"content_filter|moderation|flagged|guardrail|data_?inspection_?failed")
+_DAILY_QUOTA = re.compile(r'"quotaid": "[^"]*perday')
+_RETRY_DELAY = re.compile(r'"retrydelay": "([^"]+)"')
+
+
+def error_in(body: Any) -> Any:
+    """The error object of a body, in any of its shapes, or None."""
+    if isinstance(body, list) and body:  # Gemini
+        body = body[0]
+    if not isinstance(body, dict):
+        return None
+    return body if body.get("object") == "error" else body.get("error") or None
+
+
+def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body: Any) -> Fault:
+    """`body` is the parsed JSON, or else the text."""
+    error = error_in(body) or body
+    if status == 200 and isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+        status = int(error["code"])  # OpenRouter fails in mid-generation, after its status has gone out
+    words = json.dumps(error).lower()
+    wait = retry_after(headers)
+    if wait is None and (delay := _RETRY_DELAY.search(words)):
+        wait = min(seconds_until(delay[1], headers) or 0, LONGEST_WAIT_SECONDS)
+    sort, cause = _sorted(provider, status, words, wait is not None)
+    match headers.get("x-should-retry"):
+        case "true" if sort in (Sort.BAD_REQUEST, Sort.OUT):
+            sort = Sort.PASSING
+        case "false" if sort in (Sort.PASSING, Sort.OVERLOAD):
+            sort = Sort.BAD_REQUEST
+    said = error.get("message", error) if isinstance(error, dict) else error
+    return Fault(sort, f"{cause} ({status}: {' '.join(str(said).split())[:200] or 'no message'})", wait)
+
+
+def _sorted(provider: Provider, status: int, words: str, told_to_wait: bool) -> tuple[Sort, str]:
+    if status in (200, 408, 409) or (status >= 500 and status != 501):
+        return Sort.PASSING, "is overloaded" if status in (503, 529) else "failed"
+    if status == 401 or _WRONG_KEY.search(words):
+        return Sort.OUT, "refuses the API key"
+    if status == 402 and told_to_wait and "in_flight_budget" in words:
+        return Sort.OVERLOAD, "is rate-limiting"
+    # At DashScope `insufficient_quota` is the limit of tokens a minute.
+    if status == 402 or _NO_CREDIT.search(
+        words.replace("insufficient_quota", "") if provider == "dashscope" else words
+    ):
+        return Sort.OUT, "is out of credit"
+    if status == 429:
+        if _DAILY_QUOTA.search(words):
+            return Sort.OUT, "has used up its daily quota"
+        if "request too large" in words:
+            return Sort.BAD_REQUEST, "refuses a request larger than its token limit"
+        return Sort.OVERLOAD, "is rate-limiting"
+    if status in (404, 405) or status < 400 or _NO_MODEL.search(words):
+        return Sort.OUT, "has no such model or address"
+    if status in (403, 407) and not _FILTERED.search(words):
+        return Sort.OUT, "denies access"
+    return Sort.BAD_REQUEST, "refuses this request"

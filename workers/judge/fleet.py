@@ -1,0 +1,112 @@
+"""What judge workers share: each endpoint's ledger, and who is buying which verdict.
+
+On Redis it is shared by all workers. The embedded stack has one judge worker, which keeps it in memory.
+"""
+
+import json
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import redis
+import redis.asyncio
+
+from pipeline.dispatch import is_embedded
+from workers.judge.ledger import SEAT_SECONDS, Grant, Ledger
+
+Settlement = Callable[[Ledger, float], Grant]
+
+
+class FleetUnreachable(Exception):
+    pass
+
+
+class Fleet(Protocol):
+    async def settle(self, endpoint: str, settlement: Settlement) -> Grant:
+        """Apply it to the endpoint's ledger, atomically and by the fleet's clock. It may be applied again."""
+
+    def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
+        """Give up some purchases and claim others. Returns those that another worker is making."""
+
+
+def join_fleet(broker_url: str | None, worker: str) -> Fleet:
+    return RedisFleet(broker_url, worker) if broker_url and not is_embedded(broker_url) else LoneWorker()
+
+
+class LoneWorker:
+    def __init__(self) -> None:
+        self._ledgers: dict[str, Ledger] = defaultdict(Ledger)
+
+    async def settle(self, endpoint: str, settlement: Settlement) -> Grant:
+        return settlement(self._ledgers[endpoint], time.monotonic())
+
+    def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
+        return set()
+
+
+_READ = "return {redis.call('GET', KEYS[1]) or '', redis.call('TIME')}"
+_SWAP = """
+if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[2], 'EX', 86400)
+return 1
+"""
+# A claim lasts as long as its worker lives. Its own expiry only clears away what the dead leave.
+_EXCHANGE = """
+local me, taken = ARGV[1], {}
+redis.call('SET', 'rewardline:alive:' .. me, 1, 'EX', ARGV[2])
+for _, key in ipairs(cjson.decode(ARGV[3])) do
+    key = 'rewardline:buying:' .. key
+    if redis.call('GET', key) == me then redis.call('DEL', key) end
+end
+for _, key in ipairs(cjson.decode(ARGV[4])) do
+    local buyer = redis.call('GET', 'rewardline:buying:' .. key)
+    if buyer and buyer ~= me and redis.call('EXISTS', 'rewardline:alive:' .. buyer) == 1 then
+        taken[#taken + 1] = key
+    else
+        redis.call('SET', 'rewardline:buying:' .. key, me, 'EX', 3600)
+    end
+end
+return taken
+"""
+
+
+class RedisFleet:
+    def __init__(self, broker_url: str, worker: str) -> None:
+        url = broker_url.replace("redis+socket://", "unix://", 1).replace("virtual_host=", "db=")
+        options: dict[str, Any] = {"decode_responses": True, "socket_timeout": 3, "socket_connect_timeout": 3}
+        on_loop = redis.asyncio.Redis.from_url(url, **options)
+        self._read, self._swap = on_loop.register_script(_READ), on_loop.register_script(_SWAP)
+        self._exchange = redis.Redis.from_url(url, **options).register_script(_EXCHANGE)
+        self._worker = worker
+        threading.Thread(target=self._stay_alive, name="alive", daemon=True).start()
+
+    async def settle(self, endpoint: str, settlement: Settlement) -> Grant:
+        key = f"rewardline:ledger:1:{endpoint}"  # a new layout of Ledger needs a new number
+        try:
+            while True:
+                before, (seconds, microseconds) = await self._read([key])
+                ledger = Ledger.from_dict(json.loads(before)) if before else Ledger()
+                grant = settlement(ledger, int(seconds) + int(microseconds) / 1e6)
+                if await self._swap([key], [before, json.dumps(ledger.to_dict())]):
+                    return grant
+        except (redis.RedisError, OSError) as error:
+            raise FleetUnreachable(str(error)) from None
+
+    def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
+        try:
+            return set(
+                self._exchange(
+                    [], [self._worker, SEAT_SECONDS, json.dumps(list(released)), json.dumps(wanted)]
+                )
+            )
+        except (redis.RedisError, OSError) as error:
+            raise FleetUnreachable(str(error)) from None
+
+    def _stay_alive(self) -> None:
+        while True:
+            time.sleep(1)
+            with suppress(FleetUnreachable):
+                self.exchange([], [])

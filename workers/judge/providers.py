@@ -1,0 +1,154 @@
+"""Each provider's spelling of a request and a reply."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from pipeline.config.resources import Endpoint
+from workers.judge.faults import Fault, Sort
+
+ANTHROPIC_MAX_TOKENS = 4096
+
+Messages = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a judge component asks of every call."""
+
+    params: dict[str, Any] = field(default_factory=dict)
+    schema: dict[str, Any] | None = None
+    logprobs: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+    refusal: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    logprobs: list[dict[str, Any]] | None = None
+
+
+def address(endpoint: Endpoint) -> str:
+    parts = urlsplit(endpoint.url)
+    path = parts.path.rstrip("/")
+    if endpoint.provider == "anthropic":
+        path = path.removesuffix("/messages").removesuffix("/v1") + "/v1/messages"
+    else:
+        path = path.removesuffix("/chat/completions") + "/chat/completions"
+    return parts._replace(path=path).geturl()  # Azure's api-version stays in the query
+
+
+def headers(endpoint: Endpoint) -> dict[str, str]:
+    key = endpoint.api_key()
+    name, value = {"anthropic": ("x-api-key", key), "azure": ("api-key", key)}.get(
+        endpoint.provider, ("authorization", f"Bearer {key}")
+    )
+    version = {"anthropic-version": "2023-06-01"} if endpoint.provider == "anthropic" else {}
+    return {"content-type": "application/json", **version, **({name: value} if key else {})}
+
+
+def token_cap(params: dict[str, Any]) -> int | None:
+    cap = params.get("max_completion_tokens", params.get("max_tokens"))
+    return cap if isinstance(cap, int) else None
+
+
+def request_body(endpoint: Endpoint, style: Style, messages: Messages, sample: int) -> dict[str, Any]:
+    body = {**style.params, **endpoint.params, "model": endpoint.model, "messages": messages}
+    if isinstance(body.get("seed"), int):
+        body["seed"] += sample  # or all samples would be the same
+    cap = token_cap(endpoint.params) or token_cap(style.params)
+    if cap:
+        # OpenAI's reasoning models refuse the old name, and DeepSeek ignores the new one.
+        body = {
+            key: value for key, value in body.items() if key not in ("max_tokens", "max_completion_tokens")
+        }
+        body["max_completion_tokens" if endpoint.provider in ("openai", "azure") else "max_tokens"] = cap
+    if endpoint.provider == "anthropic":
+        return _for_anthropic(body, style)
+    if style.schema and endpoint.provider in ("deepseek", "dashscope"):
+        body.setdefault("response_format", {"type": "json_object"})
+    elif style.schema:
+        schema = {"name": "verdict", "strict": True, "schema": style.schema}
+        body.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
+    if style.logprobs:
+        body = {"top_logprobs": 20, **body, "logprobs": True}
+    if endpoint.provider == "openrouter" and (style.schema or style.logprobs):
+        # Otherwise it may route to a host that silently drops them.
+        body["provider"] = {"require_parameters": True, **body.get("provider", {})}
+    return body
+
+
+def _for_anthropic(body: dict[str, Any], style: Style) -> dict[str, Any]:
+    body.setdefault("max_tokens", ANTHROPIC_MAX_TOKENS)
+    if body["messages"][0]["role"] == "system":
+        body["system"], body["messages"] = body["messages"][0]["content"], body["messages"][1:]
+    if "stop" in body:
+        stop = body.pop("stop")
+        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    if style.schema:
+        form = {"type": "json_schema", "schema": style.schema}
+        body["output_config"] = {"format": form, **body.get("output_config", {})}
+    return body
+
+
+def read_reply(endpoint: Endpoint, body: Any) -> Reply:
+    """A 200 may still hold no reply."""
+    try:
+        return _anthropic_reply(body) if endpoint.provider == "anthropic" else _chat_reply(body)
+    except (LookupError, TypeError, AttributeError):
+        raise Fault(Sort.PASSING, f"sent no completion (200: {' '.join(str(body).split())[:200]})") from None
+
+
+def _chat_reply(body: Any) -> Reply:
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    finish = choice.get("finish_reason")
+    if choice.get("error") or finish in (
+        "error",
+        "abort",
+        "server_interrupted",
+        "insufficient_system_resource",
+    ):
+        raise Fault(Sort.PASSING, f"broke off its reply ({finish})")
+    message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
+    prompt, total = _count(usage.get("prompt_tokens")), _count(usage.get("total_tokens"))
+    cost = usage.get("cost")
+    return Reply(
+        text=_text(message.get("content")),
+        cut_off=finish in ("length", "repetition"),
+        refusal="its content filter stopped the reply"
+        if finish == "content_filter"
+        else message.get("refusal"),
+        input_tokens=prompt,
+        # Gemini counts its thinking only in the total.
+        output_tokens=max(0, total - (prompt or 0)) if total else _count(usage.get("completion_tokens")),
+        cost=float(cost) if isinstance(cost, int | float) and math.isfinite(cost) else None,
+        logprobs=(choice.get("logprobs") or {}).get("content"),
+    )
+
+
+def _anthropic_reply(body: Any) -> Reply:
+    stop, usage = body.get("stop_reason"), body.get("usage") or {}
+    inputs = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+    return Reply(
+        text=_text(body["content"]),
+        cut_off=stop in ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed"),
+        refusal="the model declined to answer" if stop == "refusal" else None,
+        input_tokens=sum(_count(usage.get(key)) or 0 for key in inputs) or None,
+        output_tokens=_count(usage.get("output_tokens")),
+    )
+
+
+def _text(content: Any) -> str:
+    """Only what is said: reasoning comes in other fields, or in parts of another type."""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content or [] if part.get("type") == "text")
+
+
+def _count(value: Any) -> int | None:
+    return value if isinstance(value, int) and 0 <= value < 10**8 else None

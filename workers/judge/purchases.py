@@ -1,0 +1,127 @@
+"""Paying once: a question is answered from the store, waits for whoever is buying it, or is ours to buy."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline.plain import digest
+from pipeline.store.database import StoreUnavailable
+from pipeline.vocabulary import Verdict
+from workers.judge.fleet import Fleet, FleetUnreachable
+from workers.scorer import VerdictStore
+
+log = logging.getLogger("rewardline")
+
+LOOK_AGAIN_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request, and the fingerprints under which a verdict will do."""
+
+    request: str
+    fingerprints: tuple[str, ...]
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.request, self.fingerprints])
+
+
+class Purchases:
+    """Looks orders up in batches. Used only on the event loop."""
+
+    def __init__(self, fleet: Fleet, verdicts: VerdictStore) -> None:
+        self.following = 0
+        """Questions that wait for an identical one, and so need no slot."""
+        self._fleet, self._verdicts = fleet, verdicts
+        self._waiting: dict[Order, list[asyncio.Future[Verdict | None]]] = {}
+        self._ours: set[Order] = set()
+        self._to_release: set[Order] = set()
+        self._news = asyncio.Event()
+        self._looking: asyncio.Task[None] | None = None
+
+    async def stored_or_ours(self, order: Order) -> Verdict | None:
+        """None makes the caller the buyer, who must then call `finished`."""
+        turn: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(order, []).append(turn)
+        self._wake()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and turn.result() is None:
+                self.finished(order, None)
+            raise
+
+    def finished(self, order: Order, verdict: Verdict | None) -> None:
+        if verdict:
+            # Other workers may look only once it is in the database.
+            loop = asyncio.get_running_loop()
+            self._verdicts.keep(verdict, then=lambda: loop.call_soon_threadsafe(self._release, order))
+            self._hand_out(order, verdict)
+        else:
+            self._release(order)
+
+    def _release(self, order: Order) -> None:
+        self._ours.discard(order)
+        self._to_release.add(order)
+        self._wake()
+
+    def _wake(self) -> None:
+        self._news.set()
+        if self._looking is None:
+            self._looking = asyncio.create_task(self._look_while_needed())
+
+    async def _look_while_needed(self) -> None:
+        while self._waiting or self._to_release:
+            self._news.clear()
+            released, self._to_release = self._to_release, set()
+            orders = [order for order in self._waiting if order not in self._ours]
+            try:
+                if orders or released:
+                    self._resolve(orders, *await asyncio.to_thread(self._look, released, orders))
+            except Exception as error:
+                expected = isinstance(error, FleetUnreachable | StoreUnavailable)
+                log.warning("cannot look for stored verdicts yet: %s", error, exc_info=not expected)
+                self._to_release |= released
+                await asyncio.sleep(1)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_AGAIN_SECONDS):
+                    await self._news.wait()
+        self._looking = None
+
+    def _look(self, released: set[Order], orders: Sequence[Order]) -> tuple[set[str], dict[Order, Verdict]]:
+        # Claim first: a buyer lets go only after storing, so what we then miss in the store is unbought.
+        elsewhere = self._fleet.exchange([order.key for order in released], [order.key for order in orders])
+        stored: dict[Order, Verdict] = {}
+        for fingerprints in {order.fingerprints for order in orders}:
+            found = self._verdicts.find(
+                [each.request for each in orders if each.fingerprints == fingerprints], fingerprints
+            )
+            stored |= {Order(request, fingerprints): verdict for request, verdict in found.items()}
+        return elsewhere, stored
+
+    def _resolve(self, orders: Sequence[Order], elsewhere: set[str], stored: dict[Order, Verdict]) -> None:
+        for order in orders:
+            turns = [turn for turn in self._waiting.pop(order, []) if not turn.done()]
+            if turns and order not in stored and order.key not in elsewhere:
+                self._ours.add(order)
+                self._to_release.discard(order)
+                turns.pop(0).set_result(None)
+            elif order.key not in elsewhere:
+                self._to_release.add(order)
+            if turns:
+                self._waiting[order] = turns
+            if order in stored:
+                self._hand_out(order, stored[order])
+        bought = (order for order in self._waiting if order in self._ours or order.key in elsewhere)
+        self.following = sum(len(self._waiting[order]) for order in bought)
+
+    def _hand_out(self, order: Order, verdict: Verdict) -> None:
+        turns = self._waiting.pop(order, [])
+        self.following = max(0, self.following - len(turns))
+        for turn in turns:
+            if not turn.done():
+                turn.set_result(verdict)

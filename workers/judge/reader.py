@@ -1,0 +1,101 @@
+"""A judge component's reading of a reply: for each rollout, a score on 0 to 1 for each output."""
+
+import re
+from typing import Any
+
+from pipeline.config.judge import Judge, VerdictForm
+from workers.judge.verdict_choices import read_choice
+from workers.judge.verdict_json import fields_of, read_entries, read_fields
+from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no
+
+Scores = dict[str, float | None]
+"""By output. A component without `outputs` has the one key `score`."""
+
+_VERDICT_KEYS = ("score", "verdict", "rating")
+
+
+class Reader:
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._form = judge.verdict if isinstance(judge.verdict, VerdictForm) else None
+        self._pattern = re.compile(self._form.pattern) if self._form and self._form.pattern else None
+
+    def read(self, reply: str, count: int) -> list[Scores]:
+        judge = self._judge
+        if judge.whole_group:
+            return [self._entry(entry) for entry in read_entries(reply, count)]
+        if judge.outputs:
+            return [self._entry(read_fields(reply, judge.outputs))]
+        return [{"score": self.score(reply)}]
+
+    def score(self, text: str) -> float:
+        low, high = self._judge.scale
+        return (self._verdict(text) - low) / (high - low) + 0.0
+
+    def is_whole_when_cut_off(self, reply: str) -> bool:
+        """A cap of a token or two is a usual way to ask for one word. But a cut-off 1 may have been 10."""
+        if self._judge.verdict == "number":
+            return max(self._judge.scale) in range(2, 10) and reply.strip().isdecimal()
+        words = (
+            ["yes", "no"] if self._form is None else [choice.lower() for choice in self._form.choices or []]
+        )
+        return [word for word in words if word.startswith(reply.strip().lower())] == [reply.strip().lower()]
+
+    def schema(self) -> dict[str, Any] | None:
+        """For structured output. The reasons come first, so that they can inform the verdict."""
+        judge = self._judge
+        if not judge.structured:
+            return None
+        value: dict[str, Any] = {
+            "type": "string",
+            "enum": list(self._form.choices or []) if self._form else ["yes", "no"],
+        }
+        if judge.verdict == "number":
+            value = {"type": "number", "description": f"from {judge.scale[0]:g} to {judge.scale[1]:g}"}
+        fields = dict.fromkeys(judge.outputs or ["score" if judge.verdict == "number" else "verdict"], value)
+        if judge.whole_group:
+            entry = _object(fields) if judge.outputs else value
+            fields = {
+                "scores": {"type": "array", "items": entry, "description": "one for each, in the order shown"}
+            }
+        return _object({"reasons": {"type": "string"}, **fields})
+
+    def _verdict(self, text: str) -> float:
+        if self._judge.verdict == "yes_no":
+            return float(read_yes_no(text))
+        if self._pattern:
+            text = read_pattern(text, self._pattern)
+        if not (self._form and self._form.choices):
+            return read_number(text, self._judge.scale)
+        if self._judge.structured and "{" in text:
+            text = str(next(iter(read_fields(text, _VERDICT_KEYS).values())))
+        try:
+            return self._form.choices[read_choice(text, self._form.choices)]
+        except Unreadable:
+            if self._form.otherwise is None:
+                raise
+            return self._form.otherwise
+
+    def _entry(self, entry: Any) -> Scores:
+        outputs = self._judge.outputs
+        scores = (
+            {key: self._value(value) for key, value in fields_of(entry, outputs).items()}
+            if outputs
+            else {"score": self._value(entry)}
+        )
+        if all(score is None for score in scores.values()):
+            raise Unreadable("no verdict: an entry has no score")
+        return scores
+
+    def _value(self, value: Any) -> float | None:
+        if isinstance(value, dict):
+            if not (fields := fields_of(value, _VERDICT_KEYS)):
+                raise Unreadable("no verdict: an object without `score`")
+            value = next(iter(fields.values()))
+        if value is None or str(value).strip().lower() in ("n/a", "na"):
+            return None
+        return self.score(("yes" if value else "no") if isinstance(value, bool) else str(value))
+
+
+def _object(fields: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
