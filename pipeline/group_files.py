@@ -25,6 +25,11 @@ def _parsed(line: bytes, place: str) -> Any:
     except UnicodeDecodeError:
         raise InputError(f"{place}: not UTF-8 text; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
+        if line.strip() in (b"[", b"{") or b"}\r{" in line:
+            cause = "its lines end in a bare CR" if b"}\r{" in line else "it is indented JSON"
+            raise InputError(
+                f"{place}: {cause}; write JSON Lines, with one whole object on each line"
+            ) from None
         problem = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
         raise InputError(f"{place}: not valid JSON: {problem}; each line must be one whole object") from None
     except (RecursionError, ValueError):

@@ -55,12 +55,20 @@ def _content(value: Any) -> Content:
     for number, message in enumerate(value, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} should be an object with a `role`")
+        if message.keys().isdisjoint(["content", "tool_calls", "reasoning_content", "reasoning"]):
+            raise ValueError(f"message {number} has no `content`")
         content, calls = message.get("content"), message.get("tool_calls")
         if not (content is None or isinstance(content, str) or _list_of(content, str | dict)):
             raise ValueError(f"the `content` of message {number} should be text or a list of parts")
         if not (calls is None or _list_of(calls, dict)):
             raise ValueError(f"the `tool_calls` of message {number} should be a list of objects")
     return value
+
+
+def _completion(value: Any) -> Content:
+    if isinstance(_content(value), list) and value and all(turn["role"] != "assistant" for turn in value):
+        raise ValueError("has no message whose `role` is assistant")
+    return _content(value)
 
 
 def _list_of(value: Any, kind: Any) -> bool:
@@ -105,7 +113,9 @@ class CheckedGroup(BaseModel):
     prompt: CheckedContent
     prompt_id: Identifier | None = None
     reference: Annotated[Any, AfterValidator(_number_as_text)] = None
-    completions: list[CheckedContent] = Field(min_length=1, max_length=LARGEST_GROUP)
+    completions: list[Annotated[Any, PlainValidator(_completion)]] = Field(
+        min_length=1, max_length=LARGEST_GROUP
+    )
     lengths: list[Count] | None = None
     extras: list[dict[str, Any] | None] | None = None
     scores: dict[

@@ -3,9 +3,14 @@
 import hashlib
 import json
 import math
+import numbers
 import re
 from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 DEEPEST_NESTING = 100
 
@@ -33,6 +38,10 @@ def plain(value: Any, depth: int = 0) -> Any:
         return {storable(str(key)): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
+    if isinstance(value, UUID | date | PurePath):
+        return storable(str(value))
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, numbers.Rational):
+        return plain(float(str(value)))  # as it prints: float32's 0.1 is not 0.10000000149
     if hasattr(value, "tolist"):
         return plain(value.tolist(), depth + 1)
     raise ValueError(f"holds a {type(value).__name__}, which is not JSON")

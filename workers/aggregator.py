@@ -45,6 +45,9 @@ class Aggregator:
     def keep_up(self, connection: Connection) -> list[Backlog]:
         return assembly.finish_silent(connection)
 
+    def trouble(self) -> None:
+        """It depends on nothing but the database."""
+
     def drain(self, seconds: float) -> None:
         """A task is one short transaction, so there is nothing to cut short."""
 

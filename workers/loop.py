@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from pipeline.config.rubric import Rubric
 from pipeline.config.schema import Config
 from pipeline.dispatch import Dispatcher
+from pipeline.settings import Settings
 from pipeline.store.database import Database
 from pipeline.store.leases import SUSPECT_AFTER_EXPIRIES, Lane, claim, due_backlog, due_lanes, renew
 from pipeline.store.rubrics import load_rubric
@@ -39,6 +40,7 @@ class ScoringLoop:
     ) -> None:
         self._queue, self._name, self._config, self._backend = queue, name, config, backend
         self._database, self._dispatcher = database, dispatcher
+        self._meanings = config.meanings(Settings.from_environment().home)
         self._recorder = Recorder(database, dispatcher, name)
         self._scorers: dict[tuple[str, str], Scorer | Failure] = {}
         self._chunks: set[Chunk] = set()
@@ -47,6 +49,7 @@ class ScoringLoop:
         self._turns = count(1)
         self._last_turn: dict[str | int, int] = {}
         self._resting_until: dict[int, float] = {}
+        self._postponement = "", 0.0
         self._stop_at: float | None = None
 
     def run_task(self, on_started: Callable[[], None]) -> Report:
@@ -58,7 +61,7 @@ class ScoringLoop:
         return self._finish(chunk) if chunk else Report({"scored": 0})
 
     def backlog(self, connection: Connection) -> list[Backlog]:
-        return due_backlog(connection, self._queue)
+        return due_backlog(connection, self._queue, self._due_lanes(connection))
 
     def keep_up(self, connection: Connection) -> list[Backlog]:
         held = {chunk: chunk.held() for chunk in self._chunks.copy()}
@@ -66,6 +69,10 @@ class ScoringLoop:
         for chunk, ids in held.items():
             chunk.cancel([work_id for work_id in ids if work_id not in still_ours])
         return []
+
+    def trouble(self) -> str | None:
+        reason, until = self._postponement
+        return reason if time.monotonic() < until else None
 
     def drain(self, seconds: float) -> None:
         self._stop_at = time.monotonic() + seconds
@@ -78,16 +85,23 @@ class ScoringLoop:
         """Wait until some due work can start here. None if there is none."""
         while self._stop_at is None:
             with self._database.read() as connection:
-                lanes = {
-                    lane: load_rubric(connection, lane.rubric_hash)
-                    for lane in due_lanes(connection, self._queue)
-                }
+                lanes = self._due_lanes(connection)
             if not lanes:
                 break
             lane = self._lane_with_room(lanes)
             if lane and (chunk := self._take(lane, lanes[lane])):
                 return chunk
         return None
+
+    def _due_lanes(self, connection: Connection) -> dict[Lane, Rubric]:
+        """Not those whose names meant another function or model: they wait for workers with their file."""
+        lanes = {}
+        for lane in due_lanes(connection, self._queue):
+            rubric, meant = load_rubric(connection, lane.rubric_hash), lane.meanings or {}
+            names = (f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses)
+            if all(name not in meant or meant[name] == self._meanings.get(name) for name in names):
+                lanes[lane] = rubric
+        return lanes
 
     def _lane_with_room(self, lanes: dict[Lane, Rubric]) -> Lane | None:
         # Runs take turns, and within a run its components do.
@@ -166,4 +180,6 @@ class ScoringLoop:
         self._room.set()
         if chunk.awaits_funds:
             self._ask_for_more(chunk)
+        if chunk.postponed:
+            self._postponement = chunk.postponed.reason, time.monotonic() + chunk.postponed.seconds + 5
         return Report(chunk.report(), chunk.postponed)

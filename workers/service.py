@@ -45,6 +45,9 @@ class Role(Protocol):
     def keep_up(self, connection: Connection) -> list[Backlog]:
         """Its duty every second, such as renewing leases."""
 
+    def trouble(self) -> str | None:
+        """Why work has lately been postponed, for clients and `status` to tell."""
+
     def drain(self, seconds: float) -> None:
         """Take nothing new, and hand back what is unfinished after this long."""
 
@@ -149,7 +152,7 @@ class Service:
     def _reconcile(self) -> None:
         with self._database.write() as connection:
             backlog = self._role.keep_up(connection)
-            presence.announce(connection, self._name, self._queue)
+            presence.announce(connection, self._name, self._queue, self._role.trouble())
         if not self._waiting and self._dispatcher.is_empty(self._queue):
             with self._database.read() as connection:
                 backlog += self._role.backlog(connection)

@@ -71,6 +71,7 @@ def create_tables() -> None:
     op.create_table(
         "runs",
         sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("meanings", sa.JSON(), nullable=True),
         sa.Column("budget_tokens", sa.BigInteger(), nullable=True),
         sa.Column("budget_cost", sa.Double(), nullable=True),
         sa.Column("tokens", sa.BigInteger(), server_default="0", nullable=False),
@@ -96,6 +97,7 @@ def create_tables() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.Column("trouble", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("name", name="pk_workers"),
     )
     op.create_table(
@@ -164,6 +166,7 @@ def create_tables() -> None:
         sa.Column("length", sa.Integer(), nullable=True),
         sa.Column("extra", sa.JSON(), nullable=True),
         sa.Column("given", sa.JSON(), nullable=True),
+        sa.Column("sent_again", sa.Boolean(), nullable=True),
         sa.ForeignKeyConstraint(["group_id"], ["groups.id"], name="fk_rollouts_group_id"),
         sa.PrimaryKeyConstraint("id", name="pk_rollouts"),
         sa.UniqueConstraint("group_id", "position", name="uq_rollouts_group_id"),

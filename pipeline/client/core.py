@@ -16,11 +16,14 @@ from pipeline.groups import LARGEST_GROUP, CheckedGroup, Count, Group, Identifie
 from pipeline.plain import plain
 from pipeline.results import GroupResult, RolloutResult
 from pipeline.settings import Settings
-from pipeline.store import assembly, batches, budgets, reading
+from pipeline.store import assembly, batches, reading
 from pipeline.validation import cause
 
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _COUNT: TypeAdapter[int] = TypeAdapter(Count)
+
+# A process pool unpickles a client for every task. The copies in a process share their connections.
+_of_copies: dict[str, tuple[dict[int, Session], dict[int, threading.Lock]]] = {}
 
 
 class Core:
@@ -28,13 +31,18 @@ class Core:
         self.config = config
         self.run = _argument("run", _IDENTIFIER, _fresh_run_name() if run is None else run)
         self._settings = Settings.from_environment()
-        self._closed = self._budget_stated = False
+        self._closed = False
+        self._identity = secrets.token_hex(8)
         # By process id. A forked child keeps its parent's entry, since closing it would cut the parent off.
         self._sessions: dict[int, Session] = {}
         self._opening: dict[int, threading.Lock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_sessions": {}, "_opening": {}, "_closed": False}
+        return vars(self) | {"_sessions": None, "_opening": None, "_closed": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._sessions, self._opening = _of_copies.setdefault(self._identity, ({}, {}))
 
     @property
     def session(self) -> Session:
@@ -53,7 +61,7 @@ class Core:
                 session.close()
 
     def submit(self, groups: Iterable[Group | Mapping[str, Any]], **defaults: Any) -> str:
-        if isinstance(groups, Group | Mapping | str):
+        if isinstance(groups, Mapping | str) or not isinstance(groups, Iterable):
             raise InputError("submit takes a list of groups")
         placed = ((f"groups[{index}]", group) for index, group in enumerate(groups))
         return self.submit_checked([check_groups(placed, defaults, self.config.sections.rubrics)])[0]
@@ -61,21 +69,14 @@ class Core:
     def submit_checked(self, checked: Sequence[Sequence[CheckedGroup]]) -> list[str]:
         """Several batches in one transaction: all are accepted, or none."""
         session, rubrics = self.session, self.config.sections.rubrics
-        self._state_budget()
+        self.session.state_terms(self.run)
         with session.database.write() as connection:
             accepted = [batches.submit(connection, self.run, groups, rubrics) for groups in checked]
         session.send([due for _, backlog in accepted for due in backlog])
         return [batch_id for batch_id, _ in accepted]
 
-    def _state_budget(self) -> None:
-        """Once, with the first work: a client that only reads must not change its run's budget."""
-        if not self._budget_stated:
-            with self.session.database.write() as connection:
-                budgets.set_budget(connection, self.run, self.config.sections.budget)
-            self._budget_stated = True
-
     def collect(self, groups: Iterable[str | int], step: int, split: str) -> str:
-        if isinstance(groups, str):
+        if isinstance(groups, str) or not isinstance(groups, Iterable):
             raise InputError("collect takes a list of group ids")
         names = [_argument("collect: a group id", _IDENTIFIER, name) for name in groups]
         if len(set(names)) < len(names):
@@ -99,9 +100,11 @@ class Core:
                 "(`neutral` or `scope: group`); pass wait_for_group=True"
             )
         size, position = _place(single.id, size, position)
-        self._state_budget()
+        self.session.state_terms(self.run)
         with self.session.database.write() as connection:
-            placed, backlog = assembly.add_rollout(connection, self.run, single, rubric, size, position)
+            placed, backlog = assembly.add_rollout(
+                connection, self.run, single, rubric, size, position, wait_for_group
+            )
         self.session.send(backlog)
         read = reading.rollout_result_in_group if wait_for_group else reading.rollout_result
 
@@ -176,6 +179,8 @@ def single_group(
     completion: Any, length: Any, extra: Any, scores: Mapping[str, Any] | None, **group_fields: Any
 ) -> dict[str, Any]:
     """One rollout, in the shape of a group."""
+    if not isinstance(scores, Mapping | None):
+        raise InputError("score: scores: should map a component's name to a number")
     return group_fields | {
         "completions": [completion],
         "lengths": None if length is None else [length],

@@ -8,7 +8,8 @@ from pipeline.config.schema import Config
 from pipeline.dispatch import Dispatcher
 from pipeline.settings import Settings
 from pipeline.stack.membership import Membership
-from pipeline.store.presence import unserved_queues
+from pipeline.store.presence import hindered_queues
+from pipeline.store.runs import meanings_of, state_terms
 from pipeline.store.schema import open_store
 from pipeline.vocabulary import Backlog
 
@@ -28,23 +29,33 @@ class Session:
         )
         if not self._membership:
             self._dispatcher.check()
+        self._budget = config.sections.budget
+        self._meanings = config.meanings(settings.home) if self._membership else None
+        self._terms_stated = False
         self._looking = threading.Lock()
         self._closed = False
         self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
         self._next_warning: dict[str, float] = {}
 
+    def state_terms(self, run: str) -> None:
+        """Once, with the first work: a client that only reads must not change its run's budget."""
+        if not self._terms_stated:
+            with self.database.write() as connection:
+                state_terms(connection, run, self._budget, self._meanings)
+            self._terms_stated = True
+
     def send(self, backlog: list[Backlog]) -> None:
         self._dispatcher.send(backlog)
 
     def look_after(self, run: str) -> None:
-        """While a run waits: bring back a stack that died, and say so if no worker answers."""
+        """While a run waits: bring back a stack that died, and say what holds the work up."""
         if time.monotonic() < self._next_look or not self._looking.acquire(blocking=False):
             return
         try:
             self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
             if not self._closed:
                 self._rejoin()
-                self._warn_of_absent_workers(run)
+                self._warn_of_hindrances(run)
         finally:
             self._looking.release()
 
@@ -61,15 +72,23 @@ class Session:
             self._dispatcher.close()
             self._dispatcher = Dispatcher(url)
 
-    def _warn_of_absent_workers(self, run: str) -> None:
+    def _warn_of_hindrances(self, run: str) -> None:
         with self.database.read() as connection:
-            unserved = unserved_queues(connection, run)
+            hindered, meant = hindered_queues(connection, run), meanings_of(connection, run)
+        warnings = {queue: self._hindrance(queue, trouble) for queue, trouble in hindered.items()}
+        if other := [name for name in meant if self._meanings and meant[name] != self._meanings.get(name)]:
+            warnings[run] = (
+                f"run {run} was submitted with another {other[0]}; what needs it waits for that file"
+            )
         now = time.monotonic()
-        self._next_warning = {
-            queue: self._next_warning.get(queue, now + WARN_AFTER_SECONDS) for queue in unserved
-        }
-        for queue in sorted(queue for queue, due in self._next_warning.items() if due <= now):
-            self._next_warning[queue] = now + WARN_EVERY_SECONDS
-            start = f"start one with `rewardline worker --kind {queue.replace('.', ' --model ')}`"
-            advice = f"see {self._membership.home.logs}" if self._membership else start
-            log.warning("no worker answers on the queue %s, so its work waits; %s", queue, advice)
+        self._next_warning = {key: self._next_warning.get(key, now + WARN_AFTER_SECONDS) for key in warnings}
+        for key in sorted(key for key, due in self._next_warning.items() if due <= now):
+            self._next_warning[key] = now + WARN_EVERY_SECONDS
+            log.warning("%s", warnings[key])
+
+    def _hindrance(self, queue: str, trouble: str | None) -> str:
+        if trouble:
+            return f"{trouble}; the work waits, and is tried again until `give_up_after`"
+        start = f"start one with `rewardline worker --kind {queue.replace('.', ' --model ')}`"
+        advice = f"see {self._membership.home.logs}" if self._membership else start
+        return f"no worker answers on the queue {queue}, so its work waits; {advice}"

@@ -28,6 +28,10 @@ def _name(name: str) -> str:
 
 
 def _regex(pattern: str) -> str:
+    if re.search("[\a\b\f\v]", pattern):
+        raise ValueError(
+            "YAML has turned a \\b or \\f into a control character; put the pattern in single quotes"
+        )
     try:
         re.compile(pattern)
     except re.error as error:

@@ -85,6 +85,11 @@ class Component(Section):
         return False
 
     @property
+    def uses(self) -> list[tuple[str, str, str]]:
+        """What workers must supply: the key that names it, its section of the file, and its name."""
+        return []
+
+    @property
     def policies(self) -> list[Policy]:
         return list(self.on_failure.values()) if isinstance(self.on_failure, dict) else [self.on_failure]
 
@@ -157,6 +162,10 @@ class Function(Scoped):
     function: Name
     timeout: Seconds = 60
 
+    @property
+    def uses(self) -> list[tuple[str, str, str]]:
+        return [("function", "functions", self.function)]
+
 
 class RewardModel(Component):
     takes_outputs = True
@@ -168,3 +177,7 @@ class RewardModel(Component):
     @property
     def queue(self) -> str:
         return gpu_queue(self.model)
+
+    @property
+    def uses(self) -> list[tuple[str, str, str]]:
+        return [("model", "models", self.model)]

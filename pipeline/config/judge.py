@@ -72,6 +72,10 @@ class Judge(Scoped):
     def queue(self) -> str:
         return JUDGE_QUEUE
 
+    @property
+    def uses(self) -> list[tuple[str, str, str]]:
+        return [("endpoints", "endpoints", name) for name in self.endpoints]
+
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
         known = GROUP_VARIABLES if self.whole_group else VARIABLES

@@ -1,5 +1,6 @@
 """The whole configuration file."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from pipeline.config.base import KeyProblem, Name, Section
-from pipeline.config.components import Component, Function, RewardModel
+from pipeline.config.components import Component
 from pipeline.config.judge import Judge
 from pipeline.config.resources import Budget, Endpoint, FunctionTarget, Model
 from pipeline.config.rubric import Rubric
@@ -41,20 +42,13 @@ class Sections(Section):
 
     def undefined(self, component: Component) -> Iterator[tuple[str, str]]:
         """The component's keys that name something which this file cannot supply, and why."""
-        defined: Mapping[str, Any]
-        if isinstance(component, Judge):
-            key, section, defined, names = "endpoints", "endpoints", self.endpoints, component.endpoints
-        elif isinstance(component, RewardModel):
-            key, section, defined, names = "model", "models", self.models, [component.model]
-        elif isinstance(component, Function):
-            key, section, defined, names = "function", "functions", self.functions, [component.function]
-        else:
-            return
-        for name in names:
-            if name not in defined:
+        for key, section, name in component.uses:
+            if name not in getattr(self, section):
                 yield key, f"`{section}` defines no '{name}'"
             elif (
-                isinstance(component, Judge) and component.logprobs and defined[name].provider == "anthropic"
+                isinstance(component, Judge)
+                and component.logprobs
+                and self.endpoints[name].provider == "anthropic"
             ):
                 yield "logprobs", f"Anthropic's API, at '{name}', has none"
 
@@ -98,6 +92,25 @@ class Config:
                 raise self.error(path, f"the environment variable {endpoint.api_key_env} is not set")
             if not (key.isascii() and key.isprintable()):
                 raise self.error(path, f"{endpoint.api_key_env} holds characters that no API key has")
+
+    def meanings(self, home: Path) -> dict[str, str]:
+        """What each name stands for, as far as that decides scores. Paths are relative to the home."""
+
+        def placed(path: str) -> str:
+            return os.path.relpath(path, home) if os.path.isabs(path) else path
+
+        sections = self.sections
+        return {
+            **{
+                f"endpoints.{name}": digest([each.model, each.version])
+                for name, each in sections.endpoints.items()
+            },
+            **{f"models.{name}": placed(self.model_path(name)) for name in sections.models},
+            **{
+                f"functions.{name}": placed(str(self.folder / each))
+                for name, each in sections.functions.items()
+            },
+        }
 
     def resources_digest(self) -> str:
         """Equal for two files exactly when the same workers can serve both."""

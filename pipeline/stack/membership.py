@@ -35,6 +35,8 @@ class Membership:
             if self._seat is None:
                 self._retire_unused_stack()
                 self._seat = self.home.lock("clients", fcntl.LOCK_SH)
+            if self._plan and not (self.home.folder / "plan.json").exists():
+                raise RewardlineError(f"home {self.home.path} has been deleted under this client")
             self._raise_failure_to_start()
             if self.home.stop_request.exists() or self.home.status("stack") not in (None, READY):
                 self._await_end()

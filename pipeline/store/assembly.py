@@ -36,9 +36,15 @@ class Placed:
 
 
 def add_rollout(
-    connection: Connection, run: str, single: CheckedGroup, rubric: Rubric, size: int, position: int | None
+    connection: Connection,
+    run: str,
+    single: CheckedGroup,
+    rubric: Rubric,
+    size: int,
+    position: int | None,
+    compared: bool,
 ) -> tuple[Placed, list[Backlog]]:
-    """`single` holds the group's fields and the one completion."""
+    """`single` holds the group's fields and the one completion. `compared`: the caller wants an advantage."""
     save_rubric(connection, run, rubric)
     fields = group_row(run, single, rubric) | {"size": size}
     content = rollout_content(single, 0)
@@ -52,6 +58,8 @@ def add_rollout(
             position, present = 0, {}
     old = present.pop(position, None)
     if group and old and all(getattr(old, key) == content[key] for key in _CONTENT):
+        if group.assembling_at is None:
+            connection.execute(update(rollouts).where(rollouts.c.id == old.id).values(sent_again=True))
         return Placed(group.id, old.id), []
 
     if group and (present or old) and group.assembling_at is not None:
@@ -64,6 +72,9 @@ def add_rollout(
         create = insert(groups).values(**fields, assembling_at=now()).returning(groups.c.id)
         group_id = connection.execute(create).scalar_one()
         owed.for_group(rubric, group_id, single.step, assembling=True)
+        if old and compared:
+            # A trainer that resumes sends the whole group anew, and the old siblings are another policy's.
+            present = {at: sibling for at, sibling in present.items() if sibling.sent_again}
         for sibling in present.values():
             _carry_over(connection, sibling, group_id, single.step, rubric, owed)
 

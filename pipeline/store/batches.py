@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from sqlalchemy import Connection, Executable, insert, select, update
+from sqlalchemy import Connection, Executable, exists, insert, select, update
 
 from pipeline.config.rubric import Rubric
 from pipeline.groups import CheckedGroup
@@ -98,7 +98,15 @@ def close(connection: Connection, batch_id: str) -> list[Backlog]:
     """Cancel whatever the batch still owes, so that it becomes final with what it has."""
     connection.execute(update(batches).where(batches.c.id == batch_id).values(open_digest=None))
     waiting = select(members.c.group_id).where(members.c.batch_id == batch_id, members.c.state == "waiting")
-    locked = lock_groups(connection, connection.scalars(waiting).all())
+    other = members.alias()
+    submitted = other.join(batches, other.c.batch_id == batches.c.id)
+    # A collected group may belong to a submitted batch too, and that one has not been closed.
+    wanted = (
+        exists()
+        .select_from(submitted)
+        .where(other.c.group_id == members.c.group_id, batches.c.open_digest.is_not(None))
+    )
+    locked = lock_groups(connection, connection.scalars(waiting.where(~wanted)).all())
     for group in locked.values():
         cancel(connection, group, "its batch was closed")
     return advance(connection, locked)

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from pipeline.config.resources import Budget
 from pipeline.store.progress import lock_groups
-from pipeline.store.sql import Record, among, upsert
+from pipeline.store.sql import Record, among
 from pipeline.store.tables import groups, lanes, runs, work
 from pipeline.vocabulary import JUDGE_QUEUE
 
@@ -40,12 +39,6 @@ class Spending:
     tokens: int = 0
     cost: float = 0
     jobs: int = 0
-
-
-def set_budget(connection: Connection, run: str, budget: Budget | None) -> None:
-    limits = {"budget_tokens": budget and budget.tokens, "budget_cost": budget and budget.cost}
-    row = upsert(connection.dialect.name, runs).values(name=run, **limits)
-    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=limits))
 
 
 def charge(connection: Connection, spent: Mapping[str, Spending]) -> None:

@@ -1,14 +1,14 @@
 """Claiming work under a lease, and recording under that lease."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, case, delete, false, func, select, update
 
 from pipeline.store.progress import advance, lock_groups
 from pipeline.store.sql import among, insert_rows, now
-from pipeline.store.tables import lanes, scores, work
+from pipeline.store.tables import lanes, runs, scores, work
 from pipeline.vocabulary import Backlog, chunk_size
 
 LEASE_SECONDS = 10
@@ -30,6 +30,7 @@ class Lane:
     rubric_hash: str
     component: str
     expiries: int
+    meanings: dict[str, str] | None = field(compare=False)
 
     @property
     def suspect(self) -> bool:
@@ -57,8 +58,10 @@ Settlement = tuple[Lease, list[dict[str, Any]] | Release]
 """A lease with its score rows, or its release."""
 
 _head = select(_expiries).where(work.c.lane_id == lanes.c.id, _due).order_by(*_oldest_first).limit(1)
-_LANES = select(*lanes.c["id", "run", "rubric_hash", "component"], _head.label("expiries")).where(
-    lanes.c.queue == bindparam("queue")
+_LANES = (
+    select(*lanes.c["id", "run", "rubric_hash", "component"], _head.label("expiries"), runs.c.meanings)
+    .outerjoin_from(lanes, runs, runs.c.name == lanes.c.run)
+    .where(lanes.c.queue == bindparam("queue"))
 )
 _chosen = (
     select(work.c.id)
@@ -97,9 +100,9 @@ def due_lanes(connection: Connection, queue: str) -> list[Lane]:
     return [Lane(**row) for row in rows if row["expiries"] is not None]
 
 
-def due_backlog(connection: Connection, queue: str) -> list[Backlog]:
+def due_backlog(connection: Connection, queue: str, due_in: Collection[Lane]) -> list[Backlog]:
     found = []
-    for lane in due_lanes(connection, queue):
+    for lane in due_in:
         due = select(work.c.step).where(work.c.lane_id == lane.id, _due).order_by(*_oldest_first)
         first = due.limit(MOST_CHUNKS_SENT_AGAIN * chunk_size(queue)).subquery()
         for step, count in connection.execute(select(first.c.step, func.count()).group_by(first.c.step)):

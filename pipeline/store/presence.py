@@ -1,7 +1,10 @@
 """Which workers are alive, by their own word."""
 
+from typing import Any
+
 from sqlalchemy import Connection, delete, exists, false, select
 
+from pipeline.plain import storable
 from pipeline.store.sql import now, upsert
 from pipeline.store.tables import lanes, members, work, workers
 from pipeline.vocabulary import AGGREGATOR_QUEUE
@@ -9,25 +12,30 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE
 GONE_AFTER_SECONDS = 10
 
 
-def announce(connection: Connection, name: str, queue: str) -> None:
-    hello = upsert(connection.dialect.name, workers).values(name=name, queue=queue, seen_at=now())
-    connection.execute(hello.on_conflict_do_update(index_elements=["name"], set_={"seen_at": now()}))
+def announce(connection: Connection, name: str, queue: str, trouble: str | None) -> None:
+    news = {"seen_at": now(), "trouble": trouble and storable(trouble)}
+    hello = upsert(connection.dialect.name, workers).values(name=name, queue=queue, **news)
+    connection.execute(hello.on_conflict_do_update(index_elements=["name"], set_=news))
 
 
 def leave(connection: Connection, name: str) -> None:
     connection.execute(delete(workers).where((workers.c.name == name) | (workers.c.seen_at < now() - 3600)))
 
 
-def live_workers(connection: Connection) -> dict[str, str]:
-    """Each live worker's queue, by its name."""
-    alive = select(workers.c.name, workers.c.queue).where(workers.c.seen_at > now() - GONE_AFTER_SECONDS)
-    return {row.name: row.queue for row in connection.execute(alive.order_by(workers.c.name))}
+def live_workers(connection: Connection) -> list[dict[str, Any]]:
+    alive = select(workers.c.name.label("worker"), workers.c.queue, workers.c.trouble).order_by(
+        workers.c.name
+    )
+    rows = connection.execute(alive.where(workers.c.seen_at > now() - GONE_AFTER_SECONDS))
+    return [dict(row) for row in rows.mappings()]
 
 
-def unserved_queues(connection: Connection, run: str) -> set[str]:
-    """The queues on which this run has work and no worker listens."""
+def hindered_queues(connection: Connection, run: str) -> dict[str, str | None]:
+    """The queues on which this run's work waits, each with its worker's trouble or None for no worker."""
     has_work = exists().where(work.c.lane_id == lanes.c.id, work.c.blocked == false())
     needed = set(connection.scalars(select(lanes.c.queue).where(lanes.c.run == run, has_work)))
     if connection.scalar(select(members.c.id).where(members.c.state == "ready").limit(1)):
         needed.add(AGGREGATOR_QUEUE)
-    return needed - set(live_workers(connection).values())
+    alive = [worker for worker in live_workers(connection) if worker["queue"] in needed]
+    unserved = dict.fromkeys(needed - {worker["queue"] for worker in alive})
+    return unserved | {worker["queue"]: worker["trouble"] for worker in alive if worker["trouble"]}

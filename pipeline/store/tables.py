@@ -38,6 +38,8 @@ runs = Table(
     "runs",
     metadata,
     Column("name", Text, primary_key=True),
+    # Set by a client of the embedded stack, whose next workers may have another file with the same names.
+    Column("meanings", Json),
     Column("budget_tokens", BigInteger),
     Column("budget_cost", Double),
     Column("tokens", BigInteger, nullable=False, server_default="0"),
@@ -99,6 +101,7 @@ rollouts = Table(
     Column("length", Integer),
     Column("extra", Json),
     Column("given", Json),
+    Column("sent_again", Boolean),  # after its group was complete
     UniqueConstraint("group_id", "position"),
     sqlite_autoincrement=True,
 )
@@ -204,4 +207,5 @@ workers = Table(
     Column("name", Text, primary_key=True),
     Column("queue", Text, nullable=False),
     Column("seen_at", Double, nullable=False),
+    Column("trouble", Text),
 )

@@ -37,7 +37,7 @@ def status(run: str | None, as_json: bool) -> None:
         report = {
             "runs": overview.run_progress(connection, run, RUNS_SHOWN),
             "backlog": overview.backlog(connection, run),
-            "workers": [{"worker": name, "queue": queue} for name, queue in live_workers(connection).items()],
+            "workers": live_workers(connection),
         }
     if run and not report["runs"]:
         raise InputError(f"the store has no run '{run}'")

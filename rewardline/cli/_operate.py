@@ -45,6 +45,8 @@ def up(config_path: Path, flower_port: int) -> None:
         with suppress(KeyboardInterrupt):
             joined_midway = membership.home.is_running()
             plan = membership.join_when_ready()
+            if joined_midway:
+                click.echo("joined the stack that was already running in this home")
             click.echo(f"workers: {', '.join(each.name for each in plan.services if each.reports_ready)}")
             click.echo(f"store:   {database}\nlogs:    {membership.home.logs}")
             click.echo(f"Flower:  {_flower(plan, joined_midway, membership.home)}")

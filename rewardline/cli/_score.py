@@ -1,7 +1,6 @@
 """The main job."""
 
 import json
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from pipeline.config.loading import load_config
 from pipeline.errors import InputError
 from pipeline.group_files import read_group_file
 from pipeline.groups import CheckedGroup, check_groups
+from pipeline.plain import digest
 from pipeline.results import GroupResult
 from pipeline.store.reading import scores_owed
 from rewardline.cli._summary import print_summary
@@ -43,6 +43,8 @@ def score(file: Path, config_path: Path, out: Path | None, run: str | None) -> N
         raise InputError(f"{file}: holds no groups")
     with _output(out, [file, config_path]) as output, closing(Core(config, run)) as core:
         results = _scored(core, groups)
+        if out and out.is_file():
+            output.truncate(0)
         # ASCII, so that no reader takes a character in an id or an error for the end of a line.
         output.writelines(json.dumps(result.to_dict()) + "\n" for result in results)
         output.flush()
@@ -53,6 +55,8 @@ def score(file: Path, config_path: Path, out: Path | None, run: str | None) -> N
 def _scored(core: Core, groups: list[CheckedGroup]) -> list[GroupResult]:
     batches = defaultdict(list)
     for index, group in enumerate(groups):
+        # The same each time, so that scoring a file again in its run supersedes and does not double it.
+        group.id = group.id or digest([index, group.prompt, group.completions])[:16]
         batches[group.step, group.split].append(index)
     rubrics = core.config.sections.rubrics
     total = sum(
@@ -93,24 +97,21 @@ def _scored(core: Core, groups: list[CheckedGroup]) -> list[GroupResult]:
 
 @contextmanager
 def _output(path: Path | None, inputs: list[Path]) -> Iterator[TextIO]:
-    """Opened before any work is queued. An existing file is replaced only by complete results."""
+    """Opened before any work is queued. So a wrong path costs nothing."""
     if path is None or str(path) == "-":
         yield sys.stdout
         return
     if path.is_file() and any(map(path.samefile, inputs)):
         raise InputError(f"--out {path}: would overwrite the input")
-    target = path.resolve()
-    special = path.exists() and not path.is_file()  # such as /dev/null or a pipe
-    written = path if special else target.with_name(f".{target.name}.{os.getpid()}")
+    existed = path.exists()
     try:
-        output = written.open("w", encoding="utf-8")
+        output = path.open("a", encoding="utf-8")  # not "w": what it holds stays until there are results
     except OSError as error:
         raise InputError(f"--out {path}: {error.strerror}") from None
     try:
         with output:
             yield output
-        if not special:
-            written.replace(target)
-    finally:
-        if not special:
-            written.unlink(missing_ok=True)
+    except BaseException:
+        if not existed:
+            path.unlink(missing_ok=True)
+        raise

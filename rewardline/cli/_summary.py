@@ -31,7 +31,11 @@ class Tally:
 
     def row(self) -> list[Any]:
         values = np.array(self.values)
-        spread = [values.mean(), values.std(), values.min(), values.max()] if self.values else [None] * 4
+        spread = (
+            [values.mean(), (values - values[0]).std(), values.min(), values.max()]
+            if self.values
+            else [None] * 4
+        )
         failures = ", ".join(f"{count} {kind}" for kind, count in self.failures.most_common())
         return [len(self.values), self.without_value, *spread, failures or None]
 

@@ -346,3 +346,32 @@ def test_a_client_works_after_fork_and_pickling(client):
     client.close()
     with pytest.raises(RewardlineError, match="closed"):
         client.score("p", "3")
+
+
+def test_a_resumed_step_is_not_compared_with_the_old_policys_rollouts(client):
+    def send(completions):
+        def one(position):
+            where = {"group": "g", "size": 3, "position": position, "wait_for_group": True}
+            return client.score("p", completions[position], **where).advantage
+
+        with ThreadPoolExecutor(3) as threads:
+            return list(threads.map(one, range(3)))
+
+    assert send(["0", "0", "3"]) == [-1, -1, 2]
+    assert send(["1", "1", "1"]) == [0, 0, 0]
+    assert send(["1", "4", "7"])[1:] == [0, 3]  # the first cannot be told from a retry
+
+
+def test_closing_a_collected_batch_spares_the_submitted_one(client, hold):
+    submitted = client.submit([group("1", id="s", extras=[hold.extra])])
+    client.collect(["s"]).close()
+    hold.release()
+    assert submitted.wait()[0].rewards == [1]
+
+
+def test_copies_of_a_client_share_their_connections(client):
+    first, second = (pickle.loads(pickle.dumps(client)) for _ in range(2))
+    assert first._core.session is second._core.session is not client._core.session
+    first.close()
+    with second:
+        assert second.score("p", "1").reward == 1

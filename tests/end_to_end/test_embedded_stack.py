@@ -95,3 +95,16 @@ def test_a_killed_worker_or_supervisor_comes_back(deployment):
     running(deployment, "pipeline.stack.supervisor")[0].kill()
     eventually(lambda: not set(before) & set(deployment.processes()))
     assert client.submit([group("abc")]).wait()[0].rewards == [3]
+
+
+def test_leftover_work_waits_for_its_own_function(deployment, caplog):
+    with deployment.client() as first:
+        batch_id = first.submit([group("stuck")]).id
+    (deployment.folder / "free").touch()
+    (deployment.folder / "other.py").write_text("def number(): return -7")
+    with deployment.client(
+        config=CONFIG | {"functions": {"number": f"{deployment.folder}/other.py:number"}}
+    ) as other:
+        assert other.score("p", "c").reward == -7
+        eventually(lambda: other.batch(batch_id).poll() or "with another functions.number" in caplog.text)
+    assert deployment.client().batch(batch_id).wait()[0].rewards == [5]

@@ -104,10 +104,10 @@ def test_errors_are_retried(client, sim):
     assert sim.count("500") > 0
 
 
-def test_an_outage_is_waited_out(client, sim, deployment):
+def test_an_outage_is_waited_out_and_told_of(client, sim, caplog):
     sim.set(down=True)
     batch = client.submit([group(*distinct(3))])
-    eventually(lambda: deployment.sql("SELECT 1 FROM work WHERE holder IS NULL AND due_at > 0"))
+    eventually(lambda: batch.poll() or "main is overloaded (503: service unavailable)" in caplog.text)
     sim.set(down=False)
     assert batch.wait()[0].rewards == [1] * 3
 

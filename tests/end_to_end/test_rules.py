@@ -38,11 +38,19 @@ async def meeting():
         await asyncio.sleep(0.01)
     return 1
 
+async def waiting(metadata):
+    with open(metadata["log"], "a") as log:
+        log.write("x")
+    await asyncio.sleep(600)
+
+def greedy(metadata):
+    return len([metadata["words"].pop() for _ in list(metadata["words"])])
+
 def everything(prompt, completion, messages, reference, metadata, extra, length, step, split):
     seen = [prompt, completion, len(messages), reference, metadata, extra, length, step, split]
     return {"score": 1, "seen": seen}
 """
-NAMES = ("unruly", "blocking", "meeting", "everything")
+NAMES = ("unruly", "blocking", "meeting", "waiting", "greedy", "everything")
 CONFIG = {
     "functions": {name: f"functions.py:{name}" for name in NAMES},
     "rubrics": {name: rubric(f={"type": "function", "function": name, "timeout": 2}) for name in NAMES}
@@ -128,3 +136,20 @@ def test_math_outlasts_an_endless_computation_and_refuses_an_empty_reference(cli
     results = client.submit([endless, group(r"\boxed{3}", reference=""), group("3")], rubric="math").wait()
     assert results[0].rewards in ([0, 1], [-1, 1])
     assert [result.components["correct"].errors[0][:9] for result in results[1:]] == ["invalid: "] * 2
+
+
+def test_async_calls_that_only_wait_time_out_together(client, tmp_path):
+    [result] = client.submit([group(*"x" * 16, log=str(tmp_path / "log"))], rubric="waiting").wait()
+    assert result.components["f"].errors == ["timeout: no result within 2 s"] * 16
+    assert (tmp_path / "log").read_text() == "x" * 16
+
+
+def test_a_function_that_changes_its_arguments_does_not_reach_its_siblings(client):
+    [result] = client.submit([group(*"x" * 200, words=["a", "b"])], rubric="greedy").wait()
+    assert result.rewards == [2] * 200
+
+
+def test_an_edit_does_not_reach_running_workers(client, deployment):
+    (deployment.folder / "functions.py").write_text("raise SystemExit")
+    [result] = client.submit([group("die", "die", "die", "7")], rubric="unruly").wait()
+    assert result.rewards == [None, None, None, 7]

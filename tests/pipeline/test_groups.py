@@ -1,3 +1,7 @@
+from datetime import date
+from uuid import UUID
+
+import numpy as np
 import pytest
 
 from pipeline.config.rubric import Rubric
@@ -48,6 +52,12 @@ def test_other_keys_join_metadata(read):
     ("line", "message"),
     [
         ('{"prompt": "p", "completions": ["c"', "not valid JSON: Expecting ',' delimiter at column 36"),
+        ("[", "it is indented JSON"),
+        (
+            '{"prompt": "p", "completions": [[{"role": "model", "content": "c"}]]}',
+            ".* whose `role` is assistant",
+        ),
+        ('{"prompt": "p", "completions": [[{"role": "assistant", "text": "c"}]]}', ".* has no `content`"),
         ("[1]", "a group should be an object"),
         ("[" * 5000, "holds a value too deeply nested"),
         ('{"prompt": "p"}', "completions: is required"),
@@ -84,3 +94,15 @@ def test_a_broken_line_is_named_with_its_cause(read, line, message):
 def test_another_encoding_is_named(read):
     with pytest.raises(InputError, match=r"g\.jsonl:1: not UTF-8"):
         read(LINE.encode("utf-16"))
+
+
+def test_values_from_datasets_are_taken_as_they_print():
+    given = {
+        "prompt": "p",
+        "completions": ["c"],
+        "id": UUID(int=1),
+        "reference": np.float32(0.1),
+        "day": date(2026, 1, 2),
+    }
+    [group] = check_groups([("here", given)], {}, RUBRICS)
+    assert (group.id, group.reference, group.metadata) == (str(UUID(int=1)), "0.1", {"day": "2026-01-02"})

@@ -182,3 +182,12 @@ def test_up_without_redis_runs_embedded_and_says_how_to_get_it(deploy, tmp_path)
         assert done.returncode == 2 and "a worker needs Redis" in done.stderr
         up.terminate()
         assert up.wait() == 0
+
+
+def test_scoring_a_file_without_ids_again_in_its_run_does_not_double_it(deploy):
+    with deploy("embedded", NUMBER, FUNCTIONS) as deployment:
+        deployment.client()
+        for _ in range(2):
+            deployment.score([group("1"), group("1")], "--run", "exp", "--out", "out.jsonl")
+        assert deployment.sql("SELECT count(*) FROM rollout_rewards") == [(2,)]
+        assert len((deployment.folder / "out.jsonl").read_text().splitlines()) == 2

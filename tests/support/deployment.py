@@ -87,7 +87,7 @@ class Deployment:
         def all_answer():
             assert all(worker.poll() is None for worker in started), (self.folder / "workers.log").read_text()
             with self.database.read() as connection:
-                names = " ".join(live_workers(connection))
+                names = " ".join(each["worker"] for each in live_workers(connection))
             return all(f"-{worker.pid}-" in names for worker in started)
 
         eventually(all_answer)

@@ -9,6 +9,7 @@ from pipeline.config.components import Component, Function
 from pipeline.config.schema import Config
 from pipeline.errors import ConfigError
 from pipeline.vocabulary import Failure, Rollout
+from workers.rules.functions import file_of
 from workers.rules.pool import Pool
 from workers.rules.protocol import Rule
 from workers.scorer import Job, Pending, Scorer, VerdictStore
@@ -49,6 +50,12 @@ class Rules:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._pool = Pool(_pool_size())
+        files = {target: file_of(target, config.folder) for target in config.sections.functions.values()}
+        self._sources = {
+            target: file.read_bytes()
+            for target, file in files.items()
+            if file and os.access(file, os.R_OK) and file.is_file()
+        }
         for _, name, component in config.components():
             rule = self._rule(name, component)
             if isinstance(component, Function) and (problem := self._pool.prepare(rule).problem):
@@ -73,6 +80,13 @@ class Rules:
         sample = Rollout(0, "What is 2 + 2?", "The answer is 4.", reference="4", length=6)
         [pending] = self.scorer(name, component, None).start([Job([sample])])
         score = pending.result()[0].score
+        if isinstance(score, dict) and score.keys().isdisjoint(component.outputs or ["score"]):
+            wanted = ", ".join(component.outputs or ["score"])
+            return (
+                f"functions.{name}",
+                f"returned {', '.join(score)}, but the rubric reads {wanted}",
+                not score,
+            )
         # A made-up rollout lacks the user's metadata, so a failure on it proves nothing.
         found = f"loads; on a made-up rollout, {score}" if isinstance(score, Failure) else f"returned {score}"
         return f"functions.{name}", found, True
@@ -81,7 +95,7 @@ class Rules:
         target = (
             self._config.sections.functions[component.function] if isinstance(component, Function) else ""
         )
-        return Rule(name, component, self._config.folder, target)
+        return Rule(name, component, self._config.folder, target, self._sources.get(target))
 
 
 def _pool_size() -> int:

@@ -20,7 +20,7 @@ from pipeline.errors import first_line
 from pipeline.vocabulary import Failure, Outcome, Rollout
 from workers.rules import builtin
 from workers.rules.functions import UnusableFunction, UserFunction, outcomes_of
-from workers.rules.protocol import Prepared, Rule
+from workers.rules.protocol import ALL_LATE, Prepared, Rule
 
 BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
     "math": builtin.score_math,
@@ -28,6 +28,8 @@ BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
     "length": builtin.score_length,
     "given": builtin.score_given,
 }
+
+TICK_SECONDS = 0.05
 
 _function = cache(UserFunction)
 
@@ -46,7 +48,7 @@ def _prepare(rule: Rule) -> Prepared:
             _warm_up_math()
         if not isinstance(rule.component, Function):
             return Prepared()
-        function = _function(rule.target, rule.folder)
+        function = _function(rule.target, rule.folder, rule.source)
         function.check_parameters(rule.component.whole_group)
         return Prepared(is_async=function.is_async)
     except UnusableFunction as error:
@@ -66,7 +68,7 @@ def _described(error: BaseException) -> str:
 
 def _start(rule: Rule, rollouts: list[Rollout]) -> Any:
     if isinstance(rule.component, Function):
-        return _function(rule.target, rule.folder).call(rule.component, rollouts)
+        return _function(rule.target, rule.folder, rule.source).call(rule.component, rollouts)
     return BUILT_IN[rule.component.type](rule.component, rule.name, rollouts[0])
 
 
@@ -95,8 +97,16 @@ async def _finish(
     _answer(parent, index, outcomes, started)
 
 
-async def _together(coroutines: list[Any]) -> None:
-    await asyncio.gather(*coroutines)
+async def _together(parent: Connection, coroutines: list[Any], timeout: float) -> None:
+    calls = asyncio.gather(*coroutines)
+    deadline, blocked = time.monotonic() + timeout, 0.0
+    while not calls.done() and (before := time.monotonic()) < deadline:
+        await asyncio.wait([calls], timeout=TICK_SECONDS)
+        blocked += max(0, time.monotonic() - before - 2 * TICK_SECONDS)
+    # Otherwise some call has held up the rest, and the parent finds out which by running each alone.
+    if not calls.done() and blocked < timeout / 10:
+        parent.send((ALL_LATE, []))
+    await calls
 
 
 def serve(parent: Connection) -> None:
@@ -122,7 +132,7 @@ def serve(parent: Connection) -> None:
                 outcomes = _crashed(error, len(rollouts))
             _answer(parent, index, outcomes, started)
         if awaited:
-            loop.run_until_complete(_together(awaited))
+            loop.run_until_complete(_together(parent, awaited, rule.component.timeout))
 
 
 if __name__ == "__main__":

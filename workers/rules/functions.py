@@ -1,12 +1,12 @@
 """Users' reward functions: finding them, calling them, and reading what they return."""
 
 import importlib
-import importlib.util
 import inspect
 import math
 import numbers
 import sys
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from decimal import Decimal
 from functools import cache
 from operator import attrgetter
@@ -26,9 +26,9 @@ class UnusableFunction(Exception):
 
 
 class UserFunction:
-    def __init__(self, target: str, folder: Path) -> None:
+    def __init__(self, target: str, folder: Path, source: bytes | None) -> None:
         place, _, attribute = target.rpartition(":")
-        module = _module(place, folder)
+        module = _file_module(file, source) if (file := file_of(target, folder)) else _module(place, folder)
         try:
             self._function: Callable[..., Any] = attrgetter(attribute)(module)
         except AttributeError:
@@ -58,7 +58,7 @@ class UserFunction:
             offered |= {name: offered[plural] for name, plural in PLURALS.items()}
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             offered = {name: value for name, value in offered.items() if name in self._parameters}
-        return self._function(**offered)
+        return self._function(**deepcopy(offered))  # siblings share these, and a function may change them
 
 
 def outcomes_of(rule: Function, returned: Any, count: int) -> list[Outcome]:
@@ -98,16 +98,23 @@ def _value(value: Any) -> Any:
         return repr(value)
 
 
+def file_of(target: str, folder: Path) -> Path | None:
+    place = target.rpartition(":")[0]
+    return folder / Path(place).expanduser() if place.endswith(".py") else None
+
+
+def _module(name: str, folder: Path) -> ModuleType:
+    sys.path.insert(0, str(folder))
+    return importlib.import_module(name)
+
+
 @cache
-def _module(place: str, folder: Path) -> ModuleType:
-    if not place.endswith(".py"):
-        sys.path.insert(0, str(folder))
-        return importlib.import_module(place)
-    path = folder / Path(place).expanduser()
-    spec = importlib.util.spec_from_file_location(f"{path.stem}_{digest(str(path))[:8]}", path)
-    if not (path.is_file() and spec and spec.loader):
-        raise UnusableFunction(f"there is no file {path}")
+def _file_module(path: Path, source: bytes | None) -> ModuleType:
+    if source is None:
+        raise UnusableFunction(f"there is no readable file {path}")
     sys.path.insert(0, str(path.parent))  # for the files that it imports in turn
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    module = ModuleType(f"{path.stem}_{digest(str(path))[:8]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(source, path, "exec"), vars(module))
     return module

@@ -12,12 +12,13 @@ from typing import Any
 
 from pipeline.processes import Tethered, how_it_ended, python_module
 from pipeline.vocabulary import Failure, Outcome
-from workers.rules.protocol import Prepared, Rule
+from workers.rules.protocol import ALL_LATE, Prepared, Rule
 from workers.scorer import Job, Pending, resolve
 
 log = logging.getLogger("rewardline")
 
 IMPORT_SECONDS = 300
+ASYNC_GRACE_SECONDS = 0.5
 
 Calls = list[tuple[Job, Pending]]
 
@@ -34,7 +35,7 @@ class Child:
 
     def send(self, rule: Rule, jobs: list[Job]) -> Prepared:
         if self._running and self._running[0].process.poll() is not None:
-            self._kill()  # it died while idle, which is no rollout's fault
+            self.kill()  # it died while idle, which is no rollout's fault
         if self._running is None:
             ours, theirs = socket.socketpair()
             with theirs:
@@ -50,7 +51,7 @@ class Child:
         with self._watched():
             if self._running[1].poll(max(0, seconds)):
                 return self._running[1].recv()
-        self._kill()
+        self.kill()
         raise ChildLost(Failure("timeout", lateness))
 
     @contextmanager
@@ -58,11 +59,9 @@ class Child:
         try:
             yield
         except (EOFError, OSError):
-            raise ChildLost(
-                Failure("crash", f"its process ended with {how_it_ended(self._kill())}")
-            ) from None
+            raise ChildLost(Failure("crash", f"its process ended with {how_it_ended(self.kill())}")) from None
 
-    def _kill(self) -> int:
+    def kill(self) -> int:
         assert self._running
         (process, connection), self._running = self._running, None
         connection.close()
@@ -127,10 +126,14 @@ class Pool:
 
 
 def _gather(child: Child, timeout: float, waiting: dict[int, tuple[Job, Pending]], in_turn: bool) -> None:
-    deadline = time.monotonic() + timeout
+    lateness = f"no result within {timeout:g} s"
+    deadline = time.monotonic() + timeout + ASYNC_GRACE_SECONDS
     while waiting:
-        seconds = timeout if in_turn else deadline - time.monotonic()
-        index, outcomes = child.receive(seconds, f"no result within {timeout:g} s")
+        index, outcomes = child.receive(timeout if in_turn else deadline - time.monotonic(), lateness)
+        if index == ALL_LATE:
+            child.kill()
+            _fail(waiting, Failure("timeout", lateness))
+            return
         resolve(waiting.pop(index)[1], outcomes)
 
 

@@ -13,6 +13,12 @@ class Rule:
     folder: Path
     target: str = ""
     """For a function, where to find it."""
+    source: bytes | None = None
+    """Its file as the worker found it at its start, so that an edit cannot reach just some children."""
+
+
+ALL_LATE = -1
+"""In place of a job's index: the unfinished async calls had all their time, on a loop that kept running."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def with_components(*lines):
         ("{type: math, outputs: {x: 1}}", ".outputs: a math component has only one result"),
         ("{type: format}", ": give either `pattern` or `tags`"),
         ("{type: format, pattern: '('}", ".pattern: is not a valid regular expression"),
+        (r'{type: format, pattern: "\boxed"}', ".pattern: YAML has turned"),
         ("{type: length, limit: 5, buffer: 6}", ".buffer: may not exceed `limit`"),
         ("{type: function, function: f}", ".function: `functions` defines no 'f'"),
         ("{type: reward_model, model: m}", ".model: `models` defines no 'm'"),

@@ -1,0 +1,25 @@
+"""The terms under which a run's work is done, as its latest client stated them."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import Connection, select
+
+from pipeline.config.resources import Budget
+from pipeline.store.sql import upsert
+from pipeline.store.tables import runs
+
+
+def state_terms(
+    connection: Connection, run: str, budget: Budget | None, meanings: Mapping[str, str] | None
+) -> None:
+    terms = {
+        "budget_tokens": budget and budget.tokens,
+        "budget_cost": budget and budget.cost,
+        "meanings": meanings,
+    }
+    row = upsert(connection.dialect.name, runs).values(name=run, **terms)
+    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=terms))
+
+
+def meanings_of(connection: Connection, run: str) -> dict[str, str]:
+    return connection.scalar(select(runs.c.meanings).where(runs.c.name == run)) or {}
