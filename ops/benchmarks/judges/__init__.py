@@ -1,0 +1,1 @@
+"""rewardline, QReward and LiteLLM against a simulated judge that throttles, stalls and fails."""

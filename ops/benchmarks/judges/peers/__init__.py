@@ -1,0 +1,1 @@
+"""Scripts for the peers' own Python. They import nothing of rewardline."""
