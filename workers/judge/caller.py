@@ -11,6 +11,7 @@ from pipeline.vocabulary import Failure
 from workers.judge.endpoint import Answer, rough_tokens
 from workers.judge.faults import Fault, Sort
 from workers.judge.hedging import Hedging
+from workers.judge.ledger import SHORT_WAIT_SECONDS
 from workers.judge.providers import Messages, Reply
 from workers.judge.route import Permit, Route
 from workers.judge.router import Line, Router
@@ -74,7 +75,10 @@ class Caller:
             faults, round_used = faults + 1, round_used + SHARE_OF_A_ROUND[end.sort]
             if round_used >= 1:
                 return self._round_lost(asking, end, blamed=self._answers() > answers_before)
-            await asyncio.sleep(random.uniform(0, min(2, 0.05 * 3 ** (faults - 1))))
+            backoff = random.uniform(0, min(2, 0.05 * 3 ** (faults - 1)))
+            # A paused endpoint sees to the wait itself, and another may take the call meanwhile.
+            paused = asking.last_route and asking.last_route.resting(time.monotonic())
+            await asyncio.sleep(max(backoff, 0 if paused else min(end.wait or 0, SHORT_WAIT_SECONDS)))
 
     def _round_lost(self, asking: Asking[T], fault: Fault, blamed: bool) -> Failure | Postponed:
         if blamed and asking.rounds_lost + 1 >= MOST_ROUNDS:

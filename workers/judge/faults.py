@@ -48,7 +48,8 @@ def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body
     error = error_in(body) or body
     if status == 200 and isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
         status = int(error["code"])  # OpenRouter fails in mid-generation, after its status has gone out
-    words = json.dumps(error).lower()
+    said = error.get("message", error) if isinstance(error, dict) else error
+    words = _telling_words(error)
     wait = retry_after(headers)
     if wait is None and (delay := _RETRY_DELAY.search(words)):
         wait = min(seconds_until(delay[1], headers) or 0, LONGEST_WAIT_SECONDS)
@@ -58,8 +59,14 @@ def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body
             sort = Sort.PASSING
         case "false" if sort in (Sort.PASSING, Sort.OVERLOAD):
             sort = Sort.BAD_REQUEST
-    said = error.get("message", error) if isinstance(error, dict) else error
     return Fault(sort, f"{cause} ({status}: {' '.join(str(said).split())[:200] or 'no message'})", wait)
+
+
+def _telling_words(error: Any) -> str:
+    """The codes, and the message only up to its first quotation, where it may go on to repeat the rollout."""
+    if isinstance(error, dict) and "message" in error:
+        error = error | {"message": re.split(r"""[:=] ?['"{\[]""", str(error["message"]))[0]}
+    return json.dumps(error).lower()
 
 
 def _sorted(provider: Provider, status: int, words: str, told_to_wait: bool) -> tuple[Sort, str]:

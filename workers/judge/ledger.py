@@ -16,6 +16,7 @@ HORIZON_SECONDS = 0.1
 SAFE_SHARE = 0.975
 TOKEN_BURST_SECONDS = 0.1
 FORGET_FAILURE_SECONDS = 60
+SHORT_WAIT_SECONDS = 3
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Grant:
     """None if no rate limits the calls."""
     pause: float
     rate: float | None
+    noisy: bool
     failing_for: float | None
     fault: str
 
@@ -69,7 +71,8 @@ class Ledger:
 
     def settle(self, now: float, limits: Endpoint, worker: str, report: Report) -> Grant:
         self._note_health(now, limits, report)
-        if report.pause:
+        # Among noise, a short wait concerns only the call that was refused.
+        if report.pause > (SHORT_WAIT_SECONDS if self.learned.noise else 0):
             self.paused_until = max(self.paused_until, now + report.pause)
         self.learned.observe(now, report.sent, report.refused, self.paused_until)
         if report.told_rate:
@@ -81,7 +84,13 @@ class Ledger:
         starts = self._draw_starts(now, rate, token_rate, report, slots) if rate or token_rate else None
         failing_for = None if self.failing_since is None else now - self.failing_since
         return Grant(
-            slots, starts, max(0, self.paused_until - now), self.learned.rate, failing_for, self.fault
+            slots,
+            starts,
+            max(0, self.paused_until - now),
+            self.learned.rate,
+            bool(self.learned.noise),
+            failing_for,
+            self.fault,
         )
 
     def _note_health(self, now: float, limits: Endpoint, report: Report) -> None:

@@ -30,7 +30,7 @@ class Quota:
         self._slots = 0
         self._starts: deque[tuple[float, float]] | None = None  # when, and the tokens booked for it
         self._valid_until = 0.0
-        self._booked = False
+        self._booked = self._noisy = False
         self._news = Report()
 
     @property
@@ -67,7 +67,8 @@ class Quota:
         pause = UNHINTED_PAUSE_SECONDS if fault.wait is None and fault.sort is Sort.OVERLOAD else fault.wait
         if pause and fault.sort is not Sort.OUT:
             self._news.pause = max(self._news.pause, pause)
-            self.paused_until = max(self.paused_until, time.monotonic() + pause)
+            if not self._noisy:
+                self.paused_until = max(self.paused_until, time.monotonic() + pause)
 
     async def settle(self, waiting: int, tokens_each: float) -> list[float]:
         """Report, and take the next grant. Returns the moments at which calls may start."""
@@ -98,7 +99,7 @@ class Quota:
         self.fault = self._news.fault or grant.fault
         if grant.rate and not self.rate:
             log.info("%s is rate-limiting; going on at %.3g calls a second", self._name, grant.rate)
-        self.rate = grant.rate
+        self.rate, self._noisy = grant.rate, grant.noisy
         if grant.starts is None:
             self._starts = None
             return []

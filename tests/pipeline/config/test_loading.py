@@ -61,6 +61,13 @@ def with_components(*lines):
         ("{type: judge, endpoints: main, prompt: '{{ answer }}'}", ".prompt: nothing defines 'answer'"),
         ("{" + JUDGE + ", scale: [1, 1]}", ".scale: needs two different ends"),
         ("{" + JUDGE + ", verdict: {pattern: '('}}", ".verdict: is not a valid regular expression"),
+        ("{" + JUDGE + ", scope: group}", ".prompt: nothing defines 'completion'; it can use completions"),
+        ("{" + JUDGE + ", verdict: {choices: {good: 2}}}", ".verdict: a choice's value is off the `scale`"),
+        (
+            "{" + JUDGE + ", verdict: {choices: {a: 1}, otherwise: 0}}",
+            ".verdict: `otherwise` needs `pattern`",
+        ),
+        ("{" + JUDGE + ", logprobs: true, outputs: {x: 1}}", ".logprobs: `logprobs` cannot be combined"),
         ("{" + JUDGE + ", params: {model: other}}", ".params.model: is set by rewardline"),
     ],
 )
@@ -77,6 +84,10 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
         ("- a", "c.yaml: should be a mapping"),
         ("rubrics:\n\ta: 1", "c.yaml:2: not valid YAML"),
         ("models: {}", "c.yaml: rubrics: is required"),
+        (
+            with_components("a: {type: math}") + "\nbudget: {cost: 5}",
+            "c.yaml:2: endpoints.main: needs a `price`",
+        ),
         ("a: &a [*a]", "c.yaml: its aliases expand"),
         (with_components("a: {type: math}", "a: {type: given}"), "c.yaml:9: .*a: is already given on line 8"),
         (with_components("a: {type: math, when: b}", "b: {type: math, when: a}"), "a -> b -> a"),

@@ -1,0 +1,71 @@
+import pytest
+
+from pipeline.config.loading import load_config
+from pipeline.config.traps import traps
+from pipeline.recipes import RECIPES, recipe_text
+from rewardline import ConfigError
+from tests.support.deployment import group
+from tests.support.servers import judge_sim, scripted
+
+
+def score(deployment, recipe, groups):
+    done = deployment.score(groups, "--config", f"recipe:{recipe}")
+    assert done.returncode in (0, 1), done.stderr
+    return done.results
+
+
+def test_fapo(deploy):
+    def right(reply):
+        return f"{scripted(reply)}\n\\boxed{{4}}"
+
+    train = group(
+        r"\boxed{5}", right(r"Fine. \boxed{-1}"), right(r"\boxed{0}"), right(r"\boxed{12}"), right("Hm.")
+    )
+    test = group(right(r"\boxed{0}"), r"\boxed{5}", split="test")
+    with judge_sim() as sim, deploy("embedded", {}, OPENAI_API_BASE=sim.url) as deployment:
+        trained, tested = score(deployment, "fapo", [each | {"reference": "4"} for each in (train, test)])
+        assert (trained["rewards"], tested["rewards"]) == ([-1, 1, 0, 0, None], [1, -1])
+        assert trained["components"]["flawed"]["errors"][4].startswith("unreadable: ")
+        assert sim.count() == 3 + 4
+        assert "Step 1: \\boxed{4}" in sim.last()["messages"][0]["content"]
+
+
+def test_the_judge_sees_only_what_the_rule_rejects(deploy):
+    completions = [
+        "4",
+        scripted("Verdict: yes") + "Two pairs.",
+        scripted("Verdict: no") + "Five.",
+        "<think>hm",
+    ]
+    with judge_sim() as sim, deploy("embedded", {}, OPENAI_API_BASE=sim.url) as deployment:
+        [result] = score(deployment, "rule_then_judge", [group(*completions, reference="4")])
+        assert (result["rewards"], sim.count()) == ([1, 1, 0, 0], 2)
+
+
+def test_qrewards_variables_are_enough(deploy):
+    with judge_sim(key="key-one", latency=0.1) as one, judge_sim(key="key-two", latency=0.1) as two:
+        variables = {"OPENAI_API_BASE": one.url, "OPENAI_API_KEY": "key-one", "JUDGE_MODEL": "mine"}
+        variables |= {"JUDGE_EXTRA_URLS": f"{one.url}, {two.url}", "JUDGE_EXTRA_KEYS": "key-one, key-two"}
+        with deploy("embedded", {}, JUDGE_MAX_CONCURRENT="3", **variables) as deployment:
+            [result] = score(deployment, "qreward", [group(*(f"{n} quality=7" for n in range(40)))])
+            printed = deployment.run("recipe", "qreward").stdout
+            kept = [
+                printed.encode(),
+                *(path.read_bytes() for path in deployment.home.rglob("*") if path.is_file()),
+            ]
+        assert result["rewards"] == [0.7] * 40
+        assert (two.count("peak_in_flight"), two.count("401"), two.last()["model"]) == (3, 0, "mine")
+        assert "JUDGE_EXTRA_KEYS[1]" in printed and not any(
+            b"key-one" in each or b"key-two" in each for each in kept
+        )
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_printed_recipe_is_the_same_configuration(name, monkeypatch, tmp_path):
+    monkeypatch.delenv("OPENAI_API_BASE", raising=False)
+    with pytest.raises(ConfigError, match="set OPENAI_API_BASE"):
+        load_config(f"recipe:{name}")
+    monkeypatch.setenv("OPENAI_API_BASE", "http://127.0.0.1:1/v1")
+    (tmp_path / "mine.yaml").write_text(recipe_text(name))
+    config = load_config(tmp_path / "mine.yaml")
+    assert config.sections == load_config(f"recipe:{name}").sections and traps(config) == []

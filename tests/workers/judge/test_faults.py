@@ -1,0 +1,97 @@
+import pytest
+
+from workers.judge.faults import Sort, sort_fault
+from workers.judge.rate_headers import retry_after, sustainable_rate
+
+
+def error(**fields):
+    return {"error": {"message": "said", **fields}}
+
+
+DAILY = {"violations": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}
+MINUTE = {"violations": [{"quotaId": "GenerateRequestsPerMinutePerProject"}]}
+SPEND_CAP = error(type="rate_limit_error", details={"error_code": "enforced_spend_limit_reached"})
+IN_FLIGHT = error(metadata={"limit_source": "openrouter_in_flight_budget"})
+DATE = {"date": "Fri, 25 Dec 2026 12:00:00 GMT"}
+
+
+@pytest.mark.parametrize(
+    ("provider", "status", "body", "headers", "sort"),
+    [
+        *(
+            ("compatible", status, "<html>", {}, Sort.PASSING)
+            for status in (408, 409, 500, 502, 503, 524, 529)
+        ),
+        *(("compatible", status, error(), {}, Sort.BAD_REQUEST) for status in (400, 413, 422, 501)),
+        *(("compatible", status, error(), {}, Sort.OUT) for status in (301, 401, 402, 403, 404)),
+        ("openai", 429, error(code="rate_limit_exceeded"), {}, Sort.OVERLOAD),
+        ("openai", 429, error(type="insufficient_quota", code="credit_balance_exhausted"), {}, Sort.OUT),
+        ("openai", 429, error(type="billing_not_active"), {}, Sort.OUT),
+        ("openai", 429, error(message="Request too large for the model"), {}, Sort.BAD_REQUEST),
+        ("openai", 500, error(), {"x-should-retry": "false"}, Sort.BAD_REQUEST),
+        ("openai", 400, error(), {"x-should-retry": "true"}, Sort.PASSING),
+        ("azure", 400, error(code="content_filter"), {}, Sort.BAD_REQUEST),
+        ("dashscope", 429, error(type="insufficient_quota"), {}, Sort.OVERLOAD),
+        ("dashscope", 400, error(code="Arrearage"), {}, Sort.OUT),
+        ("dashscope", 400, error(code="DataInspectionFailed"), {}, Sort.BAD_REQUEST),
+        ("anthropic", 429, error(type="rate_limit_error"), {"retry-after": "3"}, Sort.OVERLOAD),
+        ("anthropic", 429, SPEND_CAP, {}, Sort.OUT),
+        ("anthropic", 400, error(message="Your credit balance is too low"), {}, Sort.OUT),
+        ("compatible", 429, [error(details=[MINUTE, {"retryDelay": "36s"}])], {}, Sort.OVERLOAD),
+        ("compatible", 429, [error(details=[DAILY, {"retryDelay": "36s"}])], {}, Sort.OUT),
+        ("compatible", 400, [error(message="API key not valid.")], {}, Sort.OUT),
+        ("compatible", 400, {"object": "error", "message": "too long", "code": 400}, {}, Sort.BAD_REQUEST),
+        ("openrouter", 402, IN_FLIGHT, {"retry-after": "1"}, Sort.OVERLOAD),
+        ("openrouter", 402, IN_FLIGHT, {}, Sort.OUT),
+        ("openrouter", 403, error(message="Your input was flagged"), {}, Sort.BAD_REQUEST),
+        ("openrouter", 200, error(code=502), {}, Sort.PASSING),
+        ("openrouter", 200, error(code=429), {}, Sort.OVERLOAD),
+    ],
+)
+def test_a_fault_is_sorted_by_provider_status_and_body(provider, status, body, headers, sort):
+    assert sort_fault(provider, status, headers, body).sort is sort
+
+
+def test_a_request_that_an_error_quotes_does_not_put_the_endpoint_out():
+    quoting = error(
+        message="too long: 'my credit balance is low, and invalid_api_key'", code="context_length_exceeded"
+    )
+    assert sort_fault("compatible", 400, {}, quoting).sort is Sort.BAD_REQUEST
+
+
+def test_a_wait_in_the_body_counts():
+    assert sort_fault("compatible", 429, {}, [error(details=[{"retryDelay": "36s"}])]).wait == 36
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after-ms": "250", "retry-after": "1"}, 0.25),
+        ({"retry-after-ms": "soon", "retry-after": "1.5"}, 1.5),
+        ({"retry-after": "Fri, 25 Dec 2026 12:00:30 GMT", **DATE}, 30),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "1e99"}, 3600),
+        ({"retry-after": "nan"}, None),
+        ({"retry-after": "later"}, None),
+        ({}, None),
+    ],
+)
+def test_retry_after_in_all_its_forms(headers, seconds):
+    assert retry_after(headers) == seconds
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "remaining", "reset", "rate"),
+    [
+        ("x-ratelimit-{}-requests", 600, 0, "1m0s", 10),
+        ("x-ratelimit-{}-requests", 600, 0, None, 10),
+        ("x-ratelimit-{}-requests", 600, 500, "10s", None),
+        ("x-ratelimit-{}-requests", -1, 0, None, None),
+        ("x-ratelimit-{}-tokens", 60_000, 0, "6m0s", 60_000 / 360 / 100),
+        ("anthropic-ratelimit-output-tokens-{}", 6000, 0, "2026-12-25T12:01:00Z", 5),
+    ],
+)
+def test_a_nearly_spent_quota_gives_its_rate(name, limit, remaining, reset, rate):
+    values = {"limit": limit, "remaining": remaining, "reset": reset}
+    headers = {name.format(key): str(value) for key, value in values.items() if value is not None}
+    assert sustainable_rate(headers | DATE, {"requests": 1, "tokens": 100, "output-tokens": 20}) == rate
