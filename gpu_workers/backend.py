@@ -1,140 +1,184 @@
-"""The worker of one reward model."""
+"""The worker of one reward model: run here by torch or vLLM, served elsewhere, or generating for judges."""
 
-import json
 import logging
 import math
-import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from gpu_workers.engine import Encoded, EncodingError, ModelError, TorchEngine
+from gpu_workers.batcher import Batcher
+from gpu_workers.model_files import ModelError
+from gpu_workers.residency import Residency
+from gpu_workers.runner import Reading, Runner
+from gpu_workers.scorer import ModelScorer, conversation, misfit
 from pipeline.config.components import Component, RewardModel
 from pipeline.config.schema import Config
 from pipeline.errors import first_line
 from pipeline.plain import digest
-from pipeline.views import as_messages, completion_text, turn_text
-from pipeline.vocabulary import Failure, Outcome, Rollout, Verdict, View, chunk_size, gpu_queue
-from workers.scorer import Job, Pending, Scorer, VerdictStore, resolve
+from pipeline.store.database import Database
+from pipeline.vocabulary import Rollout
+from workers.scorer import Backend, Finding, Scorer, VerdictStore
+
+if TYPE_CHECKING:
+    from gpu_workers.engine import TorchEngine
+    from gpu_workers.vllm_engine import VllmEngine
+    from gpu_workers.vllm_server import VllmServer
 
 log = logging.getLogger("rewardline")
 
-Conversation = list[dict[str, str]]
+SAMPLE = conversation(Rollout(0, "What is 2 + 2?", "The answer is 4."), "answer")
 
 
-def conversation(rollout: Rollout, view: View) -> Conversation:
-    turns = [
-        {"role": turn["role"], "content": turn_text(turn)} for turn in as_messages(rollout.prompt, "user")
-    ]
-    completion = completion_text(rollout, view)
-    if turns and turns[-1]["role"] == "assistant":
-        # The prompt began the assistant's turn, and templates refuse two of those in a row.
-        begun = turns.pop()["content"]
-        completion = completion if view == "answer" and "<think>" in begun else begun + completion
-    return [*turns, {"role": "assistant", "content": completion}]
+def model_backend(name: str, config: Config, database: Database | None) -> Backend:
+    model = config.sections.models[name]
+    kind = Generating if model.task == "generate" else ServedElsewhere if model.endpoints else RunHere
+    try:
+        return kind(name, config, database)
+    except ModelError as error:
+        raise config.error(["models", name, "path"], str(error)) from None
 
 
-class RewardModels:
-    def __init__(self, name: str, config: Config) -> None:
+def _vllm_server(name: str, config: Config) -> "VllmServer":
+    from gpu_workers.vllm_server import VllmServer
+
+    model = config.sections.models[name]
+    return VllmServer(
+        config.model_path(name),
+        task=model.task,
+        served_name=name,
+        python=model.python,
+        host=model.host,
+        api_key=model.as_endpoint(name).api_key(),
+        dtype=model.dtype,
+        max_length=model.max_length,
+        args=model.args,
+        sleeps=model.colocated,
+    )
+
+
+class Scoring:
+    """What the two kinds of discriminative model share."""
+
+    def __init__(self, name: str, config: Config, reading: Reading, identity: Any) -> None:
         model = config.sections.models[name]
-        try:
-            self.engine = TorchEngine(
-                config.model_path(name),
-                device=model.device,
-                dtype=model.dtype,
-                max_length=model.max_length,
-                batch_tokens=model.batch_tokens,
-            )
-        except ModelError as error:
-            raise config.error(["models", name, "path"], str(error)) from None
-        self.name = name
-        self.fingerprint = f"{model.path}@{digest([self.engine.fingerprint, model.version])[:12]}"
-        self.forward = ThreadPoolExecutor(1, "forward")
+        self._name, self._reading = name, reading
+        self._fingerprint = f"{model.path}@{digest([identity, model.version])[:12]}"
         for path, _, component in config.components():
             if (
                 isinstance(component, RewardModel)
                 and component.model == name
-                and (problem := self.misfit(component))
+                and (problem := misfit(component, reading.labels))
             ):
                 raise config.error([*path, "outputs"], problem)
-        log.info("%s runs on %s", name, self.engine.description)
-
-    def misfit(self, component: RewardModel) -> str | None:
-        labels = self.engine.labels
-        fits = component.outputs.keys() <= set(labels) if component.outputs else len(labels) == 1
-        return None if fits else f"should name some of the model's logits: {', '.join(labels)}"
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer:
         assert isinstance(component, RewardModel)
-        return ModelScorer(self, component, verdicts)
+        return ModelScorer(component, self._reading, self._runner(component), self._fingerprint, verdicts)
 
-    def trial(self) -> list[tuple[str, str, bool]]:
-        sample = conversation(Rollout(0, "What is 2 + 2?", "The answer is 4."), "answer")
+    def _runner(self, component: RewardModel) -> Runner:
+        raise NotImplementedError
+
+
+class RunHere(Scoring):
+    def __init__(self, name: str, config: Config, database: Database | None) -> None:
+        model = config.sections.models[name]
+        self._engine = _engine(name, config)
+        super().__init__(name, config, self._engine, self._engine.fingerprint)
+        self._batcher = Batcher(self._engine, awake=False, lanes=2 if model.engine == "vllm" else 1)
+        self._residency = None
+        if model.colocated and database:
+            self._residency = Residency(database, name, True, self._batcher, lambda: None)
+        else:
+            self._batcher.wake()
+        log.info("%s: %s", name, self._engine.description)
+
+    def _runner(self, component: RewardModel) -> Runner:
+        return self._batcher
+
+    def trial(self) -> list[Finding]:
         try:
-            [logits] = self.engine.score([self.engine.encode(sample)])
+            [logits] = self._engine.score([self._engine.encode(SAMPLE)])
         except Exception as error:
-            return [(f"models.{self.name}", first_line(error), False)]
-        found = f"gave {', '.join(f'{logit:.3g}' for logit in logits)} on {self.engine.description}"
-        return [(f"models.{self.name}", found, all(map(math.isfinite, logits)))]
+            return [(f"models.{self._name}", first_line(error), False)]
+        found = f"gave {', '.join(f'{logit:.3g}' for logit in logits)}; {self._engine.description}"
+        return [(f"models.{self._name}", found, all(map(math.isfinite, logits)))]
+
+    def close(self) -> None:
+        if self._residency:
+            self._residency.close()
 
 
-class ModelScorer:
-    def __init__(self, model: RewardModels, component: RewardModel, verdicts: VerdictStore) -> None:
-        self._model, self._component, self._verdicts = model, component, verdicts
+def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
+    """Each is imported only when it is wanted, since that takes seconds."""
+    model, path = config.sections.models[name], config.model_path(name)
+    if model.engine == "vllm":
+        from gpu_workers.model_text import ModelText
+        from gpu_workers.vllm_engine import VllmEngine
 
-    def room(self, held: int) -> int:
-        chunk = chunk_size(gpu_queue(self._model.name))
-        return chunk if held <= chunk else 0  # one chunk runs while the next is tokenised
+        text = ModelText(path, model.max_length)
+        return VllmEngine(
+            text, _vllm_server(name, config), batch_tokens=model.batch_tokens, dtype=model.dtype
+        )
+    from gpu_workers.engine import TorchEngine
 
-    def start(self, jobs: Sequence[Job]) -> list[Pending]:
-        conversations = [conversation(job.rollouts[0], self._component.view) for job in jobs]
-        requests = [digest(each) for each in conversations]
-        stored = self._verdicts.find(requests, [self._model.fingerprint])
-        pendings: list[Pending] = [Future() for _ in jobs]
-        unscored = []
-        for request, messages, pending in zip(requests, conversations, pendings, strict=True):
-            try:
-                if problem := self._model.misfit(self._component):
-                    pending.set_result([Outcome(Failure("invalid", f"outputs: {problem}"))])
-                elif request in stored:
-                    pending.set_result([self._outcome(stored[request].reply, 0, None)])
-                else:
-                    unscored.append((request, self._model.engine.encode(messages), pending))
-            except EncodingError as error:
-                pending.set_result([Outcome(Failure("invalid", str(error)))])
-        if unscored:
-            self._model.forward.submit(self._score, unscored)
-        return pendings
+    return TorchEngine(
+        path,
+        device=model.device,
+        dtype=model.dtype,
+        max_length=model.max_length,
+        batch_tokens=model.batch_tokens,
+        compile=model.compile,
+        asleep=model.colocated,
+    )
 
-    def _score(self, inputs: list[tuple[str, Encoded, Pending]]) -> None:
-        inputs = [each for each in inputs if not each[2].cancelled()]
-        started = time.perf_counter()
-        try:
-            results = self._model.engine.score([encoded for _, encoded, _ in inputs])
-        except Exception as error:
-            # Halving ends with the one input that cannot be scored, or with halves that fit in memory.
-            if len(inputs) == 1:
-                resolve(
-                    inputs[0][2], [Outcome(Failure("crash", f"{type(error).__name__}: {first_line(error)}"))]
-                )
-            for half in (inputs[::2], inputs[1::2]) if len(inputs) > 1 else ():
-                self._model.forward.submit(self._score, half)
-            return
-        latency = time.perf_counter() - started
-        for (request, encoded, pending), logits in zip(inputs, results, strict=True):
-            reply = json.dumps(
-                {
-                    "logits": dict(zip(self._model.engine.labels, logits, strict=True)),
-                    "cut_tokens": encoded.cut,
-                }
-            )
-            tokens = len(encoded.ids)
-            if all(map(math.isfinite, logits)):
-                self._verdicts.keep(
-                    Verdict(request, self._model.fingerprint, reply, self._model.name, tokens, None, latency)
-                )
-            resolve(pending, [self._outcome(reply, tokens, latency)])
 
-    def _outcome(self, reply: str, tokens: int, latency: float | None) -> Outcome:
-        logits = json.loads(reply)["logits"]
-        score = logits if self._component.outputs else next(iter(logits.values()))
-        return Outcome(score, reply, self._model.fingerprint, tokens, None, latency)
+class ServedElsewhere(Scoring):
+    def __init__(self, name: str, config: Config, database: Database | None) -> None:
+        from gpu_workers.model_text import ModelText
+        from gpu_workers.served import ClassifyEndpoint
+        from workers.judge.switchboard import Switchboard
+
+        model = config.sections.models[name]
+        self._endpoints = {each: config.sections.endpoints[each] for each in model.endpoints or []}
+        config.require_api_keys(self._endpoints)
+        text = ModelText(config.model_path(name), model.max_length)
+        served = sorted(
+            {digest([each.model, each.version, each.params]) for each in self._endpoints.values()}
+        )
+        super().__init__(name, config, text, [text.identity, text.max_length, served])
+        make = partial(ClassifyEndpoint, server="sglang" if model.engine == "sglang" else "vllm")
+        self._switchboard = Switchboard(self._endpoints, make)
+
+    def _runner(self, component: RewardModel) -> Runner:
+        from gpu_workers.served import ServedRunner
+
+        return ServedRunner(self._switchboard, list(self._endpoints), component.give_up_after)
+
+    def trial(self) -> list[Finding]:
+        return self._switchboard.trial(self._endpoints, self._reading.encode(SAMPLE))
+
+    def close(self) -> None:
+        """It holds nothing but connections."""
+
+
+class Generating:
+    """Keeps vLLM running. The judge worker calls it, so no task ever comes here."""
+
+    def __init__(self, name: str, config: Config, database: Database | None) -> None:
+        config.require_api_keys([name])
+        colocated = config.sections.models[name].colocated
+        self._name, self._server = name, _vllm_server(name, config)
+        if not (colocated and database):
+            self._server.start()
+        self._residency = database and Residency(
+            database, name, colocated, self._server, lambda: self._server.url
+        )
+
+    def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer:
+        raise AssertionError("a generative model is named by judges, and the loop refuses other uses")
+
+    def trial(self) -> list[Finding]:
+        return [(f"models.{self._name}", "vLLM has started and is healthy", True)]
+
+    def close(self) -> None:
+        if self._residency:
+            self._residency.close()

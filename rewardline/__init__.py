@@ -2,6 +2,7 @@
 
 from pipeline.client.awaited import AsyncBatch, AsyncClient
 from pipeline.client.blocking import Batch, Client
+from pipeline.client.lending import GpuLoan
 from pipeline.errors import ConfigError, InputError, RewardlineError
 from pipeline.groups import Group
 from pipeline.results import ComponentResult, GroupResult, RolloutResult
@@ -13,6 +14,7 @@ __all__ = [
     "Client",
     "ComponentResult",
     "ConfigError",
+    "GpuLoan",
     "Group",
     "GroupResult",
     "InputError",

@@ -17,13 +17,15 @@ from pipeline.dispatch import Dispatcher
 from pipeline.errors import RewardlineError
 from pipeline.settings import Settings
 from pipeline.stack.home import READY, write_whole
+from pipeline.store.database import Database
 from pipeline.store.schema import open_store
 from pipeline.vocabulary import AGGREGATOR_QUEUE
 from workers.loop import ScoringLoop
 from workers.scorer import Backend
 from workers.service import Role, Service
 
-MakeBackend = Callable[[str, Config], Backend]
+MakeBackend = Callable[[str, Config, Database | None], Backend]
+"""From a queue, the file and the store, which a trial does without."""
 
 
 def launch(make_backend: MakeBackend) -> NoReturn:
@@ -50,7 +52,7 @@ def launch(make_backend: MakeBackend) -> NoReturn:
         saved = options.snapshot and json.loads(options.snapshot.read_bytes())
         config = Config.from_snapshot(saved) if saved else load_config(options.config)
         if options.trial:
-            report(json.dumps(make_backend(options.queue, config).trial()))
+            report(json.dumps(make_backend(options.queue, config, None).trial()))
         else:
             _service(options.queue, config, make_backend).run(
                 options.drain, options.events, lambda: report(READY)
@@ -80,5 +82,5 @@ def _service(queue: str, config: Config, make_backend: MakeBackend) -> Service:
 
         role = Aggregator(database)
     else:
-        role = ScoringLoop(queue, name, config, make_backend(queue, config), database, dispatcher)
+        role = ScoringLoop(queue, name, config, make_backend(queue, config, database), database, dispatcher)
     return Service(name, queue, role, database, dispatcher)

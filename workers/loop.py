@@ -80,6 +80,7 @@ class ScoringLoop:
 
     def close(self) -> None:
         self._recorder.flush(timeout=2)
+        self._backend.close()
 
     def _claim(self) -> Chunk | None:
         """Wait until some due work can start here. None if there is none."""

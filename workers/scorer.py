@@ -34,6 +34,10 @@ Pending = Future[Any]
 """Ends with an Outcome for each of the job's rollouts, or with Postponed. The loop may cancel it."""
 
 
+Finding = tuple[str, str, bool]
+"""A key of the file, what happened when it was tried, and whether it works."""
+
+
 class Scorer(Protocol):
     """Scores one component of one rubric."""
 
@@ -57,8 +61,10 @@ class Backend(Protocol):
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer: ...
 
-    def trial(self) -> list[tuple[str, str, bool]]:
-        """Try each thing once, for `check`: its key in the file, what happened, and whether it works."""
+    def trial(self) -> list[Finding]:
+        """Try each thing once, for `check`."""
+
+    def close(self) -> None: ...
 
 
 def resolve(pending: Pending, result: Any) -> None:

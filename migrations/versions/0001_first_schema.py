@@ -63,6 +63,24 @@ def create_tables() -> None:
     )
     op.create_index("ix_batches_run", "batches", ["run"])
     op.create_table(
+        "gpu_loans",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", "model", name="pk_gpu_loans"),
+    )
+    op.create_table(
+        "model_servers",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("colocated", sa.Boolean(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=True),
+        sa.Column("problem", sa.Text(), nullable=True),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_model_servers"),
+    )
+    op.create_table(
         "rubrics",
         sa.Column("hash", sa.Text(), nullable=False),
         sa.Column("spec", sa.JSON(), nullable=False),

@@ -2,10 +2,12 @@
 
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
 from pipeline.client.core import Core, single_group
+from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.waiting import Wait
 from pipeline.config.loading import ConfigSource, load_config
 from pipeline.groups import Group
@@ -82,6 +84,16 @@ class AsyncClient:
         self, groups: Iterable[str | int], *, step: int = 0, split: str = "train"
     ) -> AsyncBatch:
         return AsyncBatch(self._core, await to_thread(self._core.collect, groups, step, split), self.run)
+
+    @asynccontextmanager
+    async def lend_gpu(self, model: str | None = None) -> AsyncIterator[GpuLoan]:
+        lending = await to_thread(Lending, self._core, model)
+        try:
+            await to_thread(lending.begin)
+            yield await Wait("the models to wake", None).until_async(lending.awake)
+        finally:
+            await to_thread(lending.end)
+            await Wait("the GPU", None).until_async(lending.free)
 
     async def score(
         self,

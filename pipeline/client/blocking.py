@@ -1,9 +1,11 @@
 """The client for ordinary code."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from pipeline.client.core import Core, single_group
+from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.waiting import Wait
 from pipeline.config.loading import ConfigSource, load_config
 from pipeline.groups import Group
@@ -83,6 +85,17 @@ class Client:
     def collect(self, groups: Iterable[str | int], *, step: int = 0, split: str = "train") -> Batch:
         """A new batch of groups already sent, by id. Rollouts that they still await are cancelled."""
         return Batch(self._core, self._core.collect(groups, step, split), self.run)
+
+    @contextmanager
+    def lend_gpu(self, model: str | None = None) -> Iterator[GpuLoan]:
+        """Let all colocated models, or one, use the GPU. Leaving the block returns once it is free."""
+        lending = Lending(self._core, model)
+        try:
+            lending.begin()
+            yield Wait("the models to wake", None).until(lending.awake)
+        finally:
+            lending.end()
+            Wait("the GPU", None).until(lending.free)
 
     def score(
         self,

@@ -4,14 +4,17 @@ import logging
 import threading
 import time
 
+from sqlalchemy import Connection
+
 from pipeline.config.schema import Config
 from pipeline.dispatch import Dispatcher
 from pipeline.settings import Settings
 from pipeline.stack.membership import Membership
-from pipeline.store.presence import hindered_queues
+from pipeline.store.gpus import is_lent
+from pipeline.store.presence import live_workers, waiting_queues
 from pipeline.store.runs import meanings_of, state_terms
 from pipeline.store.schema import open_store
-from pipeline.vocabulary import Backlog
+from pipeline.vocabulary import JUDGE_QUEUE, Backlog, gpu_queue
 
 log = logging.getLogger("rewardline")
 
@@ -29,7 +32,7 @@ class Session:
         )
         if not self._membership:
             self._dispatcher.check()
-        self._budget = config.sections.budget
+        self._budget, self._models = config.sections.budget, config.sections.models
         self._meanings = config.meanings(settings.home) if self._membership else None
         self._terms_stated = False
         self._looking = threading.Lock()
@@ -74,8 +77,7 @@ class Session:
 
     def _warn_of_hindrances(self, run: str) -> None:
         with self.database.read() as connection:
-            hindered, meant = hindered_queues(connection, run), meanings_of(connection, run)
-        warnings = {queue: self._hindrance(queue, trouble) for queue, trouble in hindered.items()}
+            warnings, meant = self._hindrances(connection, run), meanings_of(connection, run)
         if other := [name for name in meant if self._meanings and meant[name] != self._meanings.get(name)]:
             warnings[run] = (
                 f"run {run} was submitted with another {other[0]}; what needs it waits for that file"
@@ -86,9 +88,20 @@ class Session:
             self._next_warning[key] = now + WARN_EVERY_SECONDS
             log.warning("%s", warnings[key])
 
-    def _hindrance(self, queue: str, trouble: str | None) -> str:
-        if trouble:
-            return f"{trouble}; the work waits, and is tried again until `give_up_after`"
-        start = f"start one with `rewardline worker --kind {queue.replace('.', ' --model ')}`"
-        advice = f"see {self._membership.home.logs}" if self._membership else start
-        return f"no worker answers on the queue {queue}, so its work waits; {advice}"
+    def _hindrances(self, connection: Connection, run: str) -> dict[str, str]:
+        queues, workers = waiting_queues(connection, run), live_workers(connection)
+        if JUDGE_QUEUE in queues:
+            queues |= {gpu_queue(name) for name, model in self._models.items() if model.task == "generate"}
+        found = {
+            worker["queue"]: f"{worker['trouble']}; the work waits, and is tried again until `give_up_after`"
+            for worker in workers
+            if worker["trouble"] and worker["queue"] in queues
+        }
+        for name, model in self._models.items():
+            if model.colocated and gpu_queue(name) in queues and not is_lent(connection, name):
+                found[name] = f"{name} is colocated, so its work waits for `with client.lend_gpu():`"
+        for queue in queues - {worker["queue"] for worker in workers}:
+            start = f"start one with `rewardline worker --kind {queue.replace('.', ' --model ')}`"
+            advice = f"see {self._membership.home.logs}" if self._membership else start
+            found[queue] = f"no worker answers on the queue {queue}, so its work waits; {advice}"
+        return found

@@ -33,6 +33,7 @@ def _function(target: str) -> str:
     return target
 
 
+KeyVariable = Annotated[str, AfterValidator(_variable)]
 FunctionTarget = Annotated[str, AfterValidator(_function)]
 
 
@@ -89,7 +90,7 @@ class Endpoint(Section):
     provider: Provider = Field(default_factory=_provider_at)
     params: Params = {}
     price: Price | None = None
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    api_key_env: KeyVariable | None = None
     version: str | None = None
     weight: float = Field(1, gt=0)
     requests_per_second: float | None = Field(None, gt=0)
@@ -110,13 +111,3 @@ class Endpoint(Section):
         value = os.environ.get(name, "") if name else ""
         keys = [key.strip() for key in value.split(",") if key.strip()]
         return "".join(keys[int(index) : int(index) + 1]) if index else value.strip()
-
-
-class Model(Section):
-    path: str = Field(min_length=1)
-    engine: Literal["torch"] = "torch"
-    version: str | None = None
-    device: str | None = None
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    max_length: int | None = Field(None, ge=8)
-    batch_tokens: int | None = Field(None, gt=0)

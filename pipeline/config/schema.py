@@ -1,17 +1,19 @@
 """The whole configuration file."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from pipeline.config.base import KeyProblem, Name, Section
-from pipeline.config.components import Component
+from pipeline.config.components import Component, RewardModel
 from pipeline.config.judge import Judge
-from pipeline.config.resources import Budget, Endpoint, FunctionTarget, Model
+from pipeline.config.model import Model
+from pipeline.config.resources import Budget, Endpoint, FunctionTarget
 from pipeline.config.rubric import Rubric
 from pipeline.errors import ConfigError
 from pipeline.plain import digest
@@ -27,6 +29,13 @@ class Sections(Section):
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
+        for name, model in self.models.items():
+            if absent := [each for each in model.endpoints or [] if each not in self.endpoints]:
+                raise KeyProblem(["models", name, "endpoints"], f"`endpoints` defines no '{absent[0]}'")
+            if model.task == "generate" and name in self.endpoints:
+                raise KeyProblem(
+                    ["models", name], "judges name it as an endpoint, and `endpoints` has that name too"
+                )
         for rubric_name, rubric in self.rubrics.items():
             for name, component in rubric.components.items():
                 for key, problem in self.undefined(component):
@@ -36,21 +45,32 @@ class Sections(Section):
     @model_validator(mode="after")
     def _cost_can_be_counted(self) -> Self:
         for name, endpoint in self.endpoints.items():
-            if self.budget and self.budget.cost and not endpoint.price and endpoint.provider != "openrouter":
+            priced = endpoint.price or endpoint.provider == "openrouter" or name not in self.judge_endpoints
+            if self.budget and self.budget.cost and not priced:
                 raise KeyProblem(["endpoints", name], "needs a `price`, since the budget is in money")
         return self
+
+    @cached_property
+    def judge_endpoints(self) -> dict[str, Endpoint]:
+        """What a judge may name: endpoints that serve no reward model, and generative models."""
+        taken = {name for model in self.models.values() for name in model.endpoints or []}
+        generative = {
+            name: model.as_endpoint(name) for name, model in self.models.items() if model.task == "generate"
+        }
+        return {name: each for name, each in self.endpoints.items() if name not in taken} | generative
 
     def undefined(self, component: Component) -> Iterator[tuple[str, str]]:
         """The component's keys that name something which this file cannot supply, and why."""
         for key, section, name in component.uses:
-            if name not in getattr(self, section):
+            judge = component if isinstance(component, Judge) else None
+            if judge and name not in self.judge_endpoints and (name in self.models or name in self.endpoints):
+                yield key, f"'{name}' gives logits, not text; use it through `type: reward_model`"
+            elif name not in (self.judge_endpoints if judge else getattr(self, section)):
                 yield key, f"`{section}` defines no '{name}'"
-            elif (
-                isinstance(component, Judge)
-                and component.logprobs
-                and self.endpoints[name].provider == "anthropic"
-            ):
+            elif judge and judge.logprobs and self.judge_endpoints[name].provider == "anthropic":
                 yield "logprobs", f"Anthropic's API, at '{name}', has none"
+            elif isinstance(component, RewardModel) and self.models[name].task == "generate":
+                yield key, f"'{name}' generates text; name it in a judge's `endpoints`"
 
 
 @dataclass(frozen=True)
@@ -85,9 +105,13 @@ class Config:
         folder = self.folder / Path(path).expanduser()
         return str(folder.resolve()) if folder.exists() or path.startswith((".", "~")) else path
 
-    def require_api_keys(self) -> None:
-        for name, endpoint in self.sections.endpoints.items():
-            key, path = endpoint.api_key(), ["endpoints", name, "api_key_env"]
+    def require_api_keys(self, names: Collection[str] | None = None) -> None:
+        """Of these endpoints and generative models, or of all."""
+        for name, endpoint in (self.sections.endpoints | self.sections.judge_endpoints).items():
+            if names is not None and name not in names:
+                continue
+            section = "endpoints" if name in self.sections.endpoints else "models"
+            key, path = endpoint.api_key(), [section, name, "api_key_env"]
             if endpoint.api_key_env and not key:
                 raise self.error(path, f"the environment variable {endpoint.api_key_env} is not set")
             if not (key.isascii() and key.isprintable()):
@@ -103,7 +127,7 @@ class Config:
         return {
             **{
                 f"endpoints.{name}": digest([each.model, each.version])
-                for name, each in sections.endpoints.items()
+                for name, each in sections.judge_endpoints.items()
             },
             **{f"models.{name}": placed(self.model_path(name)) for name in sections.models},
             **{

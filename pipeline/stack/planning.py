@@ -23,7 +23,7 @@ def worker_command(queue: str, *arguments: str) -> list[str]:
 
 
 def queues_of(config: Config) -> list[str]:
-    judge = [JUDGE_QUEUE] if config.sections.endpoints else []
+    judge = [JUDGE_QUEUE] if config.sections.judge_endpoints else []
     return [RULES_QUEUE, *judge, *map(gpu_queue, config.sections.models), AGGREGATOR_QUEUE]
 
 

@@ -30,12 +30,9 @@ def live_workers(connection: Connection) -> list[dict[str, Any]]:
     return [dict(row) for row in rows.mappings()]
 
 
-def hindered_queues(connection: Connection, run: str) -> dict[str, str | None]:
-    """The queues on which this run's work waits, each with its worker's trouble or None for no worker."""
+def waiting_queues(connection: Connection, run: str) -> set[str]:
     has_work = exists().where(work.c.lane_id == lanes.c.id, work.c.blocked == false())
     needed = set(connection.scalars(select(lanes.c.queue).where(lanes.c.run == run, has_work)))
     if connection.scalar(select(members.c.id).where(members.c.state == "ready").limit(1)):
         needed.add(AGGREGATOR_QUEUE)
-    alive = [worker for worker in live_workers(connection) if worker["queue"] in needed]
-    unserved = dict.fromkeys(needed - {worker["queue"] for worker in alive})
-    return unserved | {worker["queue"]: worker["trouble"] for worker in alive if worker["trouble"]}
+    return needed

@@ -209,3 +209,24 @@ workers = Table(
     Column("seen_at", Double, nullable=False),
     Column("trouble", Text),
 )
+
+gpu_loans = Table(
+    "gpu_loans",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+)
+
+# The GPU workers that borrow their GPU, or that judges call.
+model_servers = Table(
+    "model_servers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("colocated", Boolean, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("address", Text),
+    Column("problem", Text),
+    Column("seen_at", Double, nullable=False),
+)

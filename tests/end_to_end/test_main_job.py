@@ -34,6 +34,7 @@ def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, whe
     with judge_sim() as sim, deploy(where, config(sim.url, model, prompt=prompt)) as deployment:
         if where == "production":
             deployment.start_workers("rules", "judge", "gpu", "aggregator")
+        deployment.client()  # so that the embedded stack loads its model only once
         first = deployment.score(groups)
         assert first.returncode == 0, first.stderr
         for given, result in zip(groups, first.results, strict=True):

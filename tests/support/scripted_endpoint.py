@@ -20,7 +20,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         call = SimpleNamespace(path=self.path, headers=self.headers, body=body, at=time.monotonic())
-        call.text = body["messages"][-1]["content"]
+        call.text = body["messages"][-1]["content"] if "messages" in body else None
         self.server.calls.append(call)
         status, payload, headers = self.server.answer(call)
         with suppress(ConnectionError):

@@ -5,14 +5,14 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pipeline.vocabulary import Failure
-from workers.judge.endpoint import Answer, rough_tokens
+from workers.judge.endpoint import Answer
 from workers.judge.faults import Fault, Sort
 from workers.judge.hedging import Hedging
 from workers.judge.ledger import SHORT_WAIT_SECONDS
-from workers.judge.providers import Messages, Reply
+from workers.judge.providers import Reply
 from workers.judge.route import Permit, Route
 from workers.judge.router import Line, Router
 from workers.judge.verdicts import Unreadable
@@ -34,10 +34,11 @@ End = Answer | Fault | Failure | Postponed
 class Asking(Generic[T]):
     """One question on its way to a verdict."""
 
-    messages: Messages
-    sample: int
+    question: Any
+    prompt_tokens: int
     read: Callable[[Reply], T]
-    paid: Callable[[Answer], None]
+    paid: Callable[[Answer], None] = lambda _: None
+    sample: int = 0
     rounds_lost: int = 0
     since: float = field(default_factory=time.monotonic)
     last_route: Route | None = None
@@ -89,14 +90,13 @@ class Caller:
         return sum(route.answers for route in self._line.routes)
 
     async def _call(self, asking: Asking[T]) -> End:
-        tokens = sum(rough_tokens(message["content"]) for message in asking.messages)
-        permit = await self._router.permit(self._line, asking.since, tokens, asking.last_route)
+        permit = await self._router.permit(self._line, asking.since, asking.prompt_tokens, asking.last_route)
         if not isinstance(permit, Permit):
             return permit
         asking.last_route, asking.called_at = permit.route, time.monotonic()
         end: Answer | Fault | None = None
         try:
-            end = await permit.route.endpoint.call(self._line.style, asking.messages, asking.sample)
+            end = await permit.route.endpoint.call(self._line.style, asking.question, asking.sample)
             asking.paid(end)
         except Fault as fault:
             end = fault

@@ -32,8 +32,8 @@ class Answer:
     sustainable_rate: float | None
 
 
-def rough_tokens(text: str) -> int:
-    return len(text.encode(errors="replace")) // BYTES_IN_A_TOKEN + 1
+def rough_tokens(*texts: str) -> int:
+    return sum(len(text.encode(errors="replace")) for text in texts) // BYTES_IN_A_TOKEN + 1
 
 
 class Endpoint:
@@ -56,20 +56,34 @@ class Endpoint:
         ]
         return f"{config.model}@{digest(shape)[:12]}"
 
-    async def call(self, style: Style, messages: Messages, sample: int = 0) -> Answer:
-        """Raises Fault, whose message names the endpoint."""
+    @property
+    def present(self) -> bool:
+        """False while there is nothing to call, which is no fault: the work waits."""
+        return True
+
+    async def call(self, style: Style, question: Any, sample: int = 0) -> Answer:
+        """The question is chat messages, unless a subclass asks otherwise. A Fault names the endpoint."""
         try:
-            return await self._call(style, messages, sample)
+            return await self._call(style, question, sample)
         except Fault as fault:
             raise Fault(fault.sort, f"{self.name} {fault}", fault.wait) from None
 
-    async def _call(self, style: Style, messages: Messages, sample: int) -> Answer:
+    def _address(self) -> httpx.URL:
+        return self._url
+
+    def _body(self, style: Style, question: Any, sample: int) -> dict[str, Any]:
+        return providers.request_body(self.config, style, question, sample)
+
+    def _reply(self, body: Any, question: Any) -> Reply:
+        return _with_usage(providers.read_reply(self.config, body), question)
+
+    async def _call(self, style: Style, question: Any, sample: int) -> Answer:
         started = time.monotonic()
-        content = json.dumps(providers.request_body(self.config, style, messages, sample)).encode()
+        content = json.dumps(self._body(style, question, sample)).encode()
+        request = httpx.Request("POST", self._address(), headers=self._headers, content=content)
         try:
             # httpx's own timeouts start again with every byte, and some servers send blank lines for minutes.
             async with asyncio.timeout(self.config.timeout):
-                request = httpx.Request("POST", self._url, headers=self._headers, content=content)
                 response = await self._http.send(request)
         except TimeoutError:
             raise Fault(Sort.TIMEOUT, f"gave no reply within {self.config.timeout:g} s") from None
@@ -80,7 +94,7 @@ class Endpoint:
         headers = dict(response.headers.items())
         if response.status_code != 200 or error_in(body):
             raise sort_fault(self.config.provider, response.status_code, headers, body)
-        reply = _with_usage(providers.read_reply(self.config, body), messages)
+        reply = self._reply(body, question)
         used, made = reply.input_tokens or 0, reply.output_tokens or 0
         price = self.config.price
         cost = (used * price.input + made * price.output) / 1e6 if price else reply.cost
@@ -107,5 +121,5 @@ def _with_usage(reply: Reply, messages: Messages) -> Reply:
     """An endpoint that reports no usage must still count towards limits and budgets."""
     if reply.input_tokens is not None or reply.output_tokens is not None:
         return reply
-    asked = sum(rough_tokens(message["content"]) for message in messages)
+    asked = rough_tokens(*(message["content"] for message in messages))
     return replace(reply, input_tokens=asked, output_tokens=rough_tokens(reply.text))

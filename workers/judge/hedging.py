@@ -6,7 +6,7 @@ SHARE_OF_CALLS = 0.05
 FIRST_HEDGES, MOST_SAVED = 4, 50
 FEWEST_SAMPLES = 5
 # Sooner than this, the cause is as likely to be our own busy machine.
-SOONEST_SECONDS = 0.75
+SOONEST_SECONDS = 0.5
 
 
 class Hedging:

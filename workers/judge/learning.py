@@ -9,6 +9,8 @@ SHORTEST_WINDOW_SECONDS = 1
 WINDOW_SECONDS, WINDOW_CALLS = 5, 20
 IDLE_SECONDS = 5
 FORGET_AFTER_GROWTH = 50
+# So close to a stated limit, this share may be refused just because calls arrive unevenly.
+JITTER = 0.02
 # Under a real limit, what is admitted levels off as we slow down. If it only keeps falling, the
 # refusals are a shared pool's noise, and slowing further would end in a halt.
 FUTILE_CUTS = 3
@@ -41,7 +43,7 @@ class Learned:
         """Slowly past the last known limit, then ever faster in case it has gone."""
         return self.base and self.base * math.exp(0.01 * self.busy_seconds + 0.001 * self.busy_seconds**2)
 
-    def observe(self, now: float, sent: int, refused: int, paused_until: float) -> None:
+    def observe(self, now: float, sent: int, refused: int, paused_until: float, stated: bool) -> None:
         if sent:
             if now > self.active_until + IDLE_SECONDS:
                 self._restart(now)
@@ -62,7 +64,8 @@ class Learned:
 
         # The pause belongs to the measurement: 600 calls and then 57 s of refusal are 10 a second.
         if self.refused and now >= max(paused_until, self.since + SHORTEST_WINDOW_SECONDS):
-            self._cut(max(SHORTEST_WINDOW_SECONDS, min(now, self.active_until) - self.since))
+            if not (stated and self.base is None and self.recent_refusals <= JITTER * self.recent_calls):
+                self._cut(max(SHORTEST_WINDOW_SECONDS, min(now, self.active_until) - self.since))
             self._restart(now)
         elif not self.refused and now > self.next_since + WINDOW_SECONDS and self.next_sent >= WINDOW_CALLS:
             self.since, self.sent, self.next_since, self.next_sent = self.next_since, self.next_sent, now, 0

@@ -14,6 +14,7 @@ SEAT_SECONDS = 6
 HORIZON_SECONDS = 0.1
 # Calls reach the endpoint a little unevenly, and it counts them over a sliding window.
 SAFE_SHARE = 0.975
+SAFE_TOKEN_SHARE = 0.965  # tokens are only estimated until the reply
 TOKEN_BURST_SECONDS = 0.1
 FORGET_FAILURE_SECONDS = 60
 SHORT_WAIT_SECONDS = 3
@@ -74,13 +75,14 @@ class Ledger:
         # Among noise, a short wait concerns only the call that was refused.
         if report.pause > (SHORT_WAIT_SECONDS if self.learned.noise else 0):
             self.paused_until = max(self.paused_until, now + report.pause)
-        self.learned.observe(now, report.sent, report.refused, self.paused_until)
+        any_stated = bool(limits.stated_rate or limits.tokens_per_minute)
+        self.learned.observe(now, report.sent, report.refused, self.paused_until, any_stated)
         if report.told_rate:
             self.learned.told(report.told_rate)
         slots = self._share_slots(now, limits.max_concurrency, worker, report)
         stated = limits.stated_rate and SAFE_SHARE * limits.stated_rate
         rate = min(filter(None, [stated, self.learned.rate]), default=None)
-        token_rate = limits.tokens_per_minute and SAFE_SHARE * limits.tokens_per_minute / 60
+        token_rate = limits.tokens_per_minute and SAFE_TOKEN_SHARE * limits.tokens_per_minute / 60
         starts = self._draw_starts(now, rate, token_rate, report, slots) if rate or token_rate else None
         failing_for = None if self.failing_since is None else now - self.failing_since
         return Grant(

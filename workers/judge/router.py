@@ -24,6 +24,7 @@ log = logging.getLogger("rewardline")
 
 SETTLE_SECONDS = 0.04
 WAIT_IN_TASK_SECONDS = 3
+CALLS_FAILED_FOR_EACH_PROBE = 1024
 LONGEST_POSTPONEMENT_SECONDS = 10
 
 
@@ -61,6 +62,16 @@ class Line:
         now = time.monotonic()
         return all(route.resting(now) for route in self.routes)
 
+    def room(self, calls_held: float) -> int:
+        """How many more calls are worth claiming."""
+        present = [route for route in self.routes if route.endpoint.present]
+        if self.resting() and self.hopeless():
+            return max(0, int(CALLS_FAILED_FOR_EACH_PROBE - calls_held)) if present else 0
+        if calls := sum(route.capacity() for route in present if not route.breaker.open):
+            # Half as many again as can be in flight, so that no slot waits for a claim.
+            return calls if calls_held < 1.5 * calls else 0
+        return CALLS_FAILED_FOR_EACH_PROBE if present and not calls_held else 0  # to keep the probes going
+
     def head(self) -> Waiter | None:
         while self.waiters and self.waiters[0].turn.done():
             heapq.heappop(self.waiters)
@@ -68,7 +79,7 @@ class Line:
 
     def open_routes(self, now: float) -> list[Route]:
         hurry = all(route.breaker.open for route in self.routes) and self.hopeless() is not None
-        return [route for route in self.routes if route.breaker.admits(now, hurry)]
+        return [route for route in self.routes if route.endpoint.present and route.breaker.admits(now, hurry)]
 
     def serve_head(self, now: float) -> bool:
         free = [route for route in self.open_routes(now) if route.quota.admits(now)]

@@ -11,59 +11,41 @@ from pipeline.expressions import ExpressionError
 from pipeline.vocabulary import Failure, Outcome, Verdict
 from workers.judge.caller import Asking, Caller
 from workers.judge.combining import Asked, combined
-from workers.judge.endpoint import Answer
+from workers.judge.endpoint import Answer, rough_tokens
 from workers.judge.expectation import expected_score, verdict_odds
 from workers.judge.providers import Reply, Style
 from workers.judge.purchases import Order, Purchases
 from workers.judge.questions import Question, questions_of
 from workers.judge.reader import Reader, Scores
-from workers.judge.route import Route
-from workers.judge.router import Router
+from workers.judge.switchboard import Switchboard
 from workers.judge.verdicts import Unreadable
 from workers.scorer import Job, Pending, Postponed, VerdictStore
 
 MOST_JOBS_HELD = 4096
-JOBS_FAILED_FOR_EACH_PROBE = 1024
 
 
 class JudgeScorer:
     def __init__(
-        self,
-        name: str,
-        judge: Judge,
-        routes: list[Route],
-        router: Router,
-        purchases: Purchases,
-        verdicts: VerdictStore,
-        loop: asyncio.AbstractEventLoop,
+        self, name: str, judge: Judge, switchboard: Switchboard, purchases: Purchases, verdicts: VerdictStore
     ) -> None:
-        self._name, self._judge, self._purchases, self._verdicts, self._loop = (
-            name,
-            judge,
-            purchases,
-            verdicts,
-            loop,
-        )
+        self._name, self._judge, self._purchases, self._verdicts = name, judge, purchases, verdicts
+        self._loop = switchboard.loop
         self._reader = Reader(judge)
         self._style = Style(judge.params, self._reader.schema(), judge.logprobs)
-        self._line = router.line(routes, self._style, judge.give_up_after)
-        self._caller = Caller(router, self._line, judge.hedge)
+        self._line = switchboard.line(judge.endpoints, self._style, judge.give_up_after)
+        self._caller = Caller(switchboard.router, self._line, judge.hedge)
         self._fingerprints = [
-            {route.endpoint.name: route.endpoint.fingerprint(self._style, sample) for route in routes}
+            {
+                route.endpoint.name: route.endpoint.fingerprint(self._style, sample)
+                for route in self._line.routes
+            }
             for sample in range(judge.samples)
         ]
         self._questions_in_a_job = float(judge.samples)
 
     def room(self, held: int) -> int:
-        if self._line.resting() and self._line.hopeless():
-            return JOBS_FAILED_FOR_EACH_PROBE - held if held < JOBS_FAILED_FOR_EACH_PROBE else 0
-        calls = sum(route.capacity() for route in self._line.routes if not route.breaker.open)
-        if not calls:
-            return 0 if held else JOBS_FAILED_FOR_EACH_PROBE  # enough to keep the probes going
-        # Half as many again as can be in flight, so that no slot waits for a claim.
-        needing_slots = held * self._questions_in_a_job - self._purchases.following
-        full = needing_slots >= 1.5 * calls or held >= MOST_JOBS_HELD
-        return 0 if full else math.ceil(calls / self._questions_in_a_job)
+        calls = self._line.room(max(0, held * self._questions_in_a_job - self._purchases.following))
+        return math.ceil(calls / self._questions_in_a_job) if held < MOST_JOBS_HELD else 0
 
     def start(self, jobs: Sequence[Job]) -> list[Pending]:
         work = [(job, self._questions(job)) for job in jobs]
@@ -116,8 +98,9 @@ class JudgeScorer:
             asked.paid.append(answer)
             self._verdicts.charge(job.run, answer.tokens, answer.cost or 0)
 
+        tokens = rough_tokens(*(message["content"] for message in question.messages))
         end = await self._caller.ask(
-            Asking(question.messages, question.sample, read, paid, job.postponements, since)
+            Asking(question.messages, tokens, read, paid, question.sample, job.postponements, since)
         )
         if not isinstance(end, tuple):
             asked.end = end

@@ -12,7 +12,7 @@ from pipeline.vocabulary import Failure, Rollout
 from workers.rules.functions import file_of
 from workers.rules.pool import Pool
 from workers.rules.protocol import Rule
-from workers.scorer import Job, Pending, Scorer, VerdictStore
+from workers.scorer import Finding, Job, Pending, Scorer, VerdictStore
 
 CLAIM_SECONDS = 0.25
 TRIP_SECONDS = 0.02
@@ -67,14 +67,17 @@ class Rules:
         rule = self._rule(name, component)
         return RuleScorer(self._pool, rule, bool(rule.target) and self._pool.prepare(rule).is_async)
 
-    def trial(self) -> list[tuple[str, str, bool]]:
+    def trial(self) -> list[Finding]:
         used = {each.function: each for _, _, each in self._config.components() if isinstance(each, Function)}
         return [
             self._try(name, used.get(name) or Function(type="function", function=name))
             for name in self._config.sections.functions
         ]
 
-    def _try(self, name: str, component: Function) -> tuple[str, str, bool]:
+    def close(self) -> None:
+        """The children end with this process."""
+
+    def _try(self, name: str, component: Function) -> Finding:
         if problem := self._pool.prepare(self._rule(name, component)).problem:
             return f"functions.{name}", problem, False
         sample = Rollout(0, "What is 2 + 2?", "The answer is 4.", reference="4", length=6)

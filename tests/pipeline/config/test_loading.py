@@ -88,6 +88,22 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
             with_components("a: {type: math}") + "\nbudget: {cost: 5}",
             "c.yaml:2: endpoints.main: needs a `price`",
         ),
+        *(
+            (
+                with_components("a: {type: reward_model, model: rm}").replace(
+                    "path: folder", f"path: p, {keys}"
+                ),
+                message,
+            )
+            for keys, message in [
+                ("task: generate", "c.yaml:4: models.rm.task: is only for `engine: vllm`"),
+                ("engine: sglang", "name its server in `endpoints`"),
+                ("engine: vllm, endpoints: other", "`endpoints` defines no 'other'"),
+                ("engine: vllm, endpoints: main, colocated: true", "only for a model without `endpoints`"),
+                ("engine: vllm, task: generate", "'rm' generates text; name it in a judge's `endpoints`"),
+                ("engine: vllm, task: generate, host: 0.0.0.0", "needs `api_key_env`"),
+            ]
+        ),
         ("a: &a [*a]", "c.yaml: its aliases expand"),
         (with_components("a: {type: math}", "a: {type: given}"), "c.yaml:9: .*a: is already given on line 8"),
         (with_components("a: {type: math, when: b}", "b: {type: math, when: a}"), "a -> b -> a"),

@@ -65,7 +65,7 @@ def test_a_stated_rate_is_used_and_never_passed():
 
 def test_tokens_are_corrected_from_usage():
     rate, _ = simulate(lambda now: None, 60, limits(tokens_per_minute=600_000), tokens=500)
-    assert rate * 500 == pytest.approx(9750, rel=0.02)
+    assert rate * 500 == pytest.approx(9650, rel=0.02)
 
 
 @pytest.mark.parametrize("stated", [None, 150])

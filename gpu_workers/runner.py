@@ -1,0 +1,33 @@
+"""What stands between a reward model's scorer and whatever computes its logits."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpu_workers.encoding import Encoded
+from pipeline.vocabulary import Failure
+from workers.scorer import Job, Postponed
+
+
+@dataclass(frozen=True)
+class Logits:
+    values: list[float]
+    latency: float
+
+
+Computed = Future[Logits | Failure | Postponed]
+
+
+class Reading(Protocol):
+    """How a model reads a conversation."""
+
+    labels: list[str]
+
+    def encode(self, messages: list[dict[str, str]]) -> Encoded: ...
+
+
+class Runner(Protocol):
+    def room(self, held: int) -> int: ...
+
+    def run(self, inputs: Sequence[tuple[Job, Encoded]]) -> list[Computed]: ...

@@ -1,0 +1,100 @@
+"""A reward-model component: reuse stored scores, and have the rest computed."""
+
+import json
+import math
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from gpu_workers.encoding import Encoded, EncodingError
+from gpu_workers.runner import Computed, Logits, Reading, Runner
+from pipeline.config.components import RewardModel
+from pipeline.plain import digest
+from pipeline.views import THINK, as_messages, completion_text, turn_text
+from pipeline.vocabulary import Failure, Outcome, Rollout, Verdict, View
+from workers.scorer import Job, Pending, Postponed, VerdictStore, resolve
+
+
+def conversation(rollout: Rollout, view: View) -> list[dict[str, str]]:
+    turns = [
+        {"role": turn["role"], "content": turn_text(turn)} for turn in as_messages(rollout.prompt, "user")
+    ]
+    completion = completion_text(rollout, view)
+    if turns and turns[-1]["role"] == "assistant":
+        # The prompt began the assistant's turn, and templates refuse two of those in a row.
+        begun = turns.pop()["content"]
+        completion = completion if view == "answer" and THINK in begun else begun + completion
+    return [*turns, {"role": "assistant", "content": completion}]
+
+
+def misfit(component: RewardModel, labels: list[str]) -> str | None:
+    fits = component.outputs.keys() <= set(labels) if component.outputs else len(labels) == 1
+    return None if fits else f"should name some of the model's logits: {', '.join(labels)}"
+
+
+class ModelScorer:
+    def __init__(
+        self,
+        component: RewardModel,
+        reading: Reading,
+        runner: Runner,
+        fingerprint: str,
+        verdicts: VerdictStore,
+    ) -> None:
+        self._component, self._reading, self._runner = component, reading, runner
+        self._fingerprint, self._verdicts = fingerprint, verdicts
+
+    def room(self, held: int) -> int:
+        return self._runner.room(held)
+
+    def start(self, jobs: Sequence[Job]) -> list[Pending]:
+        """Runs in a task's thread, so that tokenising overlaps with the forward pass."""
+        conversations = [conversation(job.rollouts[0], self._component.view) for job in jobs]
+        requests = [digest(each) for each in conversations]
+        stored = self._verdicts.find(requests, [self._fingerprint])
+        problem = misfit(self._component, self._reading.labels)
+        pendings: list[Pending] = [Future() for _ in jobs]
+        unscored: list[tuple[Job, Encoded, str, Pending]] = []
+        for job, request, messages, pending in zip(jobs, requests, conversations, pendings, strict=True):
+            try:
+                if problem:
+                    pending.set_result([Outcome(Failure("invalid", f"outputs: {problem}"))])
+                elif request in stored:
+                    pending.set_result([self._outcome(stored[request].reply, 0, None)])
+                else:
+                    unscored.append((job, self._reading.encode(messages), request, pending))
+            except EncodingError as error:
+                pending.set_result([Outcome(Failure("invalid", str(error)))])
+        running = self._runner.run([(job, encoded) for job, encoded, _, _ in unscored])
+        for (_, encoded, request, pending), computed in zip(unscored, running, strict=True):
+            computed.add_done_callback(partial(self._computed, encoded, request, pending))
+            pending.add_done_callback(partial(_cancel, computed))
+        return pendings
+
+    def _computed(self, encoded: Encoded, request: str, pending: Pending, computed: Computed) -> None:
+        if computed.cancelled():
+            return
+        error = computed.exception()
+        end = Failure("crash", repr(error)) if error else computed.result()
+        labels = self._reading.labels
+        if isinstance(end, Logits) and len(end.values) != len(labels):
+            end = Failure("invalid", f"got {len(end.values)} logits from a model with {len(labels)} labels")
+        if not isinstance(end, Logits):
+            resolve(pending, end if isinstance(end, Postponed) else [Outcome(end)])
+            return
+        reply = json.dumps({"logits": dict(zip(labels, end.values, strict=True)), "cut_tokens": encoded.cut})
+        tokens = len(encoded.ids)
+        if all(map(math.isfinite, end.values)):
+            self._verdicts.keep(
+                Verdict(request, self._fingerprint, reply, self._component.model, tokens, None, end.latency)
+            )
+        resolve(pending, [self._outcome(reply, tokens, end.latency)])
+
+    def _outcome(self, reply: str, tokens: int, latency: float | None) -> Outcome:
+        logits = json.loads(reply)["logits"]
+        score = logits if self._component.outputs else next(iter(logits.values()))
+        return Outcome(score, reply, self._fingerprint, tokens, None, latency)
+
+
+def _cancel(computed: Computed, _: Pending) -> None:
+    computed.cancel()

@@ -1,0 +1,61 @@
+"""A reward model that vLLM or SGLang serves elsewhere, called under the limits and retries of judges."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import httpx
+
+from gpu_workers.classify_api import Server, classify_body, classify_url, read_logits
+from gpu_workers.encoding import Encoded
+from gpu_workers.runner import Computed, Logits
+from pipeline.config.resources import Endpoint as EndpointConfig
+from pipeline.vocabulary import Failure
+from workers.judge.caller import Asking, Caller
+from workers.judge.endpoint import Endpoint
+from workers.judge.faults import Fault, Sort
+from workers.judge.providers import Reply, Style
+from workers.judge.switchboard import Switchboard
+from workers.scorer import Job, Postponed
+
+
+class ClassifyEndpoint(Endpoint):
+    """It is sent tokens, so that the template and the truncation are ours, as on the other engines."""
+
+    def __init__(self, name: str, config: EndpointConfig, http: httpx.AsyncClient, server: Server) -> None:
+        super().__init__(name, config, http)
+        self._server = server
+        self._url = httpx.URL(classify_url(config.url))
+
+    def _body(self, style: Style, question: Any, sample: int) -> dict[str, Any]:
+        return classify_body(self._server, self.config.model, [question]) | self.config.params
+
+    def _reply(self, body: Any, question: Any) -> Reply:
+        try:
+            [logits] = read_logits(self._server, body, 1)
+        except ValueError as error:
+            raise Fault(Sort.PASSING, f"sent no logits ({error})") from None
+        return Reply(json.dumps(logits), input_tokens=len(question.ids), output_tokens=0)
+
+
+class ServedRunner:
+    def __init__(self, switchboard: Switchboard, endpoints: list[str], give_up_after: float) -> None:
+        self._loop = switchboard.loop
+        self._line = switchboard.line(endpoints, Style(), give_up_after)
+        self._caller = Caller(switchboard.router, self._line, hedge=True)
+
+    def room(self, held: int) -> int:
+        return self._line.room(held)
+
+    def run(self, inputs: Sequence[tuple[Job, Encoded]]) -> list[Computed]:
+        return [
+            asyncio.run_coroutine_threadsafe(self._ask(job, encoded), self._loop) for job, encoded in inputs
+        ]
+
+    async def _ask(self, job: Job, encoded: Encoded) -> Logits | Failure | Postponed:
+        asking = Asking(
+            encoded, len(encoded.ids), lambda reply: json.loads(reply.text), rounds_lost=job.postponements
+        )
+        end = await self._caller.ask(asking)
+        return Logits(end[1], end[0].latency) if isinstance(end, tuple) else end

@@ -1,0 +1,44 @@
+"""A generative reward model as an endpoint: its addresses are those of the GPU workers that now serve it."""
+
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+
+import httpx
+
+from pipeline.config.resources import Endpoint as EndpointConfig
+from pipeline.store.database import Database, StoreUnavailable
+from pipeline.store.gpus import live_servers
+from workers.judge.endpoint import Endpoint
+from workers.judge.faults import Fault, Sort
+
+LOOK_SECONDS = 0.1
+
+
+class Replicas(Endpoint):
+    def __init__(
+        self, name: str, config: EndpointConfig, http: httpx.AsyncClient, database: Database
+    ) -> None:
+        super().__init__(name, config, http)
+        self._urls: list[httpx.URL] = []
+        self._turns = count()
+        threading.Thread(target=self._follow, args=[database], name="replicas", daemon=True).start()
+
+    @property
+    def present(self) -> bool:
+        return bool(self._urls)
+
+    def _address(self) -> httpx.URL:
+        if not (urls := self._urls):
+            raise Fault(Sort.PASSING, "has no worker that serves it")
+        return urls[next(self._turns) % len(urls)]
+
+    def _follow(self, database: Database) -> None:
+        while True:
+            with suppress(StoreUnavailable), database.read() as connection:
+                serving = [
+                    each for each in live_servers(connection) if each.model == self.name and each.address
+                ]
+                self._urls = [httpx.URL(f"{each.address}/chat/completions") for each in serving]
+            time.sleep(LOOK_SECONDS)
