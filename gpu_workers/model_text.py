@@ -1,0 +1,58 @@
+"""What it takes to prepare a model's input when a server holds its weights."""
+
+from pathlib import Path
+
+from transformers import AutoConfig, PreTrainedTokenizerBase
+
+from gpu_workers.encoding import ConversationEncoder, Encoded, first_line
+from gpu_workers.model_files import ModelError, folder_identity, hub_commit, load_tokenizer, quiet_loading
+
+UNDECLARED_MAX_LENGTH = 4_096
+
+
+class ModelText:
+    """Reads only the config and the tokenizer. `encode` is safe to call from several threads."""
+
+    def __init__(self, path: str, max_length: int | None) -> None:
+        with quiet_loading():
+            try:
+                commit = None if Path(path).is_dir() else hub_commit(path)
+                self.identity: str = commit or folder_identity(Path(path))
+                config = AutoConfig.from_pretrained(path, revision=commit or "main", trust_remote_code=False)
+                tokenizer = load_tokenizer(path, commit)
+            except ModelError:
+                raise
+            except Exception as error:  # each file format has its own exception types
+                raise ModelError(f"cannot load {path}: {first_line(error)}") from error
+
+        text_config = config.get_text_config()
+        if getattr(text_config, "type_vocab_size", 0) > 1 and _marks_the_response(tokenizer):
+            raise ModelError(f"{path} reads token types, which /classify does not take; use `engine: torch`")
+        positions = max(0, getattr(text_config, "max_position_embeddings", None) or 0)
+        self.max_length: int = _usable_length(max_length, positions, tokenizer)
+        self.labels: list[str] = [str(label) for _, label in sorted((config.id2label or {}).items())]
+        self._encoder = ConversationEncoder(
+            tokenizer,
+            max_length=self.max_length,
+            vocabulary_size=getattr(text_config, "vocab_size", None) or len(tokenizer),
+        )
+
+    def encode(self, messages: list[dict[str, str]]) -> Encoded:
+        """Tokenize a conversation that ends with the assistant's turn. If it is too long, keep its end."""
+        return self._encoder.encode(messages)
+
+
+def _marks_the_response(tokenizer: PreTrainedTokenizerBase) -> bool:
+    return not tokenizer.chat_template and any(tokenizer("a", "b").get("token_type_ids") or [])
+
+
+def _usable_length(wanted: int | None, positions: int, tokenizer: PreTrainedTokenizerBase) -> int:
+    if wanted is None:
+        # A tokenizer without a limit reports an astronomical one.
+        declared = [length for length in (positions, tokenizer.model_max_length) if 0 < length < 10**9]
+        return int(min(declared, default=UNDECLARED_MAX_LENGTH))
+    if positions and wanted > positions:
+        raise ModelError(f"max_length is {wanted}, but the model reads at most {positions} tokens")
+    if wanted <= max(1, tokenizer.num_special_tokens_to_add(pair=not tokenizer.chat_template)):
+        raise ModelError(f"a max_length of {wanted} leaves no room for text")
+    return wanted
