@@ -99,7 +99,9 @@ def cross_encoder():
 class TestScores:
     def test_a_real_causal_model_matches_transformers(self, tmp_path):
         folder = models.smollm2_reward_model(tmp_path)
-        assert_close(scores(cpu_engine(folder)), one_at_a_time(folder))
+        engine = cpu_engine(folder)
+        assert "shared prefix" in engine.description
+        assert_close(scores(engine), one_at_a_time(folder))
 
     def test_a_real_encoder_matches_transformers(self, cross_encoder):
         actual = scores(cpu_engine(cross_encoder))
@@ -167,8 +169,8 @@ class TestScores:
         assert (actual != actual.bfloat16().float()).all()
         assert_close(actual, one_at_a_time(path), tolerance=0.3)
 
-    def test_batches_are_sorted_and_fit_the_budget_with_their_padding(self, tiny):
-        engine = cpu_engine(tiny, batch_tokens=100)
+    def test_batches_are_sorted_and_fit_the_budget_with_their_padding(self, tmp_path):
+        engine = cpu_engine(models.tiny_architecture(tmp_path, "mistral", sliding_window=8), batch_tokens=100)
         overhead = len(engine.encode(chat("", "")).ids)
         shapes = []
 
@@ -338,7 +340,9 @@ class TestLoading:
         scores(engine, [chat("Go on.", "and on " * 400)])
         assert (*capfd.readouterr(), caplog.text) == ("", "", "")
         assert transformers.logging.get_verbosity() == verbosity
-        assert engine.description == "cpu, float32"
+        assert (
+            engine.description == "cpu, float32, shared prefix (causal llama; SDPA attention; not compiled)"
+        )
 
 
 class TestFingerprint:

@@ -99,3 +99,23 @@ def smollm2_reward_model(folder) -> Path:
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(folder)
     return Path(folder)
+
+
+def tiny_architecture(folder, model_type, **options) -> Path:
+    """A two-layer classifier with grouped keys, in any of transformers' Llama-like architectures."""
+    from transformers import AutoConfig
+
+    shape = {
+        "vocab_size": 259,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "max_position_embeddings": 2048,
+        "initializer_range": 0.2,
+    }
+    tokens = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
+    config = AutoConfig.for_model(model_type, **shape | tokens | options)
+    return seeded_classifier(folder, config, byte_tokenizer())

@@ -1,0 +1,75 @@
+"""Load a transformers sequence classifier into host memory, refusing one that would give false scores."""
+
+from typing import Any
+
+import torch
+from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerBase
+
+from gpu_workers.model_files import ModelError
+
+UNDECLARED_MAX_LENGTH = 4_096
+
+
+def load_classifier(path: str, commit: str | None, dtype: torch.dtype) -> Any:
+    model, report = AutoModelForSequenceClassification.from_pretrained(
+        path,
+        revision=commit or "main",
+        dtype=dtype,
+        trust_remote_code=False,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # refused below, with the weight's name
+    )
+    heads = {name: module for name, module in model.named_children() if module is not model.base_model}
+    _refuse_partial_checkpoint(path, report, set(heads))
+    for module in (*heads.values(), getattr(model.base_model, "pooler", None)):
+        if module is not None:
+            run_in_float32(module)
+    return model.eval()
+
+
+def _refuse_partial_checkpoint(path: str, report: dict[str, Any], head_names: set[str]) -> None:
+    """transformers fills in absent weights at random and drops extra ones; either falsifies the scores."""
+
+    def in_head(keys: list[str]) -> list[str]:
+        return sorted(key for key in keys if key.partition(".")[0] in head_names)
+
+    if absent := in_head(report["missing_keys"]):
+        raise ModelError(f"{path} has no classification head: its checkpoint lacks {absent[0]}")
+    if absent := report["missing_keys"]:
+        raise ModelError(f"{path} is incomplete: its checkpoint lacks {min(absent)}")
+    if misshapen := report["mismatched_keys"]:
+        raise ModelError(f"{path} does not match its config.json: {min(misshapen)[0]} has another shape")
+    if extra := in_head(report["unexpected_keys"]):
+        raise ModelError(f"{path} has a custom head: transformers would ignore {extra[0]}")
+
+
+def run_in_float32(module: torch.nn.Module) -> None:
+    """bfloat16 holds under three digits, so a head in it would tie rollouts that differ."""
+
+    def widen_inputs(_: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(x.float() if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs)
+
+    module.float().register_forward_pre_hook(widen_inputs)
+
+
+def checked_max_length(wanted: int | None, model: Any, tokenizer: PreTrainedTokenizerBase) -> int:
+    limit = _position_limit(model)
+    if wanted is None:
+        # A tokenizer without a limit reports an astronomical one.
+        declared = [length for length in (limit, tokenizer.model_max_length) if length and length < 10**9]
+        return int(min(declared, default=UNDECLARED_MAX_LENGTH))
+    if limit and wanted > limit:
+        raise ModelError(f"max_length is {wanted}, but the model reads at most {limit} tokens")
+    if wanted <= max(1, tokenizer.num_special_tokens_to_add(pair=not tokenizer.chat_template)):
+        raise ModelError(f"a max_length of {wanted} leaves no room for text")
+    return wanted
+
+
+def _position_limit(model: Any) -> int | None:
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if not positions or positions < 0:
+        return None
+    # RoBERTa counts positions from just after its pad id, so the first rows of its table are lost.
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    reserved = getattr(table, "padding_idx", None)
+    return int(positions if reserved is None else positions - reserved - 1)

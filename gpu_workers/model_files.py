@@ -1,0 +1,75 @@
+"""Find a model's files, tell one version of them from another, and load its tokenizer."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers.utils import logging as transformers_logging
+from transformers.utils.hub import cached_file
+
+from gpu_workers.encoding import first_line
+
+MODEL_FILE_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
+SAMPLED_BYTES = 65_536
+
+
+class ModelError(Exception):
+    """The model cannot be used. The message is one line that gives the cause."""
+
+
+def hub_commit(name: str) -> str:
+    if name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise ModelError(f"no such folder: {name}")
+    try:
+        config_file = cached_file(name, "config.json")
+    except (OSError, ValueError) as error:
+        raise ModelError(f"no such folder or hub model: {name} ({first_line(error)})") from error
+    # The hub's cache names each snapshot's folder after its commit.
+    return Path(str(config_file)).parent.name
+
+
+def folder_identity(folder: Path) -> str:
+    """Hashing whole files would take minutes, so take each one's size, time and last bytes."""
+    if not (folder / "config.json").is_file():
+        raise ModelError(f"{folder} is not a model folder: it has no config.json")
+    digest = hashlib.sha256()
+    for file in sorted(folder.iterdir()):
+        if file.suffix in MODEL_FILE_SUFFIXES and file.is_file():
+            status = file.stat()
+            digest.update(f"{file.name} {status.st_size} {status.st_mtime_ns}\n".encode())
+            with file.open("rb") as content:
+                content.seek(max(0, status.st_size - SAMPLED_BYTES))
+                digest.update(content.read())
+    return digest.hexdigest()[:40]
+
+
+def load_tokenizer(path: str, commit: str | None) -> PreTrainedTokenizerBase:
+    try:
+        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
+            path, revision=commit or "main", trust_remote_code=False
+        )
+    except Exception as error:
+        raise ModelError(f"{path} has no usable tokenizer: {first_line(error)}") from error
+    # Without its files, transformers may build a tokenizer that knows only the special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise ModelError(f"{path} has no usable tokenizer: its vocabulary is empty")
+    return tokenizer
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("transformers", "huggingface_hub"))}
+    had_progress_bars = transformers_logging.is_progress_bar_enabled()
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+        if had_progress_bars:
+            transformers_logging.enable_progress_bar()
