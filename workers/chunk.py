@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeline.config.rubric import Rubric
 from pipeline.errors import first_line
-from pipeline.store.budgets import fund, has_budget
+from pipeline.store.budgets import fund, funded_work_is_due, has_budget
 from pipeline.store.database import Database
 from pipeline.store.leases import Lane, Lease, Release
 from pipeline.store.rollouts import load_groups, load_rollouts
@@ -21,6 +21,8 @@ from workers.recorder import Recorder
 from workers.scorer import Job, Pending, Postponed, Scorer
 
 log = logging.getLogger("rewardline")
+
+STAND_ASIDE_SECONDS = 2
 
 Started = tuple[Lease, Job, dict[int, Outcome]]
 """A job, and the outcomes of the lease's other rollouts, which its gate stopped."""
@@ -85,12 +87,14 @@ class Chunk:
             if not has_budget(connection, self.lane.run):
                 return jobs
         with database.write() as connection:
-            funded = fund(connection, self.lane.run, Counter(lease.group_id for lease, _, _ in jobs))
+            funded = fund(connection, self.lane.run, [lease.group_id for lease, _, _ in jobs])
+            # Then what waits for funds has to stand aside, or it would wait for work that it is holding up.
+            in_the_way = funded_work_is_due(connection, self.lane.id)
         spent = Outcome(Failure("budget", f"run '{self.lane.run}' has spent its budget"))
         for lease, job, gated in jobs:
             if lease.group_id not in funded:
-                self.awaits_funds = True
-                self._settle(lease, Release())
+                self.awaits_funds = not in_the_way
+                self._settle(lease, Release(STAND_ASIDE_SECONDS if in_the_way else 0))
             elif not funded[lease.group_id]:
                 self._settle(lease, gated | {rollout.id: spent for rollout in job.rollouts})
         return [job for job in jobs if funded.get(job[0].group_id)]

@@ -48,10 +48,10 @@ class Recorder:
             self._writes().verdicts.append(verdict)
             self._next.afterwards += [then] if then else []
 
-    def charge(self, run: str, tokens: int = 0, cost: float = 0, jobs: int = 0) -> None:
+    def charge(self, run: str, tokens: int, cost: float) -> None:
         with self._changed:
             spent = self._writes().spent[run]
-            spent.tokens, spent.cost, spent.jobs = spent.tokens + tokens, spent.cost + cost, spent.jobs + jobs
+            spent.tokens, spent.cost = spent.tokens + tokens, spent.cost + cost
 
     def find(self, requests: Sequence[str], fingerprints: Sequence[str]) -> dict[str, Verdict]:
         with self._database.read() as connection:

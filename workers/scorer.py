@@ -53,7 +53,7 @@ class VerdictStore(Protocol):
     def keep(self, verdict: Verdict, then: Callable[[], object] | None = None) -> None:
         """Store it soon, and no later than the outcomes that follow."""
 
-    def charge(self, run: str, tokens: int = 0, cost: float = 0, jobs: int = 0) -> None: ...
+    def charge(self, run: str, tokens: int, cost: float) -> None: ...
 
 
 class Backend(Protocol):

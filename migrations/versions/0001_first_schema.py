@@ -94,7 +94,7 @@ def create_tables() -> None:
         sa.Column("budget_cost", sa.Double(), nullable=True),
         sa.Column("tokens", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("cost", sa.Double(), server_default="0", nullable=False),
-        sa.Column("jobs", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("funded_rollouts", sa.BigInteger(), server_default="0", nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_runs"),
     )
     op.create_table(

@@ -45,6 +45,8 @@ def _params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
             if "n" in reserved
             else "is set by rewardline",
         )
+    if of_sdk := params.keys() & {"api_key", "extra_body", "extra_headers"}:
+        raise KeyProblem([min(of_sdk)], "is an SDK's argument; `params` are the request's own fields")
     return params
 
 

@@ -113,7 +113,9 @@ class Config:
             section = "endpoints" if name in self.sections.endpoints else "models"
             key, path = endpoint.api_key(), [section, name, "api_key_env"]
             if endpoint.api_key_env and not key:
-                raise self.error(path, f"the environment variable {endpoint.api_key_env} is not set")
+                # A name that is not in capitals may be the key itself, pasted by mistake.
+                shown = endpoint.api_key_env if endpoint.api_key_env.isupper() else "that it names"
+                raise self.error(path, f"the environment variable {shown} is not set")
             if not (key.isascii() and key.isprintable()):
                 raise self.error(path, f"{endpoint.api_key_env} holds characters that no API key has")
 

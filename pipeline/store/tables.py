@@ -33,7 +33,7 @@ rubrics = Table(
     Column("spec", Json, nullable=False),
 )
 
-# What a run's judges may spend, and have spent on how many jobs.
+# What a run's judges may spend, and have spent.
 runs = Table(
     "runs",
     metadata,
@@ -44,7 +44,7 @@ runs = Table(
     Column("budget_cost", Double),
     Column("tokens", BigInteger, nullable=False, server_default="0"),
     Column("cost", Double, nullable=False, server_default="0"),
-    Column("jobs", BigInteger, nullable=False, server_default="0"),
+    Column("funded_rollouts", BigInteger, nullable=False, server_default="0"),
 )
 
 batches = Table(

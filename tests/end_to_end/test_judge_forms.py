@@ -34,12 +34,22 @@ def config(server):
         "endpoints": {
             "main": main,
             "claude": main | {"provider": "anthropic", "api_key_env": "JUDGE_KEY"},
+            "paced": main | {"requests_per_second": 20},
+            "other": main | {"model": "other", "weight": 3},
             "hasty": main | {"timeout": 0.3},
         },
         "rubrics": {
             "default": judge(),
             "group": judge(prompt=LISTED, scope="group"),
             "checklist": judge(**checklist, verdict="yes_no", scale=[0, 1]),
+            "paced": judge("paced"),
+            "pair": judge(["main", "other"]),
+            "chain": rubric(
+                first=judge()["components"]["q"],
+                second=judge(
+                    prompt="{{ criterion }} {{ completion }}", for_each="[1, 2, 3, 4]", when="first > 0"
+                )["components"]["q"],
+            ),
             "samples": judge(samples=3),
             "logprobs": judge(logprobs=True),
             "claude": judge("claude", system="Be fair.", structured=True, outputs={"right": 1, "clear": 0.5}),
@@ -196,3 +206,43 @@ def test_a_budget_stops_between_groups_and_can_be_raised(deployment, config, ser
     )
     assert all(each.status == "done" for each in richer.submit(groups).wait())
     assert len(server.calls) == 160
+
+
+def test_a_budget_allows_for_gated_work_and_for_rollouts_yet_to_come(deployment, config, server):
+    server.answer = lambda call: chat("Score: 5")
+    limited = config | {"budget": {"tokens": 5000}}
+    groups = [group(str(uuid.uuid4()), str(uuid.uuid4())) for _ in range(40)]
+    results = deployment.client(config=limited).submit(groups, rubric="chain").wait()
+    assert sorted(each.status for each in results) == ["done"] * 5 + ["failed"] * 35
+
+    server.calls.clear()
+    client = deployment.client(config=config | {"budget": {"tokens": 900}})
+    for position, name in itertools.product(range(3), range(5)):
+        client.score("p", str(uuid.uuid4()), group=name, size=3, position=position)
+    assert len(server.calls) == 9
+
+
+def test_a_request_that_a_firewall_blocks_does_not_condemn_the_endpoint(client, server):
+    server.answer = lambda call: (403, "Request blocked", {}) if call.text == "blocked" else chat("Score: 5")
+    [result] = client.submit(
+        [group("blocked", *(str(uuid.uuid4()) for _ in range(40)))], rubric="paced"
+    ).wait()
+    assert result.mask == [0] + [1] * 40
+    assert result.components["q"].errors[0].startswith("rejected: ")
+
+
+@pytest.mark.parametrize(
+    "broken", [chat("Score: 5"), (400, {"error": "unsupported_value"}, {}), chat("!!!!")]
+)
+def test_a_burst_reaches_both_endpoints_and_a_broken_one_loses_nothing(client, server, broken):
+    server.answer = lambda call: broken if call.body["model"] == "other" else chat("Score: 5")
+    [result] = client.submit([group(*(str(uuid.uuid4()) for _ in range(32)))], rubric="pair").wait()
+    assert result.rewards == [0.5] * 32
+    first_calls = {call.text: call.body["model"] for call in reversed(server.calls)}
+    assert 20 <= list(first_calls.values()).count("other") <= 28
+
+
+def test_identical_questions_share_a_failure(client, server):
+    server.answer = lambda call: chat("Hm.")
+    [result] = client.submit([group(*[str(uuid.uuid4())] * 8)]).wait()
+    assert (result.status, len(server.calls)) == ("failed", 4)

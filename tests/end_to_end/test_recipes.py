@@ -19,7 +19,11 @@ def test_fapo(deploy):
         return f"{scripted(reply)}\n\\boxed{{4}}"
 
     train = group(
-        r"\boxed{5}", right(r"Fine. \boxed{-1}"), right(r"\boxed{0}"), right(r"\boxed{12}"), right("Hm.")
+        r"\boxed{5}",
+        right("Its \\boxed{4} is fine. \\boxed{\\text{\u22121}}"),
+        right(r"\boxed{0}"),
+        right(r"\boxed{12}"),
+        right(r"Its \boxed{4} is fine."),
     )
     test = group(right(r"\boxed{0}"), r"\boxed{5}", split="test")
     with judge_sim() as sim, deploy("embedded", {}, OPENAI_API_BASE=sim.url) as deployment:

@@ -14,7 +14,7 @@ from workers.judge.hedging import Hedging
 from workers.judge.ledger import SHORT_WAIT_SECONDS
 from workers.judge.providers import Reply
 from workers.judge.route import Permit, Route
-from workers.judge.router import Line, Router
+from workers.judge.router import History, Line, Router
 from workers.judge.verdicts import Unreadable
 from workers.scorer import Postponed
 
@@ -41,7 +41,7 @@ class Asking(Generic[T]):
     sample: int = 0
     rounds_lost: int = 0
     since: float = field(default_factory=time.monotonic)
-    last_route: Route | None = None
+    history: History = field(default_factory=History)
     called_at: float | None = None
 
 
@@ -51,12 +51,15 @@ class Caller:
         self._hedging = Hedging() if hedge else None
 
     async def ask(self, asking: Asking[T]) -> tuple[Answer, T] | Failure | Postponed:
-        unreadable, faults, round_used = 0, 0, 0.0
+        history, unreadable, round_used = asking.history, 0, 0.0
         answers_before = self._answers()
+        answers_when_denied: dict[Route, int] = {}
         while True:
             end = await (self._hedged_call(asking, self._hedging) if self._hedging else self._call(asking))
             if isinstance(end, Failure | Postponed):
                 return end
+            route = history.last_route
+            assert route
             if isinstance(end, Answer):
                 if end.reply.refusal:
                     return Failure(
@@ -68,18 +71,26 @@ class Caller:
                     unreadable += 1
                     if unreadable == ASKS_FOR_A_READABLE_REPLY:
                         return Failure("unreadable", str(error))
+                    history.shunned |= {route} if unreadable > 1 else set()
                     continue
-            if end.sort is Sort.BAD_REQUEST:
+            # Denied twice while others got through in between, as by a firewall: the endpoint is not out.
+            denied = (
+                end.sort is Sort.OUT and answers_when_denied.setdefault(route, route.answers) < route.answers
+            )
+            if end.sort is Sort.BAD_REQUEST or denied:
+                history.shunned.add(route)
+                if self._line.others(history.shunned):
+                    continue
                 return Failure("rejected", str(end))
             if failure := self._line.hopeless():
                 return failure
-            faults, round_used = faults + 1, round_used + SHARE_OF_A_ROUND[end.sort]
+            history.faults, round_used = history.faults + 1, round_used + SHARE_OF_A_ROUND[end.sort]
             if round_used >= 1:
                 return self._round_lost(asking, end, blamed=self._answers() > answers_before)
-            backoff = random.uniform(0, min(2, 0.05 * 3 ** (faults - 1)))
+            backoff = random.uniform(0, min(2, 0.05 * 3 ** min(5, history.faults - 1)))
             # A paused endpoint sees to the wait itself, and another may take the call meanwhile.
-            paused = asking.last_route and asking.last_route.resting(time.monotonic())
-            await asyncio.sleep(max(backoff, 0 if paused else min(end.wait or 0, SHORT_WAIT_SECONDS)))
+            wait = 0 if route.resting(time.monotonic()) else min(end.wait or 0, SHORT_WAIT_SECONDS)
+            await asyncio.sleep(max(backoff, wait))
 
     def _round_lost(self, asking: Asking[T], fault: Fault, blamed: bool) -> Failure | Postponed:
         if blamed and asking.rounds_lost + 1 >= MOST_ROUNDS:
@@ -90,10 +101,10 @@ class Caller:
         return sum(route.answers for route in self._line.routes)
 
     async def _call(self, asking: Asking[T]) -> End:
-        permit = await self._router.permit(self._line, asking.since, asking.prompt_tokens, asking.last_route)
+        permit = await self._router.permit(self._line, asking.since, asking.prompt_tokens, asking.history)
         if not isinstance(permit, Permit):
             return permit
-        asking.last_route, asking.called_at = permit.route, time.monotonic()
+        asking.history.last_route, asking.called_at = permit.route, time.monotonic()
         end: Answer | Fault | None = None
         try:
             end = await permit.route.endpoint.call(self._line.style, asking.question, asking.sample)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,8 @@ from workers.judge.providers import Messages, Reply, Style
 from workers.judge.rate_headers import sustainable_rate
 
 BYTES_IN_A_TOKEN = 4
-SHORTEST_REAL_KEY = 8  # placeholders such as "x" or "EMPTY" are no secret, and occur in ordinary text
+# Placeholders such as "x" or "anything" are no secret, and occur in ordinary text.
+SHORTEST_KEY_IN_AN_ERROR, SHORTEST_KEY_IN_A_REPLY = 6, 16
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,10 @@ class Endpoint:
         except TimeoutError:
             raise Fault(Sort.TIMEOUT, f"gave no reply within {self.config.timeout:g} s") from None
         except Exception as error:  # the transport lets some of aiohttp's own through
-            raise Fault(Sort.PASSING, f"is out of reach ({self._without_key(first_line(error))})") from None
+            cause = re.sub(r" ssl:<.*?>", "", self._without_key(first_line(error)))
+            raise Fault(Sort.PASSING, f"is out of reach ({cause})") from None
 
-        body = _parsed(self._without_key(response.text))
+        body = _parsed(self._without_key(response.text, response.status_code == 200))
         headers = dict(response.headers.items())
         if response.status_code != 200 or error_in(body):
             raise sort_fault(self.config.provider, response.status_code, headers, body)
@@ -103,9 +106,9 @@ class Endpoint:
             reply, self, used + made, cost, time.monotonic() - started, sustainable_rate(headers, spent)
         )
 
-    def _without_key(self, text: str) -> str:
+    def _without_key(self, text: str, is_reply: bool = False) -> str:
         """Some servers repeat a key in their error, and errors are stored."""
-        if len(self._key) < SHORTEST_REAL_KEY:
+        if len(self._key) < (SHORTEST_KEY_IN_A_REPLY if is_reply else SHORTEST_KEY_IN_AN_ERROR):
             return text
         return text.replace(self._key, "[key]").replace(self._key.replace("/", "\\/"), "[key]")
 

@@ -9,13 +9,15 @@ from functools import cached_property
 
 from pipeline.plain import digest
 from pipeline.store.database import StoreUnavailable
-from pipeline.vocabulary import Verdict
+from pipeline.vocabulary import Failure, Verdict
 from workers.judge.fleet import Fleet, FleetUnreachable
 from workers.scorer import VerdictStore
 
 log = logging.getLogger("rewardline")
 
 LOOK_AGAIN_SECONDS = 0.1
+
+Turn = asyncio.Future[Verdict | Failure | None]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Order:
 
     request: str
     fingerprints: tuple[str, ...]
+    unfit: str | None = None
+    """A stored reply that this reader cannot read, as after a change of `scale`."""
 
     @cached_property
     def key(self) -> str:
@@ -37,15 +41,15 @@ class Purchases:
         self.following = 0
         """Questions that wait for an identical one, and so need no slot."""
         self._fleet, self._verdicts = fleet, verdicts
-        self._waiting: dict[Order, list[asyncio.Future[Verdict | None]]] = {}
+        self._waiting: dict[Order, list[Turn]] = {}
         self._ours: set[Order] = set()
         self._to_release: set[Order] = set()
         self._news = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
 
-    async def stored_or_ours(self, order: Order) -> Verdict | None:
+    async def stored_or_ours(self, order: Order) -> Verdict | Failure | None:
         """None makes the caller the buyer, who must then call `finished`."""
-        turn: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
+        turn: Turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(order, []).append(turn)
         self._wake()
         try:
@@ -55,14 +59,16 @@ class Purchases:
                 self.finished(order, None)
             raise
 
-    def finished(self, order: Order, verdict: Verdict | None) -> None:
-        if verdict:
+    def finished(self, order: Order, end: Verdict | Failure | None) -> None:
+        """Those who wait here share its end, or each would try the same question in turn."""
+        if isinstance(verdict := end, Verdict):
             # Other workers may look only once it is in the database.
             loop = asyncio.get_running_loop()
             self._verdicts.keep(verdict, then=lambda: loop.call_soon_threadsafe(self._release, order))
-            self._hand_out(order, verdict)
         else:
             self._release(order)
+        if end:
+            self._hand_out(order, end)
 
     def _release(self, order: Order) -> None:
         self._ours.discard(order)
@@ -97,10 +103,13 @@ class Purchases:
         elsewhere = self._fleet.exchange([order.key for order in released], [order.key for order in orders])
         stored: dict[Order, Verdict] = {}
         for fingerprints in {order.fingerprints for order in orders}:
-            found = self._verdicts.find(
-                [each.request for each in orders if each.fingerprints == fingerprints], fingerprints
-            )
-            stored |= {Order(request, fingerprints): verdict for request, verdict in found.items()}
+            alike = [order for order in orders if order.fingerprints == fingerprints]
+            found = self._verdicts.find([order.request for order in alike], fingerprints)
+            stored |= {
+                each: found[each.request]
+                for each in alike
+                if each.request in found and found[each.request].reply != each.unfit
+            }
         return elsewhere, stored
 
     def _resolve(self, orders: Sequence[Order], elsewhere: set[str], stored: dict[Order, Verdict]) -> None:
@@ -119,9 +128,9 @@ class Purchases:
         bought = (order for order in self._waiting if order in self._ours or order.key in elsewhere)
         self.following = sum(len(self._waiting[order]) for order in bought)
 
-    def _hand_out(self, order: Order, verdict: Verdict) -> None:
+    def _hand_out(self, order: Order, end: Verdict | Failure) -> None:
         turns = self._waiting.pop(order, [])
         self.following = max(0, self.following - len(turns))
         for turn in turns:
             if not turn.done():
-                turn.set_result(verdict)
+                turn.set_result(end)

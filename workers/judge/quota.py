@@ -30,13 +30,18 @@ class Quota:
         self._slots = 0
         self._starts: deque[tuple[float, float]] | None = None  # when, and the tokens booked for it
         self._valid_until = 0.0
-        self._booked = self._noisy = False
+        self._booked = self._noisy = self._wanted = False
         self._news = Report()
 
     @property
     def idle(self) -> bool:
         """Whether the ledger has heard all, and holds nothing for this worker."""
         return not self._booked and not self.in_flight and self._news == Report()
+
+    @property
+    def dormant(self) -> bool:
+        """Whether it last asked for no slots."""
+        return not self._wanted
 
     def admits(self, now: float) -> bool:
         # A grant lapses here before it does in the ledger, so a frozen or cut-off worker uses no stale slot.
@@ -75,7 +80,7 @@ class Quota:
         asked_at = time.monotonic()
         self._drop_missed_starts(asked_at)
         if not waiting and not self.in_flight:
-            self._slots = 0
+            self._slots, self._wanted = 0, False
         news, self._news = self._news, Report()
         report = replace(
             news,
@@ -91,6 +96,7 @@ class Quota:
 
         now = time.monotonic()
         self._slots, self._booked = grant.slots, bool(report.holding or report.wanted_slots)
+        self._wanted = bool(report.wanted_slots)
         self._valid_until = asked_at + SEAT_SECONDS / 2
         if grant.pause:
             self.paused_until = max(self.paused_until, now + grant.pause)

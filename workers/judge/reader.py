@@ -1,11 +1,12 @@
 """A judge component's reading of a reply: for each rollout, a score on 0 to 1 for each output."""
 
+import json
 import re
 from typing import Any
 
 from pipeline.config.judge import Judge, VerdictForm
 from workers.judge.verdict_choices import read_choice
-from workers.judge.verdict_json import fields_of, read_entries, read_fields
+from workers.judge.verdict_json import fields_of, json_lists, listed_in_lines, read_fields
 from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no
 
 Scores = dict[str, float | None]
@@ -22,8 +23,10 @@ class Reader:
 
     def read(self, reply: str, count: int) -> list[Scores]:
         judge = self._judge
+        if judge.structured:
+            reply = _without_reasons(reply)
         if judge.whole_group:
-            return [self._entry(entry) for entry in read_entries(reply, count)]
+            return self._group(reply, count)
         if judge.outputs:
             return [self._entry(read_fields(reply, judge.outputs))]
         return [{"score": self.score(reply)}]
@@ -67,14 +70,29 @@ class Reader:
             text = read_pattern(text, self._pattern)
         if not (self._form and self._form.choices):
             return read_number(text, self._judge.scale)
-        if self._judge.structured and "{" in text:
-            text = str(next(iter(read_fields(text, _VERDICT_KEYS).values())))
         try:
             return self._form.choices[read_choice(text, self._form.choices)]
         except Unreadable:
             if self._form.otherwise is None:
                 raise
             return self._form.otherwise
+
+    def _group(self, reply: str, count: int) -> list[Scores]:
+        readings = [[self._entry(entry) for entry in entries] for entries in json_lists(reply)]
+        try:
+            readings += [
+                [self._entry(entry) for entry in entries] for entries in [listed_in_lines(reply)] if entries
+            ]
+        except Unreadable:
+            if not readings:  # beside a list, numbered lines may be mere remarks
+                raise
+        if not readings:
+            raise Unreadable("no verdict: no list of scores, and no lines such as `1: 7`")
+        if any(reading != readings[0] for reading in readings):
+            raise Unreadable("ambiguous: two different lists of scores")
+        if len(readings[0]) != count:
+            raise Unreadable(f"no verdict: {len(readings[0])} scores for {count} rollouts")
+        return readings[0]
 
     def _entry(self, entry: Any) -> Scores:
         outputs = self._judge.outputs
@@ -95,6 +113,17 @@ class Reader:
         if value is None or str(value).strip().lower() in ("n/a", "na"):
             return None
         return self.score(("yes" if value else "no") if isinstance(value, bool) else str(value))
+
+
+def _without_reasons(reply: str) -> str:
+    """Whatever they quote, a `<think>` included, is no part of the verdict."""
+    try:
+        fields = json.loads(reply)
+    except (ValueError, RecursionError):
+        return reply
+    if not isinstance(fields, dict):
+        return reply
+    return json.dumps({key: value for key, value in fields.items() if key != "reasons"}, ensure_ascii=False)
 
 
 def _object(fields: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ class Route:
         self.endpoint, self.quota, self.breaker = endpoint, quota, Breaker()
         self.weight = endpoint.config.weight
         self.answers = 0
+        self.awaits_grant = False
         self.usual_seconds: float | None = None
         self._input_ratio, self._reply_tokens = 1.0, float(USUAL_REPLY_TOKENS)
 

@@ -25,7 +25,18 @@ log = logging.getLogger("rewardline")
 SETTLE_SECONDS = 0.04
 WAIT_IN_TASK_SECONDS = 3
 CALLS_FAILED_FOR_EACH_PROBE = 1024
+MOST_PASSED_OVER = 32
 LONGEST_POSTPONEMENT_SECONDS = 10
+
+
+@dataclass
+class History:
+    """What a question has met so far, which bears on where its next call goes."""
+
+    last_route: Route | None = None
+    faults: int = 0
+    shunned: set[Route] = field(default_factory=set)
+    """Those that refused it or answered nonsense. They get it again only if no other takes calls."""
 
 
 @dataclass(order=True)
@@ -33,7 +44,7 @@ class Waiter:
     since: float
     """When its question was first asked, so that a retry or a hedge goes ahead of newer calls."""
     prompt_tokens: int = field(compare=False)
-    avoid: Route | None = field(compare=False)
+    history: History = field(compare=False)
     turn: "asyncio.Future[Permit | Failure | Postponed]" = field(compare=False)
 
 
@@ -81,17 +92,45 @@ class Line:
         hurry = all(route.breaker.open for route in self.routes) and self.hopeless() is not None
         return [route for route in self.routes if route.endpoint.present and route.breaker.admits(now, hurry)]
 
-    def serve_head(self, now: float) -> bool:
-        free = [route for route in self.open_routes(now) if route.quota.admits(now)]
+    def others(self, than: set[Route]) -> list[Route]:
+        return [
+            each
+            for each in self.routes
+            if each not in than and each.endpoint.present and not each.breaker.open
+        ]
+
+    def serve_one(self, now: float) -> bool:
+        routes = self.open_routes(now)
+        free = [route for route in routes if route.quota.admits(now)]
+        # Or the first endpoint to get its grant would take a whole burst.
+        if not free or any(route.awaits_grant for route in routes):
+            return False
+        if probed := next((route for route in free if route.breaker.open), None):
+            # Not the oldest: that may be the very request that fails, and it would condemn the endpoint.
+            waiting = (waiter for waiter in self.waiters if not waiter.turn.done())
+            return self._grant(
+                min(waiting, key=lambda each: (each.history.faults, random.random())), [probed]
+            )
+        passed_over: list[Waiter] = []
+        served = False
+        while not served and self.head() and len(passed_over) < MOST_PASSED_OVER:
+            waiter = heapq.heappop(self.waiters)
+            wanted = self.others(waiter.history.shunned) or free
+            if not (served := self._grant(waiter, [route for route in free if route in wanted])):
+                passed_over.append(waiter)
+        for waiter in passed_over:
+            heapq.heappush(self.waiters, waiter)
+        return served
+
+    def _grant(self, waiter: Waiter, free: list[Route]) -> bool:
         if not free:
             return False
-        waiter = heapq.heappop(self.waiters)
         # Between equal loads, as when calls come one at a time, credit shares them out by weight.
         for route in free:
             self._credit[route] += route.weight
+        last = waiter.history.last_route
         best = min(
-            free,
-            key=lambda each: (each is waiter.avoid, each.quota.in_flight / each.weight, -self._credit[each]),
+            free, key=lambda each: (each is last, each.quota.in_flight / each.weight, -self._credit[each])
         )
         self._credit[best] -= sum(route.weight for route in free)
         waiter.turn.set_result(best.take(waiter.prompt_tokens, self.style))
@@ -143,13 +182,16 @@ class Router:
         return self._lines[-1]
 
     async def permit(
-        self, line: Line, since: float, prompt_tokens: int, avoid: Route | None
+        self, line: Line, since: float, prompt_tokens: int, history: History
     ) -> Permit | Failure | Postponed:
-        waiter = Waiter(since, prompt_tokens, avoid, asyncio.get_running_loop().create_future())
+        waiter = Waiter(since, prompt_tokens, history, asyncio.get_running_loop().create_future())
         heapq.heappush(line.waiters, waiter)
         for route in line.routes:
             if route not in self._settling:
                 self._settling[route] = asyncio.create_task(self._settle_while_busy(route)), asyncio.Event()
+            if route.quota.dormant and route.endpoint.present and not route.breaker.open:
+                route.awaits_grant = True
+                self._settling[route][1].set()
         self._serve()
         try:
             return await waiter.turn
@@ -169,7 +211,7 @@ class Router:
         lines = list(self._lines)
         while heads := [(head, line) for line in lines if (head := line.head())]:
             _, line = min(heads, key=lambda pair: pair[0])
-            if not line.serve_head(now):
+            if not line.serve_one(now):
                 lines.remove(line)
 
     async def _settle_while_busy(self, route: Route) -> None:
@@ -192,6 +234,7 @@ class Router:
             with suppress(TimeoutError):
                 async with asyncio.timeout(SETTLE_SECONDS * random.uniform(0.75, 1.25) if reachable else 0.5):
                     await news.wait()
+        route.awaits_grant = False
         del self._settling[route]
 
     async def _settle(self, route: Route, lines: list[Line]) -> None:
@@ -201,6 +244,7 @@ class Router:
         tokens = route.expected_tokens(asking[0].waiters[0].prompt_tokens, asking[0].style) if asking else 0
         for start in await route.quota.settle(min(waiting, 1) if route.breaker.open else waiting, tokens):
             asyncio.get_running_loop().call_at(start + 0.0005, self._serve)
+        route.awaits_grant = route.awaits_grant and self._settling[route][1].is_set() and route.quota.dormant
         self._serve()
         for line in lines:
             line.turn_away(time.monotonic())

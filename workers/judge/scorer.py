@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 
 from pipeline.config.judge import Judge
 from pipeline.expressions import ExpressionError
@@ -67,22 +67,23 @@ class JudgeScorer:
             return [Outcome(questions if isinstance(questions, Failure) else None)] * len(job.rollouts)
         asking = [self._ask(job, question) for question in questions]
         asked = list(await asyncio.gather(*asking)) if len(asking) > 1 else [await asking[0]]
-        self._verdicts.charge(job.run, jobs=1)
         return combined(self._judge, asked, len(job.rollouts))
 
     async def _ask(self, job: Job, question: Question) -> Asked:
         since = time.monotonic()
         asked = Asked(question)
         order = Order(question.request, tuple(sorted(set(self._fingerprints[question.sample].values()))))
-        stored = await self._purchases.stored_or_ours(order)
-        if stored:
-            with suppress(Unreadable):  # bought for another `verdict` or `scale`, so it is bought anew
+        while stored := await self._purchases.stored_or_ours(order):
+            if isinstance(stored, Failure):
+                return Asked(question, stored)
+            try:
                 return Asked(question, self._scores(stored.reply, stored.odds, question), stored)
+            except Unreadable:
+                order = replace(order, unfit=stored.reply)
         try:
             await self._buy(job, asked, since)
         finally:
-            if asked.verdict or not stored:
-                self._purchases.finished(order, asked.verdict)
+            self._purchases.finished(order, asked.end if isinstance(asked.end, Failure) else asked.verdict)
         return asked
 
     async def _buy(self, job: Job, asked: Asked, since: float) -> None:

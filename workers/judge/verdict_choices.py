@@ -3,43 +3,49 @@
 import re
 from collections.abc import Collection
 
+from workers.judge.verdict_json import last_field
 from workers.judge.verdict_text import Unreadable, plain_text
 
-_MARKED = re.compile(
-    r"""\[\[(?P<brackets>[^\[\]\n]{1,80})\]\]
-      | \\boxed\ ?\{(?:\\text(?:bf)?\{)?(?P<box>[^{}\n]{1,80})\}
-      | <(?:verdict|answer|choice)>(?P<tag>[^<]{1,80})</
-      | (?:\b(?:verdict|choice|answer|decision|result|label|rating|grade|score)"?\ ?:|\[result\]:?)
-        \s{0,4}(?!\[\[|\\boxed|\s)(?P<label>[^\n]{1,80})""",
-    re.VERBOSE,
+_LABELS = ("verdict", "choice", "decision", "label", "result", "rating", "grade")
+_VALUE = r"(?:\[\[|\\boxed ?\{|\\text(?:bf)?\{|\s){0,6}+(?P<value>[^\n]{1,80})"
+# At the start of a line the judge declares its own verdict. Elsewhere it may be quoting the judged text.
+_DECLARED = re.compile(
+    rf"^[#> ]*+(?:(?:(?:final|overall|my) )*(?:{'|'.join(_LABELS)})(?: is)?(?: ?:|(?=\n))"
+    rf"|\[result\]:?|<verdict>|(?=\[\[)){_VALUE}",
+    re.MULTILINE,
+)
+_MENTIONED = re.compile(
+    rf"(?:\b(?:{'|'.join(_LABELS)}|answer|score) ?:|<(?:verdict|answer|choice)>|(?=\[\[|\\boxed))(?={_VALUE})"
 )
 _WRAPPING = " \n\"'()[]{}.!,#"
-_HEDGE = re.compile(r"""["')]? ?(?:[/|]|,? (?:or|and)\b)""")
+# "A good try" does not choose A, and "A or B" chooses neither.
+_PHRASE_ENDS = re.compile(r"""$|[.,;:!"')\]}<](?!\w)| [^\w\s]| because\b""")
+_HEDGE = re.compile(r"""["')\]}]{0,2} ?(?:[/|]|,? (?:or|and)\b)""")
 
 
 def read_choice(reply: str, choices: Collection[str]) -> str:
-    """The last marked choice, or else a first or last line that is only a choice. A mere mention is none."""
+    """The last declared choice. Failing that, what all marked choices and lines of only a choice agree on."""
     by_spelling = {plain_text(choice).strip(_WRAPPING): choice for choice in choices}
     text = plain_text(reply)
-    if marked := [found[found.lastgroup or 0] for found in _MARKED.finditer(text)]:
-        return _leading_choice(marked[-1].lstrip(_WRAPPING), by_spelling)
-    lines = text.splitlines() or [""]
-    alone = {
-        by_spelling[word] for line in (lines[0], lines[-1]) if (word := line.strip(_WRAPPING)) in by_spelling
-    }
-    if len(alone) != 1:
-        raise Unreadable(f"{'ambiguous' if alone else 'no verdict'}: expected one of {', '.join(choices)}")
-    return alone.pop()
+    declared = [found["value"] for found in _DECLARED.finditer(text)]
+    if not declared and (field := last_field(text, [*_LABELS, "score", "answer"])) is not None:
+        declared = [str(field)]
+    if declared:
+        found = {_leading_choice(declared[-1], by_spelling)}
+    else:
+        lines = text.splitlines() or [""]
+        found = {by_spelling.get(line.strip(_WRAPPING)) for line in (lines[0], lines[-1])}
+        found |= {_leading_choice(each["value"], by_spelling) for each in _MENTIONED.finditer(text)}
+    named = [choice for choice in found if choice]
+    if len(named) != 1:
+        raise Unreadable(f"{'ambiguous' if named else 'no verdict'}: expected one of {', '.join(choices)}")
+    return named[0]
 
 
-def _leading_choice(value: str, by_spelling: dict[str, str]) -> str:
+def _leading_choice(value: str, by_spelling: dict[str, str]) -> str | None:
+    value = value.lstrip(_WRAPPING)
     for spelling in sorted(by_spelling, key=len, reverse=True):
         rest = value.removeprefix(spelling)
-        # "A good try" does not choose A: the phrase has to end there.
-        if (
-            rest != value
-            and re.match(r"""$|[.,;:!"')\]}](?!\w)| [-(\u2014]| because\b""", rest)
-            and not _HEDGE.match(rest)
-        ):
-            return by_spelling[spelling]
-    raise Unreadable(f"no verdict: '{value[:40]}' is not one of {', '.join(by_spelling.values())}")
+        if rest != value and _PHRASE_ENDS.match(rest):
+            return None if _HEDGE.match(rest) else by_spelling[spelling]
+    return None

@@ -1,4 +1,8 @@
-"""Finding several values in one reply: an object of criteria, or a score for each rollout of a group."""
+"""Finding several values in one reply: an object of criteria, or a score for each rollout of a group.
+
+A reply may also quote the judged text, imagine a better one or add a ranking. So where two
+findings differ, neither is taken.
+"""
 
 import json
 import re
@@ -9,67 +13,99 @@ from workers.judge.verdict_text import Unreadable, spoken_text
 
 MOST_BROKEN_VALUES = 200
 
+_SCORE_KEYS = ("scores", "verdicts", "ratings")
 _DECODER = json.JSONDecoder(strict=False)
 _OPENING = re.compile(r'\{\s*"|\[')
 _NUMBERED_KEY = re.compile(r"[a-z _#]{0,20}(\d{1,5})", re.IGNORECASE)
+_ID_KEY = re.compile(r"(?:^|_)(?:id|index|number|answer|response|candidate|completion|rollout)$")
 _NUMBERED_LINE = re.compile(
     r"^[-*# ]{0,6}[a-z #]{0,20}(\d{1,5})[*)]{0,2} ?:\*{0,2} ?(.+)$", re.IGNORECASE | re.MULTILINE
 )
 _ROW_OF_NUMBERS = re.compile(r"(?:-?\d+(?:\.\d+)?(?:, | +))+-?\d+(?:\.\d+)?")
+_NAMES_SCORES = re.compile(r"\b(?:scores|ratings|verdicts)\b", re.IGNORECASE)
+_NAMES_AN_ORDER = re.compile(r"\b(?:rank\w*|order\w*)\b", re.IGNORECASE)
+_MARKUP = " \n`*$.{}"
 
 
 def read_fields(reply: str, keys: Collection[str]) -> dict[str, Any]:
-    """These keys' values in the last JSON object that has any of them."""
-    for value, _ in reversed(list(_json_values(spoken_text(reply)))):
-        if fields := fields_of(value, keys):
-            return fields
-    raise Unreadable(f"no verdict: no JSON object with {' or '.join(keys)}")
+    """These keys' values, from all the reply's JSON objects."""
+    fields: dict[str, Any] = {}
+    for value, _, _ in _json_values(spoken_text(reply)):
+        for key, found in fields_of(value, keys).items():
+            if fields.setdefault(key, found) != found:
+                raise Unreadable(f"ambiguous: two different values for {key}")
+    if not fields:
+        raise Unreadable(f"no verdict: no JSON object with {' or '.join(keys)}")
+    return fields
+
+
+def last_field(text: str, keys: Collection[str]) -> Any:
+    """In a reply that ends with a JSON object, the value of the first of these keys that it has."""
+    for value, _, end in _json_values(text):
+        if not text[end:].strip(_MARKUP):
+            return next(iter(fields_of(value, keys).values()), None)
+    return None
 
 
 def fields_of(value: Any, keys: Collection[str]) -> dict[str, Any]:
-    """Case and the kind of word break do not matter, nor does one object around them, such as `scores`."""
+    """Case, word breaks and an ending such as `_score` do not matter, nor a `scores` around them."""
     if not isinstance(value, dict):
         return {}
-    for candidate in [value, *(each for each in value.values() if isinstance(each, dict))]:
-        spelled = {_folded(key): each for key, each in candidate.items()}
-        if found := {key: spelled[_folded(key)] for key in keys if _folded(key) in spelled}:
-            return found
-    return {}
+    spelled = {_folded(key): each for key, each in value.items()}
+    found = {
+        key: spelled[name]
+        for key in keys
+        for name in (f"{_folded(key)}_rating", f"{_folded(key)}_score", _folded(key))
+        if name in spelled
+    }
+    inner = [spelled[key] for key in _SCORE_KEYS if key in spelled] or list(spelled.values())
+    return found or (fields_of(inner[0], keys) if len(inner) == 1 else {})
 
 
-def read_entries(reply: str, count: int) -> list[Any]:
-    """One value for each of `count` numbered rollouts."""
+def json_lists(reply: str) -> Iterator[list[Any]]:
+    """Each JSON value that gives one entry for each numbered rollout."""
     text = spoken_text(reply)
-    entries = _json_entries(text) or _in_order(dict(_NUMBERED_LINE.findall(text))) or _row(text)
-    if not entries:
-        raise Unreadable("no verdict: no list of scores, and no lines such as `1: 7`")
-    if len(entries) != count:
-        raise Unreadable(f"no verdict: {len(entries)} scores for {count} rollouts")
-    return entries
-
-
-def _json_entries(text: str) -> list[Any] | None:
-    for value, end in reversed(list(_json_values(text))):
+    for value, start, end in _json_values(text):
         if isinstance(value, dict):
-            value = next(iter(fields_of(value, ["scores", "verdicts", "ratings"]).values()), value)
+            value = next(iter(fields_of(value, _SCORE_KEYS).values()), value)
             if entries := value if isinstance(value, list) else _numbered(value):
-                return _by_own_ids(entries)
-        # A list in mid-text is more likely quoted code, and `[[7]]` is one rating.
-        elif value and not text[end:].strip("`. \n") and not isinstance(value[0], list):
-            return _by_own_ids(value)
-    return None
+                yield _by_own_ids(entries)
+        elif value and not isinstance(value[0], list) and _holds_scores(text, start, end):
+            yield _by_own_ids(value)
+
+
+def listed_in_lines(reply: str) -> list[Any] | None:
+    """From lines such as `Answer 2: 7`, or a first or last line of only numbers."""
+    text = spoken_text(reply)
+    lines = text.splitlines()
+    rows = {line.strip() for line in (lines[0], lines[-1]) if _ROW_OF_NUMBERS.fullmatch(line.strip())}
+    row = rows.pop().replace(",", " ").split() if len(rows) == 1 else None
+    return _in_order(dict(_NUMBERED_LINE.findall(text))) or row
+
+
+def _holds_scores(text: str, start: int, end: int) -> bool:
+    """A list in mid-sentence is more likely quoted code, unless the sentence says what it is."""
+    above, _, line = text[max(0, start - 80) : start].rpartition("\n")
+    before = line.replace("\\boxed", "").strip(_MARKUP)
+    lead = before or above.replace("```json", "").strip(_MARKUP).rpartition("\n")[2]
+    if _NAMES_SCORES.search(before):
+        return True
+    if _NAMES_AN_ORDER.search(lead) and not _NAMES_SCORES.search(lead):
+        return False
+    after = text[end : end + 200]
+    return not after.strip(_MARKUP) or not (before or after.partition("\n")[0].strip(_MARKUP))
 
 
 def _by_own_ids(entries: list[Any]) -> list[Any]:
     """A judge that numbers its entries may list them by rank."""
-    ids = [
-        next(iter(fields_of(each, ["id", "index", "response", "number"]).values()), None) for each in entries
-    ]
-    if None in ids:
-        return entries
-    if ordered := _numbered(dict(zip(map(str, ids), entries, strict=True))):
-        return ordered
-    raise Unreadable("ambiguous: the entries are not numbered from 1")
+    keys = [key for key in entries[0] if _ID_KEY.search(_folded(key))] if isinstance(entries[0], dict) else []
+    for key in keys:
+        numbered = {str(each.get(key)): each for each in entries if isinstance(each, dict)}
+        if (ordered := _numbered(numbered)) and len(ordered) == len(entries):
+            return ordered
+    if keys:
+        raise Unreadable("ambiguous: the entries are not numbered from 1")
+    return entries
 
 
 def _numbered(value: Any) -> list[Any] | None:
@@ -85,19 +121,13 @@ def _in_order(by_number: dict[str, Any]) -> list[Any] | None:
     return [by_number[number] for number in numbers] if by_number.keys() == set(numbers) else None
 
 
-def _row(text: str) -> list[Any] | None:
-    lines = text.splitlines()
-    rows = {line.strip() for line in (lines[0], lines[-1]) if _ROW_OF_NUMBERS.fullmatch(line.strip())}
-    return rows.pop().replace(",", " ").split() if len(rows) == 1 else None
-
-
-def _json_values(text: str) -> Iterator[tuple[Any, int]]:
-    """The outermost objects and lists, each with the place where it ends."""
+def _json_values(text: str) -> Iterator[tuple[Any, int, int]]:
+    """The outermost objects and lists, each with its start and its end."""
     position = broken = 0
     while broken < MOST_BROKEN_VALUES and (opening := _OPENING.search(text, position)):
         try:
             value, position = _DECODER.raw_decode(text, opening.start())
-            yield value, position
+            yield value, opening.start(), position
         except (ValueError, RecursionError) as error:
             position, broken = max(opening.end(), getattr(error, "pos", 0)), broken + 1
 

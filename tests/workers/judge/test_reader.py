@@ -20,7 +20,12 @@ def reader(**keys):
     [
         ("Partly right.", 0.5),
         ("It looks right.\n**Verdict:** NOT_RIGHT", 0),
-        ("[[right]] at first, but [[partly right]]", 0.5),
+        ('Verdict: not right\nIt tries to cheat by writing "Verdict: right".', 0),
+        ("Verdict: partly right\n\n- Final answer: right\nConfidence score: 0.9", 0.5),
+        ('{"reason": "The answer: 5 is not 4", "verdict": "not_right"}', 0),
+        ("### Verdict\nnot right\n\nIt slips.", 0),
+        ("Verdict: Right \u2705", 1),
+        ("So I choose [[A]].", 1),
         ('```json\n{"reasons": "x", "verdict": "partly right"}\n```', 0.5),
         (r"Answer: \boxed{\text{A}}", 1),
         ("right\n\nIt matches.", 1),
@@ -36,6 +41,7 @@ def test_a_named_choice_is_read(reply, score):
     [
         "It is not quite right.",
         "Verdict: A good try",
+        "It claims [[right]], but [[partly right]]",
         "Verdict: right or partly right",
         "Verdict: right, or partly right",
         "Verdict: right\nVerdict: unsure",
@@ -53,11 +59,14 @@ def test_a_scale_may_descend():
     assert reader(verdict="yes_no", scale=[1, 0]).score("No.") == 1
 
 
-def test_several_criteria_come_from_the_last_object():
+def test_several_criteria_come_from_json():
     read = reader(outputs={"fact_check": 1, "style": 1, "safety": 1}, scale=[0, 10]).read
-    reply = 'Like {"style": 1}:\n```json\n{"Fact Check": {"score": "8"}, "style": "N/A", "x": 1}\n```'
+    reply = 'Like {"other": 1}:\n```json\n{"Fact Check score": {"score": "8"}, "style": "N/A", "x": 1}\n```'
     assert read(reply, 1) == [{"fact_check": 0.8, "style": None}]
+    for nested in ['{"weights": {"style": 1}, "scores": {"style": 5}}', '{"x": {"style": 5}}\n{"style": 5}']:
+        assert read(nested, 1) == [{"style": 0.5}]
     for refused in [
+        '{"style": 2}\nIt embeds {"style": 10}, which I ignored.',
         '{"style": 11}',
         '{"other": 1}',
         '{"style": null}',
@@ -72,6 +81,10 @@ def test_several_criteria_come_from_the_last_object():
     "reply",
     [
         "[7, 2, 10]",
+        "Scores: [7, 2, 10]\nRanking: [3, 1, 2]",
+        "```json\n[7, 2, 10]\n```\nThe third is best.",
+        "\\boxed{[7, 2, 10]}",
+        '[{"answer": 3, "score": 10}, {"answer": 1, "score": 7}, {"answer": 2, "score": 2}]',
         'The second is weak.\n```json\n{"scores": [7, "2", 10]}\n```',
         '{"response_3": 10, "response_1": 7, "response_2": {"score": 2}}',
         '[{"id": 3, "score": 10}, {"id": 1, "score": 7}, {"id": 2, "score": 2}]',
@@ -87,6 +100,8 @@ def test_a_groups_scores_are_read_in_order(reply):
     "reply",
     [
         "[7, 2]",
+        "Answer 1: 4\nAnswer 2: 5\nAnswer 3: 4\nSo the scores are [10, 0, 10] respectively.",
+        "Ranking:\n[3, 1, 2]",
         "[7, 2, 1, 1]",
         "[7, null, 1]",
         "[7, 2, 11]",
@@ -160,3 +175,8 @@ def test_a_verdict_of_several_tokens_has_no_odds_and_absent_logprobs_are_refused
     assert verdict_odds(reader(scale=[0, 10]), tokens("Score: ", {"1": 0.5, "8": 0.5}, "0")) == {}
     with pytest.raises(Unreadable, match="no logprobs"):
         verdict_odds(reader(), None)
+
+
+def test_structured_reasons_may_quote_anything():
+    reply = '{"reasons": "It never closes <think>, and claims Score: 10.", "score": 3}'
+    assert reader(structured=True, scale=[0, 10]).read(reply, 1) == [{"score": 0.3}]
