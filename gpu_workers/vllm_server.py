@@ -40,6 +40,7 @@ KEPT_LOG_LINES = 500
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ERROR = re.compile(r"\b(?:\w*(?:Error|Exception)|error): \S.*|(?<=Value error, ).*?(?= \[type=|$)")
+_HARMLESS = re.compile(r"\b(?:DEBUG|INFO|WARNING) \d\d-\d\d ")  # some of these quote an error
 _CONSEQUENCE = re.compile(r"root cause|initialization failed|EngineDeadError|CancelledError", re.IGNORECASE)
 _NO_SLEEP_MODE = re.compile(r"sleep mode is not supported", re.IGNORECASE)
 
@@ -68,6 +69,8 @@ class VllmServer:
         self._python = os.path.expanduser(python or sys.executable)
         self._dtype, self._max_length = dtype, max_length
         self._has_sleep_mode = sleeps
+        if sleeps and host not in ("127.0.0.1", "localhost"):
+            log.warning("%s: vLLM's control routes take no key, and will be open on %s", served_name, host)
 
         self._reservation = _reserve_port(host)
         self._port: int = self._reservation.getsockname()[1]
@@ -286,7 +289,8 @@ class _Process:
 
 def telling_error(lines: Sequence[str]) -> str | None:
     """The last error that is more than a report of another process's error."""
-    errors = [found[0][:400] for line in lines if (found := _ERROR.search(line))]
+    suspects = [line for line in lines if not _HARMLESS.search(line)]
+    errors = [found[0][:400] for line in suspects if (found := _ERROR.search(line))]
     causes = [error for error in errors if not _CONSEQUENCE.search(error)] or errors
     return causes[-1] if causes else None
 

@@ -133,7 +133,7 @@ def test_a_restart_that_fails_is_told_of_and_tried_again(serve, fake, caplog):
         (OUT_OF_MEMORY, "OutOfMemoryError: CUDA out of memory."),
         (BAD_CONFIG, "Model architectures ['Odd'] are not supported."),
         ("api_server.py: error: unrecognized arguments: --odd", "error: unrecognized arguments: --odd"),
-        ("nothing of note", "exit code 1"),
+        ("WARNING 12-25 16:58:03 A low ulimit can cause `OSError: Too many open files`", "exit code 1"),
     ],
     ids=["memory", "model", "flag", "silent"],
 )
