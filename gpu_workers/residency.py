@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -38,7 +39,7 @@ class Residency:
     ) -> None:
         self._database, self._model, self._colocated = database, model, colocated
         self._resident, self._address = resident, address
-        self._id = secrets.token_hex(8)
+        self._id = f"{secrets.token_hex(8)}@{socket.gethostname()}"
         self._state: gpus.State = "free" if colocated else "awake"
         self._problem: str | None = None
         self._publishing = threading.Lock()

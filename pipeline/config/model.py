@@ -63,7 +63,7 @@ class Model(Section):
         return Endpoint(
             url=f"http://{LOOPBACK}/v1",
             model=name,
-            version=f"{self.path} {self.dtype} {self.version}",
+            version=f"{self.path} {self.dtype} {self.args} {self.version}",
             api_key_env=self.api_key_env,
             max_concurrency=self.max_concurrency,
             timeout=self.timeout,

@@ -1,5 +1,6 @@
 """A generative reward model as an endpoint: its addresses are those of the GPU workers that now serve it."""
 
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -7,9 +8,11 @@ from itertools import count
 
 import httpx
 
+from pipeline.config.model import LOOPBACK
 from pipeline.config.resources import Endpoint as EndpointConfig
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.gpus import live_servers
+from pipeline.store.sql import Record
 from workers.judge.endpoint import Endpoint
 from workers.judge.faults import Fault, Sort
 
@@ -38,7 +41,17 @@ class Replicas(Endpoint):
         while True:
             with suppress(StoreUnavailable), database.read() as connection:
                 serving = [
-                    each for each in live_servers(connection) if each.model == self.name and each.address
+                    each for each in live_servers(connection) if each.model == self.name and _in_reach(each)
                 ]
                 self._urls = [httpx.URL(f"{each.address}/chat/completions") for each in serving]
             time.sleep(LOOK_SECONDS)
+
+
+def _in_reach(server: Record) -> bool:
+    """Another machine's loopback address is not ours."""
+    if not server.address:
+        return False
+    return server.id.endswith(f"@{socket.gethostname()}") or httpx.URL(server.address).host not in (
+        LOOPBACK,
+        "localhost",
+    )
