@@ -98,7 +98,7 @@ def cross_encoder():
 
 class TestScores:
     def test_a_real_causal_model_matches_transformers(self, tmp_path):
-        folder = models.smollm2_reward_model(tmp_path)
+        folder = models.smollm2_reward_model(tmp_path, num_hidden_layers=4)  # all 30 are slow
         engine = cpu_engine(folder)
         assert "shared prefix" in engine.description
         assert_close(scores(engine), one_at_a_time(folder))
@@ -284,7 +284,8 @@ class TestLoading:
         assert self.refusal("nobody/nothing").startswith("no such folder or hub model: nobody/nothing")
 
     def test_a_language_model_has_no_head(self):
-        assert "no classification head" in self.refusal(models.require_hub_model(models.SMOLLM2))
+        name = models.require_hub_model(models.SMOLLM2)
+        assert "no classification head" in self.refusal(name, dtype="bfloat16")
 
     @pytest.mark.parametrize(
         ("edit", "cause"),

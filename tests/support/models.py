@@ -89,12 +89,13 @@ def require_hub_model(name) -> str:
     return name
 
 
-def smollm2_reward_model(folder) -> Path:
+def smollm2_reward_model(folder, **config) -> Path:
     """SmolLM2's trained body under a seeded head. Its pad token is its EOS token."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-    model = AutoModelForSequenceClassification.from_pretrained(require_hub_model(SMOLLM2), num_labels=1)
+    name = require_hub_model(SMOLLM2)
+    model = AutoModelForSequenceClassification.from_pretrained(name, num_labels=1, **config)
     torch.nn.init.normal_(model.score.weight, std=0.04, generator=torch.Generator().manual_seed(0))
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(folder)
