@@ -1,6 +1,5 @@
 """The worker of one reward model: run here by torch or vLLM, served elsewhere, or generating for judges."""
 
-import logging
 import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from gpu_workers.engine import TorchEngine
     from gpu_workers.vllm_engine import VllmEngine
     from gpu_workers.vllm_server import VllmServer
-
-log = logging.getLogger("rewardline")
 
 SAMPLE = conversation(Rollout(0, "What is 2 + 2?", "The answer is 4."), "answer")
 
@@ -89,7 +86,6 @@ class RunHere(Scoring):
             self._residency = Residency(database, name, True, self._batcher, lambda: None)
         else:
             self._batcher.wake()
-        log.info("%s: %s", name, self._engine.description)
 
     def _runner(self, component: RewardModel) -> Runner:
         return self._batcher

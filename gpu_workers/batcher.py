@@ -1,5 +1,6 @@
 """Forms batches across groups and tasks, for an engine on this machine."""
 
+import logging
 import threading
 import time
 from collections.abc import Hashable, Sequence
@@ -14,6 +15,8 @@ from pipeline.plain import digest
 from pipeline.vocabulary import Failure
 from workers.scorer import Job, resolve
 
+log = logging.getLogger("rewardline")
+
 GATHER_SECONDS = 0.02
 # The engine fills its passes better from more than one pass's worth.
 PASSES_IN_A_BATCH = 2
@@ -24,6 +27,9 @@ Item = tuple[Encoded, Computed]
 
 class Engine(Protocol):
     batch_tokens: int
+
+    @property
+    def description(self) -> str: ...
 
     def score(self, inputs: Sequence[Encoded]) -> list[list[float]]: ...
 
@@ -64,6 +70,7 @@ class Batcher:
 
     def wake(self) -> None:
         self._engine.wake()
+        log.info("running on %s", self._engine.description)  # a GPU's path is known only now
         with self._changed:
             self._awake = True
             self._changed.notify_all()

@@ -9,7 +9,7 @@ from workers.scorer import Job
 class Engine:
     """Scores an input by its last token, and runs out of memory above `memory` tokens."""
 
-    batch_tokens = 70
+    batch_tokens, description = 70, "a stand-in"
 
     def __init__(self, memory=10**9):
         self.memory, self.batches, self.events = memory, [], []
