@@ -7,14 +7,14 @@ will cost in the end, with its gated work and the rollouts yet to come, is proje
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, exists, false, func, select, update
+from sqlalchemy import Connection, Text, bindparam, exists, false, func, select, update
 
 from pipeline.store.progress import lock_groups
 from pipeline.store.sql import Record, among, now
 from pipeline.store.tables import groups, lanes, rollouts, runs, work
 from pipeline.vocabulary import JUDGE_QUEUE
 
-_run = bindparam("run")
+_run = bindparam("run", type_=Text)
 _LIMITED = select(runs).where(
     runs.c.name == _run, runs.c.budget_tokens.is_not(None) | runs.c.budget_cost.is_not(None)
 )
