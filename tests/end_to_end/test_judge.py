@@ -1,5 +1,6 @@
 """A judge worker against the simulator, which keeps its own count of what it was asked."""
 
+import re
 import uuid
 
 import pytest
@@ -107,7 +108,7 @@ def test_errors_are_retried(client, sim):
 def test_an_outage_is_waited_out_and_told_of(client, sim, caplog):
     sim.set(down=True)
     batch = client.submit([group(*distinct(3))])
-    eventually(lambda: batch.poll() or "main is overloaded (503: service unavailable)" in caplog.text)
+    eventually(lambda: batch.poll() or re.search(r"main .*\(50\d: .*; the work waits", caplog.text))
     sim.set(down=False)
     assert batch.wait()[0].rewards == [1] * 3
 

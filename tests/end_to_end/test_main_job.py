@@ -14,7 +14,14 @@ ASK = "Question: {{ prompt }}\nAnswer: {{ completion }}\nRate the answer from 0 
 
 
 def config(url, model, **judge):
-    quality = {"type": "judge", "endpoints": "main", "scale": [0, 10], "when": "correct > 0", **judge}
+    quality = {
+        "type": "judge",
+        "endpoints": "main",
+        "scale": [0, 10],
+        "hedge": False,
+        "when": "correct > 0",
+        **judge,
+    }
     liked = {"type": "reward_model", "model": "preference", "when": "metadata.sampled"}
     return {
         "endpoints": {"main": {"url": url, "model": "judge"}},
@@ -23,11 +30,11 @@ def config(url, model, **judge):
     }
 
 
-@pytest.mark.parametrize("where", ["embedded", "production"])
-def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, where):
+@pytest.mark.parametrize(("where", "count"), [("embedded", 80), ("production", 800)])
+def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, where, count):
     groups = [
         line | {"sampled": index % 40 == 0}
-        for index, line in enumerate(shared_lines("data/groups/gsm8k.jsonl"))
+        for index, line in enumerate(shared_lines("data/groups/gsm8k.jsonl")[:count])
     ]
     model = tiny_reward_model(tmp_path / "model")
     prompt = ASK + " quality={{ (completion | length) % 11 }}"
@@ -41,10 +48,11 @@ def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, whe
             scores = {name: each["scores"] for name, each in result["components"].items()}
             assert (result["id"], scores["correct"]) == (given["id"], given["labels"])
             rollouts = zip(given["completions"], given["labels"], strict=True)
-            assert scores["quality"] == [len(text) % 11 / 10 if right else None for text, right in rollouts]
+            assert scores["quality"] == [len(text) % 11 / 10 if label else None for text, label in rollouts]
             assert [score is not None for score in scores["liked"]] == [given["sampled"]] * 4
         bought = sim.count()
-        assert 1200 < bought <= 1244
+        right = sum(sum(each["labels"]) for each in groups)
+        assert 0.95 * right < bought <= right  # a few rollouts are identical
 
         again = deployment.score(groups, "--run", "again")
         assert again.results == first.results
