@@ -22,8 +22,7 @@ class Hedging:
         self._allowance = min(MOST_SAVED, self._allowance + SHARE_OF_CALLS)
         if self._seen >= FEWEST_SAMPLES and (self._seen < 32 or self._seen % 16 == 0):
             ordered = sorted(self._latencies)
-            median, slow = ordered[len(ordered) // 2], ordered[int(0.95 * len(ordered))]
-            self.after_seconds = max(SOONEST_SECONDS, 2 * median, 1.5 * slow)
+            self.after_seconds = max(SOONEST_SECONDS, 1.5 * ordered[int(0.95 * len(ordered))])
 
     def spend(self) -> bool:
         allowed = self._allowance >= 1

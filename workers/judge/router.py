@@ -79,8 +79,8 @@ class Line:
         if self.resting() and self.hopeless():
             return max(0, int(CALLS_FAILED_FOR_EACH_PROBE - calls_held)) if present else 0
         if calls := sum(route.capacity() for route in present if not route.breaker.open):
-            # Half as many again as can be in flight, so that no slot waits for a claim.
-            return calls if calls_held < 1.5 * calls else 0
+            # Twice what can be in flight: calls often end together, and no slot should wait for a claim.
+            return calls if calls_held < 2 * calls else 0
         return CALLS_FAILED_FOR_EACH_PROBE if present and not calls_held else 0  # to keep the probes going
 
     def head(self) -> Waiter | None:
