@@ -8,15 +8,18 @@ from sqlalchemy import Connection
 
 from pipeline.advantages import group_advantages, scale_batch
 from pipeline.config.rubric import Rubric
+from pipeline.counters import BATCH_SECONDS
 from pipeline.plain import storable
 from pipeline.rewards import Rewards, rewards_of
-from pipeline.store import aggregation, assembly
-from pipeline.store.database import Database
+from pipeline.store import aggregation, assembly, batches
+from pipeline.store.database import IDLE_IN_TRANSACTION_SECONDS, Database, allow_idle
 from pipeline.store.rollouts import load_groups
 from pipeline.store.rubrics import load_rubric
 from pipeline.store.sql import Record
 from pipeline.vocabulary import Backlog
 from workers.service import Report
+
+SCALED_IN_A_SECOND = 5000  # on a slow machine
 
 
 class Aggregator:
@@ -32,17 +35,17 @@ class Aggregator:
             if not ready:
                 return Report({"groups": 0})
             _aggregate(connection, ready)
-            final = aggregation.finish_complete(connection, {member.batch_id for member in ready})
-            if final:
-                _scale(connection, final)
+            final = _finish(connection, {member.batch_id for member in ready})
         return Report(
-            {"run": ready[0].run, "step": ready[0].step, "groups": len(ready), "final_batches": len(final)}
+            {"run": ready[0].run, "step": ready[0].step, "groups": len(ready), "final_batches": final}
         )
 
     def backlog(self, connection: Connection) -> list[Backlog]:
         return aggregation.ready_backlog(connection)
 
     def keep_up(self, connection: Connection) -> list[Backlog]:
+        if abandoned := batches.end_abandoned(connection):
+            _finish(connection, abandoned)
         return assembly.finish_silent(connection)
 
     def trouble(self) -> None:
@@ -91,9 +94,20 @@ def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[
     ]
 
 
+def _finish(connection: Connection, batch_ids: Collection[str]) -> int:
+    if final := aggregation.finish_complete(connection, batch_ids):
+        _scale(connection, final)
+    for seconds in final.values():
+        BATCH_SECONDS.observe(seconds)
+    return len(final)
+
+
 def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
     together = defaultdict(list)
-    for row in aggregation.unscaled(connection, batch_ids):
+    unscaled = aggregation.unscaled(connection, batch_ids)
+    if len(unscaled) > SCALED_IN_A_SECOND:
+        allow_idle(connection, IDLE_IN_TRANSACTION_SECONDS + len(unscaled) / SCALED_IN_A_SECOND)
+    for row in unscaled:
         together[row.batch_id, row.rubric, row.rubric_hash].append(row)
     for (_, _, rubric_hash), rows in together.items():
         valid = [row for row in rows if row.reward is not None]

@@ -2,12 +2,14 @@
 
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from pipeline.config.rubric import Rubric
+from pipeline.counters import SCORE_SECONDS, SCORES
 from pipeline.errors import first_line
 from pipeline.store.budgets import fund, funded_work_is_due, has_budget
 from pipeline.store.database import Database
@@ -145,6 +147,9 @@ class Chunk:
         else:
             rows = [rows_of(each, self.lane.component, self._component, outcomes[each]) for each in outcomes]
             record, words = [row for each in rows for row in each], [_word(each) for each in rows]
+            for word in words:
+                SCORES.add(self.lane.component, word)
+            SCORE_SECONDS.observe(time.time() - lease.created_at, self.lane.component)
         with self._lock:
             self._tally.update(words)
             self.unscored -= 1
@@ -160,6 +165,6 @@ class Chunk:
 
 
 def _word(rows: list[dict[str, Any]]) -> str:
-    if rows[0]["error"]:
-        return "failed"
+    if rows[0]["error_kind"]:
+        return str(rows[0]["error_kind"])
     return "scored" if any(row["score"] is not None for row in rows) else "not_applicable"

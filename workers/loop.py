@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from pipeline.config.rubric import Rubric
 from pipeline.config.schema import Config
+from pipeline.counters import LEASES_EXPIRED
 from pipeline.dispatch import Dispatcher
 from pipeline.settings import Settings
 from pipeline.store.database import Database
@@ -139,6 +140,8 @@ class ScoringLoop:
         if not leases:
             time.sleep(0.005)  # another worker's claim has yet to commit
             return None
+        if expired := sum(lease.expiries > 0 for lease in leases):
+            LEASES_EXPIRED.add(self._queue, amount=expired)
         chunk = Chunk(lane, rubric, leases, self._recorder, self._room.set)
         culprit = Failure("crash", f"its worker died or froze {lane.expiries} times while scoring it")
         scorer = culprit if lane.expiries >= CULPRIT_AFTER_EXPIRIES else self._scorer(lane, rubric)

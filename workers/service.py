@@ -2,21 +2,28 @@
 
 import gc
 import logging
+import os
+import signal
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from celery import bootsteps, signals
 from celery.exceptions import SecurityWarning
 from sqlalchemy import Connection
 
+from pipeline import counters
 from pipeline.dispatch import Dispatcher, task_name
+from pipeline.errors import RewardlineError
 from pipeline.store import presence
+from pipeline.store.counters import add_to_counters
 from pipeline.store.database import Database, StoreUnavailable
+from pipeline.store.schema import SchemaTooNew, refuse_newer, stated_revision
 from pipeline.vocabulary import Backlog
 from workers.scorer import Postponed
 
@@ -65,9 +72,12 @@ class Service:
         self._waiting: set[str] = set()
         self._wake_consumer: Callable[[], None] = lambda: None
         self._stopped = threading.Event()
+        self._refusal: RewardlineError | None = None
+        self._saving_counters = threading.Lock()
+        self._heartbeat_file = os.environ.get("REWARDLINE_HEARTBEAT_FILE")
 
     def run(self, drain_seconds: float, events: bool, on_ready: Callable[[], None]) -> None:
-        """Until SIGTERM or Ctrl-C."""
+        """Until SIGTERM or Ctrl-C, or until the database is upgraded past this code."""
         app = self._dispatcher.app
 
         def task(self_: Any, **_: Any) -> dict[str, Any]:
@@ -85,7 +95,9 @@ class Service:
 
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery's hands off ours
         signals.worker_ready.connect(ready, weak=False)
-        signals.worker_shutting_down.connect(lambda **_: self._role.drain(drain_seconds), weak=False)
+        signals.worker_shutting_down.connect(
+            lambda **_: self._role.drain(0 if self._refusal else drain_seconds), weak=False
+        )
         # Celery warns root of pickled messages; ours are JSON.
         warnings.simplefilter("ignore", SecurityWarning)
         app.set_default()
@@ -101,8 +113,12 @@ class Service:
         ).start()
         self._role.close()
         self._stopped.set()
-        with suppress(StoreUnavailable), self._database.write() as connection:
-            presence.leave(connection, self._name)
+        if self._refusal:
+            raise self._refusal
+        with suppress(StoreUnavailable):
+            self._save_counters()
+            with self._database.write() as connection:
+                presence.leave(connection, self._name)
 
     def _run_task(self, task: Any) -> dict[str, Any]:
         def started() -> None:
@@ -143,6 +159,10 @@ class Service:
         while not self._stopped.is_set():
             try:
                 self._reconcile()
+            except SchemaTooNew as error:
+                self._refusal = error
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
             except StoreUnavailable as error:
                 log.warning("%s", error)
             except Exception:
@@ -151,9 +171,20 @@ class Service:
 
     def _reconcile(self) -> None:
         with self._database.write() as connection:
+            refuse_newer(self._database, stated_revision(connection))
             backlog = self._role.keep_up(connection)
             presence.announce(connection, self._name, self._queue, self._role.trouble())
         if not self._waiting and self._dispatcher.is_empty(self._queue):
             with self._database.read() as connection:
                 backlog += self._role.backlog(connection)
         self._dispatcher.send(backlog)
+        self._save_counters()
+        if self._heartbeat_file:
+            Path(self._heartbeat_file).touch()
+
+    def _save_counters(self) -> None:
+        with self._saving_counters:
+            if amounts := counters.unsaved():
+                with self._database.write() as connection:
+                    add_to_counters(connection, amounts)
+                counters.mark_saved(amounts)

@@ -73,8 +73,9 @@ class AsyncClient:
         step: int = 0,
         split: str = "train",
         rubric: str = "default",
+        timeout: float | None = None,
     ) -> AsyncBatch:
-        batch_id = await to_thread(self._core.submit, groups, step=step, split=split, rubric=rubric)
+        batch_id = await to_thread(self._core.submit, groups, timeout, step=step, split=split, rubric=rubric)
         return AsyncBatch(self._core, batch_id, self.run)
 
     async def batch(self, id: str) -> AsyncBatch:
@@ -117,5 +118,7 @@ class AsyncClient:
     ) -> RolloutResult:
         fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
         fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
-        look = await to_thread(self._core.add_rollout, fields, size, position, wait_for_group)
-        return await Wait("the rollout", timeout).until_async(look)
+        if not self._core.is_connected:
+            await to_thread(lambda: self._core.session)
+        result = self._core.add_rollout(fields, size, position, wait_for_group)
+        return await Wait("the rollout", timeout).result_async(result)

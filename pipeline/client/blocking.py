@@ -74,9 +74,16 @@ class Client:
         step: int = 0,
         split: str = "train",
         rubric: str = "default",
+        timeout: float | None = None,
     ) -> Batch:
-        """Store groups as one batch. The keywords apply to groups that do not state their own."""
-        return Batch(self._core, self._core.submit(groups, step=step, split=split, rubric=rubric), self.run)
+        """Store groups as one batch. The keywords apply to groups that do not state their own.
+
+        It waits while the run's backlog is past `max_backlog`, or the database is away. After a
+        TimeoutError, the same call goes on where this one stopped.
+        """
+        return Batch(
+            self._core, self._core.submit(groups, timeout, step=step, split=split, rubric=rubric), self.run
+        )
 
     def batch(self, id: str) -> Batch:
         """A batch of any run, by its id."""
@@ -120,5 +127,5 @@ class Client:
         """Score one rollout, alone or as one of `size` in `group`, and wait for it."""
         fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
         fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
-        look = self._core.add_rollout(fields, size, position, wait_for_group)
-        return Wait("the rollout", timeout).until(look)
+        result = self._core.add_rollout(fields, size, position, wait_for_group)
+        return Wait("the rollout", timeout).result(result)

@@ -1,15 +1,18 @@
-"""All that the two clients do, short of waiting. Each method makes a bounded trip to the store."""
+"""All that the two clients do, short of waiting. Only submitting may block for long."""
 
 import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.client.session import Session
+from pipeline.client.singles import Singles
+from pipeline.client.submitting import Submitter
 from pipeline.config.schema import Config
 from pipeline.errors import InputError, RewardlineError
 from pipeline.groups import LARGEST_GROUP, CheckedGroup, Count, Group, Identifier, check_groups
@@ -23,7 +26,20 @@ _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _COUNT: TypeAdapter[int] = TypeAdapter(Count)
 
 # A process pool unpickles a client for every task. The copies in a process share their connections.
-_of_copies: dict[str, tuple[dict[int, Session], dict[int, threading.Lock]]] = {}
+_of_copies: dict[str, tuple[dict[int, "Connected"], dict[int, threading.Lock]]] = {}
+
+
+class Connected:
+    """What a client holds in one process."""
+
+    def __init__(self, config: Config, settings: Settings) -> None:
+        self.session = Session(config, settings)
+        self.submitter = Submitter(self.session, config.sections.rubrics, config.sections.max_backlog)
+        self.singles = Singles(self.session)
+
+    def close(self) -> None:
+        self.singles.close()
+        self.session.close()
 
 
 class Core:
@@ -34,7 +50,7 @@ class Core:
         self._closed = False
         self._identity = secrets.token_hex(8)
         # By process id. A forked child keeps its parent's entry, since closing it would cut the parent off.
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, Connected] = {}
         self._opening: dict[int, threading.Lock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -46,12 +62,20 @@ class Core:
 
     @property
     def session(self) -> Session:
+        return self._connected.session
+
+    @property
+    def is_connected(self) -> bool:
+        return os.getpid() in self._sessions
+
+    @property
+    def _connected(self) -> Connected:
         pid = os.getpid()
         with self._opening.setdefault(pid, threading.Lock()):
             if self._closed:
                 raise RewardlineError("this client is closed")
             if pid not in self._sessions:
-                self._sessions[pid] = Session(self.config, self._settings)
+                self._sessions[pid] = Connected(self.config, self._settings)
             return self._sessions[pid]
 
     def close(self) -> None:
@@ -60,20 +84,17 @@ class Core:
             if session := self._sessions.pop(os.getpid(), None):
                 session.close()
 
-    def submit(self, groups: Iterable[Group | Mapping[str, Any]], **defaults: Any) -> str:
+    def submit(
+        self, groups: Iterable[Group | Mapping[str, Any]], timeout: float | None = None, **defaults: Any
+    ) -> str:
         if isinstance(groups, Mapping | str) or not isinstance(groups, Iterable):
             raise InputError("submit takes a list of groups")
         placed = ((f"groups[{index}]", group) for index, group in enumerate(groups))
-        return self.submit_checked([check_groups(placed, defaults, self.config.sections.rubrics)])[0]
+        return self.submit_checked(check_groups(placed, defaults, self.config.sections.rubrics), timeout)
 
-    def submit_checked(self, checked: Sequence[Sequence[CheckedGroup]]) -> list[str]:
-        """Several batches in one transaction: all are accepted, or none."""
-        session, rubrics = self.session, self.config.sections.rubrics
-        self.session.state_terms(self.run)
-        with session.database.write() as connection:
-            accepted = [batches.submit(connection, self.run, groups, rubrics) for groups in checked]
-        session.send([due for _, backlog in accepted for due in backlog])
-        return [batch_id for batch_id, _ in accepted]
+    def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str:
+        """One batch. `groups` may be lazy: it is iterated once, and then read in slices."""
+        return self._connected.submitter.submit(self.run, groups, timeout)
 
     def collect(self, groups: Iterable[str | int], step: int, split: str) -> str:
         if isinstance(groups, str) or not isinstance(groups, Iterable):
@@ -89,8 +110,8 @@ class Core:
 
     def add_rollout(
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
-    ) -> Callable[[], RolloutResult | None]:
-        """Hand over a group's fields with one completion. Returns the way to look for its result."""
+    ) -> Future[RolloutResult]:
+        """Hand over a group's fields with one completion."""
         rubrics = self.config.sections.rubrics
         [single] = check_groups([("score", fields)], {}, rubrics)
         rubric = rubrics[single.rubric]
@@ -100,22 +121,8 @@ class Core:
                 "(`neutral` or `scope: group`); pass wait_for_group=True"
             )
         size, position = _place(single.id, size, position)
-        self.session.state_terms(self.run)
-        with self.session.database.write() as connection:
-            placed, backlog = assembly.add_rollout(
-                connection, self.run, single, rubric, size, position, wait_for_group
-            )
-        self.session.send(backlog)
-        read = reading.rollout_result_in_group if wait_for_group else reading.rollout_result
-
-        def look() -> RolloutResult | None:
-            with self.session.database.read() as connection:
-                result = read(connection, placed, rubric)
-            if result is None:
-                self.session.look_after(self.run)
-            return result
-
-        return look
+        arrival = assembly.Arrival(self.run, single, rubric, size, position, wait_for_group)
+        return self._connected.singles.add(arrival)
 
     def run_of(self, batch_id: str) -> str:
         with self.session.database.read() as connection:
@@ -130,6 +137,19 @@ class Core:
                 return reading.group_results(connection, reading.done_members(connection, batch_id))
         self.session.look_after(run)
         return None
+
+    def is_final(self, batch_id: str, run: str) -> bool:
+        with self.session.database.read() as connection:
+            final = reading.is_final(connection, batch_id)
+        if not final:
+            self.session.look_after(run)
+        return final
+
+    def results(self, batch_id: str, start: int, stop: int) -> list[GroupResult]:
+        """A page of a final batch."""
+        with self.session.database.read() as connection:
+            page = reading.done_members_between(connection, batch_id, start, stop)
+            return reading.group_results(connection, page)
 
     def newly_done(self, batch_id: str, run: str, seen: set[int]) -> list[GroupResult] | None:
         """Results not in `seen`, which it updates. None if more are to come, and [] if none are."""

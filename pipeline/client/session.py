@@ -34,7 +34,7 @@ class Session:
             self._dispatcher.check()
         self._budget, self._models = config.sections.budget, config.sections.models
         self._meanings = config.meanings(settings.home) if self._membership else None
-        self._terms_stated = False
+        self._terms_stated: set[str] = set()
         self._looking = threading.Lock()
         self._closed = False
         self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
@@ -42,10 +42,10 @@ class Session:
 
     def state_terms(self, run: str) -> None:
         """Once, with the first work: a client that only reads must not change its run's budget."""
-        if not self._terms_stated:
+        if run not in self._terms_stated:
             with self.database.write() as connection:
                 state_terms(connection, run, self._budget, self._meanings)
-            self._terms_stated = True
+            self._terms_stated.add(run)
 
     def send(self, backlog: list[Backlog]) -> None:
         self._dispatcher.send(backlog)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TypeVar
 
 from pipeline.store.database import StoreUnavailable
@@ -18,35 +19,56 @@ SOONEST_RESULT_SECONDS = 0.018
 class Wait:
     """One wait, with its deadline. It polls often at first, and less as it goes on."""
 
-    def __init__(self, what: str, timeout: float | None) -> None:
+    PASSING = StoreUnavailable
+
+    def __init__(self, what: str, timeout: float | None, too_late: str | None = None) -> None:
         self._what, self._timeout = what, timeout
+        self._too_late = too_late or f"{what} is not final after {{:g}} s; the work goes on"
         self._started = time.monotonic()
         self._warned = False
 
     def until(self, look: Callable[[], T | None]) -> T:
-        while (found := self._tolerantly(look)) is None:
-            time.sleep(self._pause())
+        while (found := self.tolerantly(look)) is None:
+            time.sleep(self.pause())
         return found
 
     async def until_async(self, look: Callable[[], T | None]) -> T:
-        while (found := await asyncio.to_thread(lambda: self._tolerantly(look))) is None:
-            await asyncio.sleep(self._pause())
+        while (found := await asyncio.to_thread(lambda: self.tolerantly(look))) is None:
+            await asyncio.sleep(self.pause())
         return found
 
-    def _tolerantly(self, look: Callable[[], T | None]) -> T | None:
+    def result(self, future: Future[T]) -> T:
+        try:
+            return future.result(self._timeout)
+        except TimeoutError:
+            raise TimeoutError(self._too_late.format(self._timeout)) from None
+        finally:
+            future.cancel()
+
+    async def result_async(self, future: Future[T]) -> T:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await asyncio.wrap_future(future)
+        except TimeoutError:
+            raise TimeoutError(self._too_late.format(self._timeout)) from None
+
+    def tolerantly(self, look: Callable[[], T | None]) -> T | None:
         try:
             return look()
-        except StoreUnavailable as error:
-            if not self._warned:
-                log.warning("%s; still waiting for %s", error, self._what)
-            self._warned = True
+        except self.PASSING as error:
+            self.warn_after(0, f"{error}; still waiting for {self._what}")
             return None
 
-    def _pause(self) -> float:
+    def warn_after(self, seconds: float, warning: str) -> None:
+        if not self._warned and time.monotonic() >= self._started + seconds:
+            log.warning("%s", warning)
+            self._warned = True
+
+    def pause(self) -> float:
         waited = time.monotonic() - self._started
         pause = min(0.2, max(SOONEST_RESULT_SECONDS - waited, 0.002, waited / 20))
         if self._timeout is None:
             return pause
         if waited >= self._timeout:
-            raise TimeoutError(f"{self._what} is not final after {self._timeout:g} s; the work goes on")
+            raise TimeoutError(self._too_late.format(self._timeout))
         return min(pause, self._timeout - waited)

@@ -25,6 +25,7 @@ class Sections(Section):
     models: dict[Name, Model] = {}
     functions: dict[Name, FunctionTarget] = {}
     budget: Budget | None = None
+    max_backlog: int = Field(250_000, gt=0, lt=2**31)
     rubrics: dict[str, Rubric] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -140,7 +141,7 @@ class Config:
 
     def resources_digest(self) -> str:
         """Equal for two files exactly when the same workers can serve both."""
-        resources = self.sections.model_dump(mode="json", exclude={"rubrics", "budget"})
+        resources = self.sections.model_dump(mode="json", exclude={"rubrics", "budget", "max_backlog"})
         paths = [self.model_path(name) for name in sorted(self.sections.models)]
         return digest([resources, paths, str(self.folder) if self.sections.functions else None])
 

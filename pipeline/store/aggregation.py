@@ -33,13 +33,14 @@ _FINISH = (
     update(batches)
     .where(
         among(batches.c.id),
+        batches.c.filling_at.is_(None),
         *(
             ~exists().where(members.c.batch_id == batches.c.id, members.c.state == state)
             for state in ("waiting", "ready")
         ),
     )
     .values(finished_at=now(), open_digest=None)
-    .returning(batches.c.id)
+    .returning(batches.c.id, batches.c.finished_at - batches.c.created_at)
 )
 _UNSCALED = (
     select(results, members.c.batch_id, *groups.c["rubric", "rubric_hash"], rollouts.c.length)
@@ -78,11 +79,11 @@ def save_results(connection: Connection, statuses: Mapping[int, str], rows: list
         connection.execute(_DONE, {"ids": ids, "status": status})
 
 
-def finish_complete(connection: Connection, batch_ids: Collection[str]) -> Sequence[str]:
-    """Mark the batches whose groups are all done as final, and return them."""
+def finish_complete(connection: Connection, batch_ids: Collection[str]) -> dict[str, float]:
+    """Mark the batches whose groups are all done as final. Returns the seconds that each has taken."""
     # Without the lock, two aggregators that end a batch together would each leave it to the other.
     connection.execute(_LOCK, {"ids": batch_ids}).all()
-    return connection.scalars(_FINISH, {"ids": batch_ids}).all()
+    return dict(connection.execute(_FINISH, {"ids": batch_ids}).all())
 
 
 def unscaled(connection: Connection, batch_ids: Collection[str]) -> Sequence[Record]:

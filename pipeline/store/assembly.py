@@ -13,7 +13,7 @@ from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError
 from pipeline.groups import CheckedGroup
 from pipeline.plain import digest
-from pipeline.store.batches import open_batch
+from pipeline.store.batches import SILENCE_SECONDS, open_batch
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
 from pipeline.store.rollouts import group_row, rollout_content
 from pipeline.store.rubrics import load_rubric, save_rubric
@@ -21,8 +21,6 @@ from pipeline.store.scores import score_row
 from pipeline.store.sql import Record, now
 from pipeline.store.tables import groups, rollouts, scores, work
 from pipeline.vocabulary import Backlog, Failure
-
-SILENCE_SECONDS = 3600
 
 _CONTENT = ("completion", "completion_messages", "length", "extra", "given")
 
@@ -35,7 +33,40 @@ class Placed:
     rollout_id: int
 
 
-def add_rollout(
+@dataclass(frozen=True)
+class Arrival:
+    """`single` holds the group's fields and the one completion. `compared`: the caller wants an advantage."""
+
+    run: str
+    single: CheckedGroup
+    rubric: Rubric
+    size: int
+    position: int | None
+    compared: bool
+
+
+def add_rollouts(
+    connection: Connection, arrivals: Sequence[Arrival]
+) -> tuple[list[Placed | InputError], list[Backlog]]:
+    """A rollout that contradicts its group is refused alone."""
+    for key in sorted(
+        {(each.run, each.single.split, each.single.step, each.single.id or "") for each in arrivals}
+    ):
+        _lock_key(connection, *key)
+    places: list[Placed | InputError] = []
+    backlog = []
+    for arrival in arrivals:
+        try:
+            placed, due = _add_rollout(connection, **vars(arrival))
+        except InputError as error:
+            places.append(error)
+        else:
+            places.append(placed)
+            backlog += due
+    return places, backlog
+
+
+def _add_rollout(
     connection: Connection,
     run: str,
     single: CheckedGroup,
@@ -44,7 +75,6 @@ def add_rollout(
     position: int | None,
     compared: bool,
 ) -> tuple[Placed, list[Backlog]]:
-    """`single` holds the group's fields and the one completion. `compared`: the caller wants an advantage."""
     save_rubric(connection, run, rubric)
     fields = group_row(run, single, rubric) | {"size": size}
     content = rollout_content(single, 0)

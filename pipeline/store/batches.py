@@ -2,51 +2,107 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
-from sqlalchemy import Connection, Executable, exists, insert, select, update
+from sqlalchemy import Connection, Executable, bindparam, case, exists, func, insert, select, update
 
 from pipeline.config.rubric import Rubric
+from pipeline.errors import RewardlineError
 from pipeline.groups import CheckedGroup
-from pipeline.plain import digest
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
 from pipeline.store.rollouts import group_row, rollout_content
 from pipeline.store.rubrics import save_rubric
 from pipeline.store.sql import insert_rows, now, upsert
-from pipeline.store.tables import batches, groups, members, rollouts
+from pipeline.store.tables import batches, groups, lanes, members, rollouts, work
 from pipeline.vocabulary import Backlog
 
-GROUPS_IN_A_STATEMENT = 500
+SILENCE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A batch on its way into the store. `content` is its hash, and `size` counts its groups."""
+
+    id: str
+    run: str
+    content: str
+    size: int
 
 
 @cache
 def _create(dialect: str) -> Executable:
-    batch = upsert(dialect, batches).values(created_at=now())
+    batch = upsert(dialect, batches).values(created_at=now(), filling_at=now())
     return batch.on_conflict_do_nothing().returning(batches.c.id)
 
 
-def submit(
-    connection: Connection, run: str, given: Sequence[CheckedGroup], rubrics: Mapping[str, Rubric]
-) -> tuple[str, list[Backlog]]:
-    """The batch's id, and the work that is now due."""
-    if not given:
-        return open_batch(connection, run, []), []
-    content = digest([run, [digest([vars(group), rubrics[group.rubric].hash]) for group in given]])
-    batch_id = uuid.uuid4().hex
-    batch = {"id": batch_id, "run": run, "open_digest": content}
-    # The twin may become final between the two statements, hence the loop.
-    while not connection.scalar(_create(connection.dialect.name), batch):
-        if twin := connection.scalar(select(batches.c.id).where(batches.c.open_digest == content)):
-            return twin, []
+_this = batches.c.id == bindparam("batch")
+_still_open = batches.c.open_digest.is_not(None) & batches.c.filling_at.is_not(None)
+_RESUME = (
+    update(batches)
+    .where(_this | (batches.c.open_digest == bindparam("content")))
+    .values(filling_at=case((_still_open, now()), else_=batches.c.filling_at))
+    .returning(batches.c.id, batches.c.open_digest)
+)
+_STORED = select(func.coalesce(func.max(members.c.ordinal) + 1, 0)).where(
+    members.c.batch_id == bindparam("batch")
+)
+_FILLED = update(batches).where(_this).values(filling_at=None)
+_owed = select(work.c.id).join(lanes).where(lanes.c.run == bindparam("run")).limit(bindparam("most"))
+_OWED = select(func.count()).select_from(_owed.subquery())
 
-    for _, rubric in sorted({rubrics[group.rubric].hash: rubrics[group.rubric] for group in given}.items()):
-        save_rubric(connection, run, rubric)
-    owed = NewWork(run)
-    group_ids = []
-    for start in range(0, len(given), GROUPS_IN_A_STATEMENT):
-        group_ids += _insert(connection, run, given[start : start + GROUPS_IN_A_STATEMENT], rubrics, owed)
-    _enrol(connection, batch_id, group_ids)
-    return batch_id, owed.insert(connection)
+
+def resume(connection: Connection, batch: Submission, create: bool) -> tuple[Submission | None, int]:
+    """Lock the batch, or an open one of the same content, and tell how many of its groups are stored."""
+    new = {"id": batch.id, "run": batch.run, "open_digest": batch.content}
+    # The twin may become final between the two statements, hence the loop.
+    while not (create and connection.scalar(_create(connection.dialect.name), new)):
+        found = dict(connection.execute(_RESUME, {"batch": batch.id, "content": batch.content}).all())
+        if found:
+            batch = batch if batch.id in found else replace(batch, id=min(found))
+            stored = connection.execute(_STORED, {"batch": batch.id}).scalar_one()
+            if stored < batch.size and not found[batch.id]:
+                raise RewardlineError(f"batch {batch.id} was cancelled before all of it had been submitted")
+            return batch, stored
+        if not create:
+            return None, 0
+    return batch, 0
+
+
+def add_part(
+    connection: Connection,
+    batch: Submission,
+    start: int,
+    part: Sequence[CheckedGroup],
+    rubrics: Mapping[str, Rubric],
+) -> list[Backlog]:
+    """Store the groups from `start` on in a batch that `resume` has locked. Returns the work now due."""
+    if not part:
+        empty = {"filling_at": None, "open_digest": None, "finished_at": now()}
+        connection.execute(update(batches).where(batches.c.id == batch.id).values(empty))
+        return []
+    for _, rubric in sorted({rubrics[group.rubric].hash: rubrics[group.rubric] for group in part}.items()):
+        save_rubric(connection, batch.run, rubric)
+    owed = NewWork(batch.run)
+    _enrol(connection, batch.id, _insert(connection, batch.run, part, rubrics, owed), start)
+    if start + len(part) == batch.size:
+        connection.execute(_FILLED, {"batch": batch.id})
+    return owed.insert(connection)
+
+
+def scores_owed_by(connection: Connection, run: str, most: int) -> int:
+    """Counted no further than `most`."""
+    return connection.execute(_OWED, {"run": run, "most": most}).scalar_one()
+
+
+def end_abandoned(connection: Connection) -> Sequence[str]:
+    """Stop awaiting the parts of batches that were closed, or whose submitter is long gone."""
+    silent = select(batches.c.id).where(batches.c.filling_at < now() - SILENCE_SECONDS)
+    ids = connection.scalars(silent.with_for_update(key_share=True, skip_locked=True)).all()
+    if ids:
+        ended = update(batches).where(batches.c.id.in_(ids)).values(filling_at=None, open_digest=None)
+        connection.execute(ended)
+    return ids
 
 
 def _insert(
@@ -87,16 +143,19 @@ def open_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> st
     return batch_id
 
 
-def _enrol(connection: Connection, batch_id: str, group_ids: Sequence[int]) -> None:
+def _enrol(connection: Connection, batch_id: str, group_ids: Sequence[int], start: int = 0) -> None:
     rows = [
-        {"batch_id": batch_id, "ordinal": n, "group_id": group_id} for n, group_id in enumerate(group_ids)
+        {"batch_id": batch_id, "ordinal": n, "group_id": group_id}
+        for n, group_id in enumerate(group_ids, start)
     ]
     insert_rows(connection, members, rows)
 
 
 def close(connection: Connection, batch_id: str) -> list[Backlog]:
     """Cancel whatever the batch still owes, so that it becomes final with what it has."""
-    connection.execute(update(batches).where(batches.c.id == batch_id).values(open_digest=None))
+    # If parts were still awaited, it now looks abandoned, and an aggregator ends it.
+    closed = {"open_digest": None, "filling_at": batches.c.filling_at * 0}
+    connection.execute(update(batches).where(batches.c.id == batch_id).values(closed))
     waiting = select(members.c.group_id).where(members.c.batch_id == batch_id, members.c.state == "waiting")
     other = members.alias()
     submitted = other.join(batches, other.c.batch_id == batches.c.id)

@@ -16,6 +16,8 @@ from pipeline.errors import ConfigError, RewardlineError, first_line
 from pipeline.plain import to_json
 
 PING_AFTER_SECONDS = 0.5
+# A process that freezes, or whose machine vanishes, must let go of its row locks within a lease.
+IDLE_IN_TRANSACTION_SECONDS = 8
 
 
 class StoreUnavailable(RewardlineError):
@@ -67,6 +69,12 @@ class Database:
             raise StoreUnavailable(f"database {self}: {first_line(error.orig or error)}") from None
 
 
+def allow_idle(connection: Connection, seconds: float) -> None:
+    """Let this transaction pause for longer between statements; 0 lifts the limit."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = '{seconds:.0f}s'")
+
+
 def _parsed(text: str) -> URL:
     try:
         url = make_url(text)
@@ -93,7 +101,10 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _postgresql_engine(url: URL, **options: Any) -> Engine:
-    arguments = {"client_encoding": "utf8", "connect_timeout": 10}
+    # Without these, a call to a server whose machine has vanished hangs for a quarter of an hour.
+    patience = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+    arguments = {"client_encoding": "utf8", "tcp_user_timeout": 60_000, **patience}
+    arguments = {key: value for key, value in arguments.items() if key not in url.query}
     try:
         engine = create_engine(
             url, json_serializer=to_json, pool_timeout=None, connect_args=arguments, **options
@@ -105,6 +116,7 @@ def _postgresql_engine(url: URL, **options: Any) -> Engine:
     def configure(connection: Any, _: Any) -> None:
         # The queue tables go from empty to full in a moment, and a plan made before would scan them whole.
         connection.execute("SET enable_seqscan = off; SET jit = off")
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_IN_TRANSACTION_SECONDS}s'")
         connection.commit()
 
     @event.listens_for(engine, "checkout")

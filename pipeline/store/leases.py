@@ -44,6 +44,8 @@ class Lease:
     rollout_id: int | None
     step: int
     postponements: int
+    expiries: int
+    created_at: float
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ _CLAIM = (
     update(work)
     .where(work.c.id.in_(select(_chosen.c.id)))
     .values(holder=bindparam("worker"), due_at=now() + LEASE_SECONDS, expiries=_expiries)
-    .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements"])
+    .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements", "expiries", "created_at"])
 )
 _ours = among(work.c.id), work.c.holder == bindparam("worker")
 _HELD = select(work.c.id).where(*_ours)

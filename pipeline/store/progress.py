@@ -1,5 +1,6 @@
 """How a group moves on: work is owed, unblocked and cancelled, and then the group is ready."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -40,7 +41,7 @@ class NewWork:
     """Collects the work that new groups and rollouts owe, to insert it at once."""
 
     def __init__(self, run: str) -> None:
-        self._run = run
+        self._run, self._created_at = run, time.time()
         self._rows: list[dict[str, Any]] = []
         self._due: Counter[tuple[str, int, str]] = Counter()
 
@@ -62,6 +63,7 @@ class NewWork:
                         "rollout_id": rollout_id,
                         "step": step,
                         "blocked": waits,
+                        "created_at": self._created_at,
                     }
                 )
                 self._due[component.queue, step, name] += not waits

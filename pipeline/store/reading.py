@@ -22,6 +22,7 @@ _DONE = (
     .where(members.c.batch_id == bindparam("id"), members.c.state == "done")
     .order_by(members.c.ordinal)
 )
+_PAGE = _DONE.where(members.c.ordinal >= bindparam("start"), members.c.ordinal < bindparam("stop"))
 _OWED = (
     select(func.count())
     .join_from(members, work, work.c.group_id == members.c.group_id)
@@ -47,6 +48,10 @@ def is_final(connection: Connection, batch_id: str) -> bool:
 def done_members(connection: Connection, batch_id: str) -> Sequence[int]:
     """The batch's aggregated groups, in the order of its input."""
     return connection.scalars(_DONE, {"id": batch_id}).all()
+
+
+def done_members_between(connection: Connection, batch_id: str, start: int, stop: int) -> Sequence[int]:
+    return connection.scalars(_PAGE, {"id": batch_id, "start": start, "stop": stop}).all()
 
 
 def scores_owed(connection: Connection, batch_ids: Collection[str]) -> int:

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from sqlalchemy import Connection, func, inspect, select, text
+from sqlalchemy import Connection, func, inspect, select
 
 from pipeline.errors import RewardlineError
-from pipeline.store.database import Database
+from pipeline.store.database import Database, allow_idle
 
 # Stated here so that an up-to-date database opens without loading Alembic.
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "rewardline_version"
+
+
+class SchemaTooNew(RewardlineError):
+    """A later release has migrated the database."""
 
 
 def open_store(url: str) -> Database:
@@ -23,7 +27,7 @@ def open_store(url: str) -> Database:
     found = revision(database)
     if found == REVISION:
         return database
-    _refuse_newer(database, found)
+    refuse_newer(database, found)
     if not database.file:
         state = f"is at schema {found}" if found else "has no rewardline tables yet"
         raise RewardlineError(f"database {database} {state}; run `rewardline migrate`")
@@ -35,11 +39,15 @@ def revision(database: Database) -> str | None:
     with database.read() as connection:
         if not inspect(connection).has_table(VERSION_TABLE):
             return None
-        found: str | None = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-        return found
+        return stated_revision(connection)
 
 
-def migrate(database: Database) -> None:
+def stated_revision(connection: Connection) -> str | None:
+    found: str | None = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    return found
+
+
+def migrate(database: Database, to: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
@@ -48,14 +56,14 @@ def migrate(database: Database) -> None:
     config = Config()
     config.set_main_option("script_location", package.submodule_search_locations[0].replace("%", "%%"))
     with _alone(database) as connection:
-        _refuse_newer(database, revision(database))
+        refuse_newer(database, revision(database))
         config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+        command.upgrade(config, to)
 
 
-def _refuse_newer(database: Database, found: str | None) -> None:
+def refuse_newer(database: Database, found: str | None) -> None:
     if found and found > REVISION:
-        raise RewardlineError(
+        raise SchemaTooNew(
             f"database {database} is at schema {found}, newer than our {REVISION}; upgrade rewardline"
         )
 
@@ -65,6 +73,7 @@ def _alone(database: Database) -> Iterator[Connection]:
     """A transaction that no other migration runs beside."""
     if not database.file:
         with database.write() as connection:
+            allow_idle(connection, 0)
             connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(VERSION_TABLE))))
             yield connection
         return

@@ -56,7 +56,15 @@ batches = Table(
     Column("open_digest", Text, unique=True),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    # When its submitter was last heard from, for as long as more parts are awaited.
+    Column("filling_at", Double),
     Index("ix_batches_run", "run"),
+    Index(
+        "ix_batches_filling",
+        "filling_at",
+        sqlite_where=text("filling_at IS NOT NULL"),
+        postgresql_where=text("filling_at IS NOT NULL"),
+    ),
 )
 
 # A later row with the same run, split, step and name supersedes an earlier one.
@@ -148,6 +156,7 @@ work = Table(
     Column("due_at", Double, nullable=False, server_default="0"),
     Column("expiries", Integer, nullable=False, server_default="0"),
     Column("postponements", Integer, nullable=False, server_default="0"),  # only those it is blamed for
+    Column("created_at", Double, nullable=False, server_default="0"),  # by its submitter's clock
     Index("ix_work_due", "lane_id", "blocked", "step", "id"),
     Index("ix_work_group", "group_id"),
     sqlite_autoincrement=True,
@@ -208,6 +217,14 @@ workers = Table(
     Column("queue", Text, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("trouble", Text),
+)
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("labels", Text, primary_key=True),  # their values, as a JSON list
+    Column("value", Double, nullable=False),
 )
 
 gpu_loans = Table(

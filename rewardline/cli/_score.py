@@ -74,7 +74,7 @@ def _scored(core: Core, groups: list[CheckedGroup]) -> list[GroupResult]:
     results: dict[int, GroupResult] = {}
     with Progress(*columns, console=err, redirect_stdout=False) as progress:
         bar = progress.add_task("starting workers", total=total)
-        ids = core.submit_checked([[groups[index] for index in batch] for batch in batches.values()])
+        ids = [core.submit_checked([groups[index] for index in batch]) for batch in batches.values()]
 
         def look(batch_id: str) -> list[GroupResult] | None:
             if (found := core.poll(batch_id, core.run)) is None:

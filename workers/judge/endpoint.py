@@ -10,6 +10,7 @@ from typing import Any
 import httpx
 
 from pipeline.config.resources import Endpoint as EndpointConfig
+from pipeline.counters import JUDGE_CALL_SECONDS, JUDGE_CALLS, JUDGE_TOKENS
 from pipeline.errors import first_line
 from pipeline.plain import digest
 from workers.judge import providers
@@ -88,11 +89,14 @@ class Endpoint:
             async with asyncio.timeout(self.config.timeout):
                 response = await self._http.send(request)
         except TimeoutError:
+            JUDGE_CALLS.add(self.name, "timeout")
             raise Fault(Sort.TIMEOUT, f"gave no reply within {self.config.timeout:g} s") from None
         except Exception as error:  # the transport lets some of aiohttp's own through
+            JUDGE_CALLS.add(self.name, "unreachable")
             cause = re.sub(r" ssl:<.*?>", "", self._without_key(first_line(error)))
             raise Fault(Sort.PASSING, f"is out of reach ({cause})") from None
 
+        JUDGE_CALLS.add(self.name, str(response.status_code))
         body = _parsed(self._without_key(response.text, response.status_code == 200))
         headers = dict(response.headers.items())
         if response.status_code != 200 or error_in(body):
@@ -102,9 +106,10 @@ class Endpoint:
         price = self.config.price
         cost = (used * price.input + made * price.output) / 1e6 if price else reply.cost
         spent = {"requests": 1, "tokens": used + made, "input-tokens": used, "output-tokens": made}
-        return Answer(
-            reply, self, used + made, cost, time.monotonic() - started, sustainable_rate(headers, spent)
-        )
+        latency = time.monotonic() - started
+        JUDGE_TOKENS.add(self.name, amount=used + made)
+        JUDGE_CALL_SECONDS.observe(latency, self.name)
+        return Answer(reply, self, used + made, cost, latency, sustainable_rate(headers, spent))
 
     def _without_key(self, text: str, is_reply: bool = False) -> str:
         """Some servers repeat a key in their error, and errors are stored."""

@@ -1,3 +1,4 @@
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -26,10 +27,13 @@ class Store:
             result = connection.execute(text(query))
             return result.scalars().all() if result.returns_rows else None
 
-    def submit(self, count=1, step=0, components="a"):
+    def submit(self, count=1, step=0, components="a", run="run"):
         rubric = Rubric(components={name: {"type": "given"} for name in components})
         groups = [CheckedGroup(prompt="p", completions=["c"], step=step)] * count
-        return self.do(batches.submit, "run", groups, {"default": rubric})[0]
+        batch = batches.Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, count)
+        self.do(batches.resume, batch, True)
+        self.do(batches.add_part, batch, 0, groups, {"default": rubric})
+        return batch.id
 
     def claim(self, holder, most=64, component="a"):
         lanes = [lane for lane in self.do(leases.due_lanes, "rules") if lane.component == component]
