@@ -1,0 +1,20 @@
+"""The command that runs the HTTP gateway."""
+
+from pathlib import Path
+
+import click
+
+from pipeline.config.loading import load_config
+from rewardline.cli._terminal import config_option
+
+
+@click.command()
+@config_option
+@click.option("--port", type=click.IntRange(0, 65535), required=True, metavar="PORT")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--run", metavar="NAME", help="The run of requests that name none; default: a fresh name.")
+def serve(config_path: Path, port: int, host: str, run: str | None) -> None:
+    """Score rollouts over HTTP. Needs REWARDLINE_TOKEN."""
+    from pipeline.gateway import server
+
+    server.serve(load_config(config_path), host, port, run)
