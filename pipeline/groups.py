@@ -21,6 +21,7 @@ from pipeline.config.components import Length
 from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError
 from pipeline.plain import plain, storable
+from pipeline.responses_api import to_chat
 from pipeline.validation import cause, dotted
 from pipeline.vocabulary import Content
 
@@ -52,6 +53,7 @@ def _content(value: Any) -> Content:
         return value
     if not isinstance(value, list):
         raise ValueError("should be text or a list of chat messages")
+    value = to_chat(value)
     for number, message in enumerate(value, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} should be an object with a `role`")
@@ -66,9 +68,10 @@ def _content(value: Any) -> Content:
 
 
 def _completion(value: Any) -> Content:
-    if isinstance(_content(value), list) and value and all(turn["role"] != "assistant" for turn in value):
+    content = _content(value)
+    if isinstance(content, list) and content and all(turn["role"] != "assistant" for turn in content):
         raise ValueError("has no message whose `role` is assistant")
-    return _content(value)
+    return content
 
 
 def _list_of(value: Any, kind: Any) -> bool:
