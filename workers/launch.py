@@ -15,6 +15,7 @@ from pipeline.config.loading import load_config
 from pipeline.config.schema import Config
 from pipeline.dispatch import Dispatcher
 from pipeline.errors import RewardlineError
+from pipeline.logs import configure_logging, logs_json
 from pipeline.settings import Settings
 from pipeline.stack.home import READY, write_whole
 from pipeline.store.database import Database
@@ -23,6 +24,8 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE
 from workers.loop import ScoringLoop
 from workers.scorer import Backend
 from workers.service import Role, Service
+
+log = logging.getLogger("rewardline")
 
 MakeBackend = Callable[[str, Config, Database | None], Backend]
 """From a queue, the file and the store, which a trial does without."""
@@ -40,42 +43,48 @@ def launch(make_backend: MakeBackend) -> NoReturn:
     )
     parser.add_argument("--events", action="store_true", help="tell Flower of tasks from the start")
     options = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("rewardline").setLevel(logging.INFO)
+    # Also the holder of its leases, so no two processes may share it, even after a restart.
+    name = f"{options.queue}-{os.getpid()}-{secrets.token_hex(3)}@{socket.gethostname()}"
 
     def report(status: str) -> None:
         if options.status:
             write_whole(options.status, status)
 
-    code = 0
+    code, structured = 0, False
     try:
+        configure_logging(worker=name, queue=options.queue)
+        structured = logs_json()
         saved = options.snapshot and json.loads(options.snapshot.read_bytes())
         config = Config.from_snapshot(saved) if saved else load_config(options.config)
         if options.trial:
             report(json.dumps(make_backend(options.queue, config, None).trial()))
         else:
-            _service(options.queue, config, make_backend).run(
+            _service(name, options.queue, config, make_backend).run(
                 options.drain, options.events, lambda: report(READY)
             )
     except RewardlineError as error:
-        print(f"error: {error}", file=sys.stderr)
+        if structured:
+            log.error("%s", error)
+        else:
+            print(f"error: {error}", file=sys.stderr)
         report(str(error))
         code = 2
     except KeyboardInterrupt:
         code = 130
+    except Exception:
+        log.exception("the worker crashed")
+        code = 1
     # All is recorded. A forward pass or a call still under way must not hold up the exit.
     logging.shutdown()
     sys.stdout.flush()
     os._exit(code)
 
 
-def _service(queue: str, config: Config, make_backend: MakeBackend) -> Service:
+def _service(name: str, queue: str, config: Config, make_backend: MakeBackend) -> Service:
     settings = Settings.from_environment()
     database = open_store(settings.database_url)
     dispatcher = Dispatcher(settings.broker_url or "")
     dispatcher.check()
-    # Also the holder of its leases, so no two processes may share it, even after a restart.
-    name = f"{queue}-{os.getpid()}-{secrets.token_hex(3)}@{socket.gethostname()}"
     role: Role
     if queue == AGGREGATOR_QUEUE:
         from workers.aggregator import Aggregator

@@ -1,6 +1,7 @@
 """Keeps a home's services running for as long as it has a client. It inherits the `supervisor` lock."""
 
 import fcntl
+import logging
 import signal
 import subprocess
 import sys
@@ -8,8 +9,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.errors import ConfigError
+from pipeline.logs import configure_logging
 from pipeline.processes import Tethered, how_it_ended
 from pipeline.stack.home import READY, Home, Service, release, write_whole
+
+log = logging.getLogger("rewardline")
 
 TICK_SECONDS = 0.05
 RESTART_SECONDS = 2
@@ -25,8 +30,8 @@ class Supervised:
     def start(self) -> None:
         self.home.status_file(self.service.name).unlink(missing_ok=True)
         self.started = time.monotonic()
-        with self.log.open("ab") as log:
-            self.child = Tethered(self.service.command, stdout=log, stderr=log)
+        with self.log.open("ab") as output:
+            self.child = Tethered(self.service.command, stdout=output, stderr=output)
 
     def status(self) -> str | None:
         code = self.child.process.poll()
@@ -37,7 +42,8 @@ class Supervised:
 
     def revive(self) -> None:
         if self.child.process.poll() is not None and time.monotonic() > self.started + RESTART_SECONDS:
-            print(f"{self.service.name} ended with {how_it_ended(self.child.kill())}", flush=True)
+            name, code = self.service.name, self.child.kill()
+            log.warning("%s ended with %s", name, how_it_ended(code), extra={"service": name, "code": code})
             self.start()
 
 
@@ -77,12 +83,17 @@ def stop(services: list[Supervised]) -> None:
 
 
 def main(home: Home) -> None:
+    try:
+        configure_logging(worker="supervisor")
+    except ConfigError as error:
+        write_whole(home.status_file("stack"), str(error))
+        return
     signal.signal(signal.SIGTERM, lambda *_: home.stop_request.touch())
     services = [Supervised(home, service) for service in home.read_plan().services]
     try:
         supervise(home, services)
     except FileNotFoundError:
-        print("the home is gone", flush=True)
+        log.warning("the home is gone")
     finally:
         stop(services)
 
