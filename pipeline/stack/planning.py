@@ -42,9 +42,8 @@ def make_plan(home: Home, config: Config, settings: Settings, flower_port: int |
     if flower_port is not None and broker_url:
         port = _free_port(flower_port)
         flower_url = f"http://127.0.0.1:{port}"
-        services.append(
-            Service("flower", python_module("pipeline.stack.flower", str(port)), reports_ready=False)
-        )
+        flower = python_module("pipeline.stack.flower", str(port), *queues_of(config))
+        services.append(Service("flower", flower, reports_ready=False))
     options = [f"--snapshot={snapshot}", f"--drain={DRAIN_SECONDS}", *(["--events"] if flower_url else [])]
     for queue in queues_of(config):
         services.append(

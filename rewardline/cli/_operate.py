@@ -83,7 +83,7 @@ def worker(config_path: Path, kind: str, model: str | None) -> None:
     if model and kind != "gpu":
         raise click.UsageError("--model is only for --kind gpu")
     queue = gpu_queue(_chosen_model(config, model)) if kind == "gpu" else kind
-    settings = replace(settings, broker_url=settings.broker_url or _redis_of_up(Home(settings.home)))
+    settings = replace(settings, broker_url=redis_url(settings, "a worker"))
     command = worker_command(queue, f"--config={config_path}")
     os.execve(command[0], command, settings.environment())
 
@@ -97,11 +97,15 @@ def _chosen_model(config: Config, model: str | None) -> str:
     return model or next(iter(models))
 
 
-def _redis_of_up(home: Home) -> str:
+def redis_url(settings: Settings, needed_by: str) -> str:
+    """The stated broker, or else that of the `up` in this home."""
+    if settings.broker_url:
+        return settings.broker_url
+    home = Home(settings.home)
     if home.is_running() and not is_embedded(url := home.read_plan().broker_url):
         return url
     raise ConfigError(
-        "a worker needs Redis: set REWARDLINE_BROKER_URL, or run `rewardline up` in this home first"
+        f"{needed_by} needs Redis: set REWARDLINE_BROKER_URL, or run `rewardline up` in this home first"
     )
 
 
