@@ -1,36 +1,92 @@
-"""Reading a file of groups: one JSON object a line."""
+"""Reading a file of groups: one JSON object a line, plain or gzipped, from a path or standard input."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedIOBase
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
+from pipeline.plain import DEEPEST_NESTING
+
+STANDARD_INPUT = Path("-")
+LONGEST_LINE = 128 * 2**20
+MOST_BLANK_LINES = 100_000
+
+# Not strict: hand-written dumps leave tabs and other control characters unescaped.
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def file_name(path: Path) -> str:
+    return "<stdin>" if path == STANDARD_INPUT else str(path)
 
 
 def read_group_file(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each line's value, with its place as `file:line`."""
+    """Each group as it was given, with its place as `file:line`. The file is read once, line by line."""
+    name = file_name(path)
     try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if line.strip():
-                    yield f"{path}:{number}", _parsed(line, f"{path}:{number}")
+        with _opened(path) as stream:
+            for place, line in _lines(stream, name):
+                yield place, _parsed(line, place)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        raise InputError(f"{name}: {error.strerror}") from None
 
 
-def _parsed(line: bytes, place: str) -> Any:
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedIOBase]:
+    piped = path == STANDARD_INPUT
+    with open(0 if piped else path, "rb", closefd=not piped) as stream:
+        # By content, since a pipe has no suffix. It may have only one byte ready, which begins no JSON.
+        yield gzip.GzipFile(fileobj=stream) if stream.peek(1).startswith(b"\x1f") else stream
+
+
+def _lines(stream: BufferedIOBase, name: str) -> Iterator[tuple[str, str]]:
+    """Blank lines are skipped, but count towards the limits, so that gigabytes of them are not read."""
+    room, last = LONGEST_LINE, 0
+    for number in count(1):
+        place = f"{name}:{number}"
+        try:
+            line = stream.readline(room + 1)
+            if len(line) > room:
+                raise InputError(
+                    f"{place}: the line is longer than {LONGEST_LINE >> 20} MiB; each line must be one group"
+                )
+            text = line.decode("utf-8-sig").rstrip()
+        except EOFError:
+            raise InputError(f"{place}: the gzip data ends early; the file is cut off") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{place}: the gzip data is corrupt: {error}") from None
+        except UnicodeDecodeError:
+            raise InputError(
+                f"{place}: not UTF-8 text; save the file as JSON Lines in UTF-8, plain or gzipped"
+            ) from None
+        if not line:
+            return
+        if text:
+            room, last = LONGEST_LINE, number
+            yield place, text
+        elif number - last > MOST_BLANK_LINES:
+            raise InputError(f"{place}: more than {MOST_BLANK_LINES} blank lines in a row")
+        else:
+            room -= len(line)
+
+
+def _parsed(line: str, place: str) -> Any:
     try:
-        return json.loads(line.decode("utf-8-sig").rstrip(), strict=False)
-    except UnicodeDecodeError:
-        raise InputError(f"{place}: not UTF-8 text; save the file as UTF-8") from None
+        return _DECODER.decode(line)
     except json.JSONDecodeError as error:
-        if line.strip() in (b"[", b"{") or b"}\r{" in line:
-            cause = "its lines end in a bare CR" if b"}\r{" in line else "it is indented JSON"
+        if line.strip() in ("[", "{") or "}\r{" in line:
+            cause = "its lines end in a bare CR" if "}\r{" in line else "it is indented JSON"
             raise InputError(
                 f"{place}: {cause}; write JSON Lines, with one whole object on each line"
             ) from None
         problem = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
         raise InputError(f"{place}: not valid JSON: {problem}; each line must be one whole object") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{place}: holds a value too deeply nested or a number too long to read") from None
+    except RecursionError:
+        raise InputError(f"{place}: is nested more than {DEEPEST_NESTING} deep") from None
+    except ValueError:
+        raise InputError(f"{place}: holds a number too long to read; put it in quotes") from None

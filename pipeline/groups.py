@@ -27,6 +27,7 @@ from pipeline.vocabulary import Content
 
 LARGEST_GROUP = 10_000
 LONGEST_NAME = 200
+_MESSAGE_BODIES = ("content", "tool_calls", "function_call", "reasoning_content", "reasoning")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,7 @@ def _content(value: Any) -> Content:
     for number, message in enumerate(value, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} should be an object with a `role`")
-        if message.keys().isdisjoint(["content", "tool_calls", "reasoning_content", "reasoning"]):
+        if message.keys().isdisjoint(_MESSAGE_BODIES):
             raise ValueError(f"message {number} has no `content`")
         content, calls = message.get("content"), message.get("tool_calls")
         if not (content is None or isinstance(content, str) or _list_of(content, str | dict)):
@@ -79,7 +80,7 @@ def _list_of(value: Any, kind: Any) -> bool:
 
 
 def _number_as_text(value: Any) -> Any:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if isinstance(value, (str, bool)) or not isinstance(value, int | float):
         return value
     return str(int(value)) if value == int(value) else format(Decimal(repr(value)), "f")
 
@@ -123,12 +124,14 @@ class CheckedGroup(BaseModel):
     extras: list[dict[str, Any] | None] | None = None
     scores: dict[
         Annotated[str, AfterValidator(storable)], list[Annotated[Any, AfterValidator(_given_score)]]
-    ] = {}
-    metadata: dict[str, Any] = {}
-    options: Annotated[dict[str, Any], AfterValidator(_no_options)] = {}
+    ] = Field(default_factory=dict)
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    options: Annotated[dict[str, Any], AfterValidator(_no_options)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _lists_run_parallel(self) -> Self:
+        if self.lengths is None and self.extras is None and not self.scores:
+            return self
         scores = {f"scores.{name}": values for name, values in self.scores.items()}
         for name, values in {"lengths": self.lengths, "extras": self.extras, **scores}.items():
             if values is not None and len(values) != len(self.completions):
@@ -136,19 +139,26 @@ class CheckedGroup(BaseModel):
         return self
 
 
+_FIELDS = frozenset(CheckedGroup.model_fields)
+
+
 def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]) -> CheckedGroup:
     """Raises InputError with the key and the cause; the caller says which group it was."""
     if isinstance(given, Group):
         given = vars(given)
     if not isinstance(given, Mapping):
-        raise InputError("a group should be an object with `prompt` and `completions`")
+        listed = "; give each group its own line or entry" if isinstance(given, list) else ""
+        raise InputError(f"a group should be an object with `prompt` and `completions`{listed}")
+    # Before anything is copied.
+    if isinstance(completions := given.get("completions"), list) and len(completions) > LARGEST_GROUP:
+        raise InputError(f"completions: has {len(completions)} entries; a group may have {LARGEST_GROUP}")
     fields: dict[str, Any] = {}
     others: dict[str, Any] = {}
     for key, value in [*defaults.items(), *given.items()]:
         try:
-            if key not in CheckedGroup.model_fields:
+            if key not in _FIELDS:
                 others |= plain({key: value})
-            elif (copy := value if key == "scores" else plain(value)) is not None:
+            elif value is not None and (copy := value if key == "scores" else plain(value)) is not None:
                 fields[key] = copy
         except ValueError as error:
             raise InputError(f"{key}: {error}") from None
@@ -157,9 +167,10 @@ def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, R
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(": ".join(filter(None, [dotted(first["loc"]), cause(first)]))) from None
-    if clash := [key for key, value in others.items() if group.metadata.get(key, value) != value]:
-        raise InputError(f"{clash[0]}: differs from metadata.{clash[0]}, which it would join")
-    group.metadata = others | group.metadata
+    if others:
+        if clash := [key for key, value in others.items() if group.metadata.get(key, value) != value]:
+            raise InputError(f"{clash[0]}: differs from metadata.{clash[0]}, which it would join")
+        group.metadata = others | group.metadata
     _check_rubric_fits(group, rubrics)
     return group
 
@@ -179,6 +190,19 @@ def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> No
             raise InputError(f"lengths: are required by `{name}`, unless it has `unit: characters`")
 
 
+def check_placed(
+    place: str, given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]
+) -> CheckedGroup:
+    try:
+        return check_group(given, defaults, rubrics)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def id_used_twice(group: CheckedGroup, place: str, first: str) -> InputError:
+    return InputError(f"{place}: id: '{group.id}' is already used in this step and split, at {first}")
+
+
 def check_groups(
     placed: Iterable[tuple[str, Any]], defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]
 ) -> list[CheckedGroup]:
@@ -186,11 +210,8 @@ def check_groups(
     groups = []
     places: dict[tuple[str, int, str], str] = {}
     for place, given in placed:
-        try:
-            group = check_group(given, defaults, rubrics)
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
+        group = check_placed(place, given, defaults, rubrics)
         if group.id and (first := places.setdefault((group.split, group.step, group.id), place)) != place:
-            raise InputError(f"{place}: id: '{group.id}' is already used in this step and split, at {first}")
+            raise id_used_twice(group, place, first)
         groups.append(group)
     return groups

@@ -19,8 +19,12 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def storable(text: str) -> str:
-    if text.isascii() and "\0" not in text:
-        return text
+    try:
+        # Encoding finds a surrogate many times faster than the pattern does.
+        if "\0" not in text and (text.isascii() or text.encode()):
+            return text
+    except UnicodeEncodeError:
+        pass
     return _UNSTORABLE.sub("\ufffd", text)
 
 
@@ -34,10 +38,10 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {storable(str(key)): plain(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [plain(item, depth + 1) for item in value]
+    if isinstance(value, (dict, Mapping)):  # asking an abstract class is slow
+        return {storable(str(key)): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, UUID | date | PurePath):
         return storable(str(value))
     if isinstance(value, numbers.Real | Decimal) and not isinstance(value, numbers.Rational):

@@ -1,6 +1,6 @@
 """What users get back."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Status = Literal["done", "partial", "failed"]
@@ -32,10 +32,15 @@ class GroupResult:
 
     def to_dict(self) -> dict[str, Any]:
         """The line that the `score` command writes."""
-        line = asdict(self)
+        line = _copied(self) | {"components": {name: _copied(each) for name, each in self.components.items()}}
         if not any(self.errors):
             del line["errors"]
         return line
+
+
+def _copied(result: ComponentResult | GroupResult) -> dict[str, Any]:
+    """As `asdict`, which spends most of its time on copying each number."""
+    return {key: value[:] if isinstance(value, list) else value for key, value in vars(result).items()}
 
 
 @dataclass(frozen=True, kw_only=True)

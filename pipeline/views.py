@@ -84,7 +84,7 @@ def without_reasoning(text: str) -> str:
 def turn_text(message: Message) -> str:
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     pieces = [f"{THINK}{reasoning}{END_THINK}" if isinstance(reasoning, str) else "", _content_text(message)]
-    pieces += [_tool_call_text(call) for call in message.get("tool_calls") or []]
+    pieces += [_tool_call_text(call) for call in _tool_calls(message)]
     return "\n".join(piece for piece in pieces if piece)
 
 
@@ -95,7 +95,7 @@ def _answer(rollout: Rollout) -> str:
         texts[0] = THINK + texts[0]
     for turn, text in zip(reversed(turns), reversed(texts), strict=True):
         # A turn that only calls tools says nothing; one cut off in its reasoning is an empty answer.
-        if text or not turn.get("tool_calls"):
+        if text or not _tool_calls(turn):
             return without_reasoning(text)
     return ""
 
@@ -115,12 +115,26 @@ def _part_text(part: str | dict[str, Any]) -> str:
     match part.get("type"):
         case "thinking" | "reasoning":
             return f"{THINK}{part.get('thinking') or part.get('text') or ''}{END_THINK}"
+        case "tool_result":
+            result = part.get("content")
+            parts = result if isinstance(result, list) else [result]
+            return "".join(_part_text(each) for each in parts if isinstance(each, str | dict))
     return str(part.get("text") or part.get("refusal") or "")
+
+
+def _tool_calls(message: Message) -> list[dict[str, Any]]:
+    """OpenAI's, its older `function_call`, and Anthropic's, which are parts of the content."""
+    calls = list(message.get("tool_calls") or [])
+    if isinstance(message.get("function_call"), dict):
+        calls.append(message["function_call"])
+    if isinstance(parts := message.get("content"), list):
+        calls += [part for part in parts if isinstance(part, dict) and part.get("type") == "tool_use"]
+    return calls
 
 
 def _tool_call_text(call: dict[str, Any]) -> str:
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    arguments = function.get("arguments", {})
+    arguments = function.get("arguments", function.get("input", {}))
     # Arguments that arrive as text stay as the model wrote them, malformed or not.
     written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     name = json.dumps(function.get("name"), ensure_ascii=False)

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.config.base import KeyProblem, Section
+from pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, TooLarge
 from pipeline.config.schema import Config, Sections, located
 from pipeline.errors import ConfigError, first_line
 from pipeline.recipes import recipe_text
@@ -18,7 +19,7 @@ from pipeline.validation import KeyPath, cause, dotted
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
-MOST_VALUES = 100_000  # with aliases expanded, so that a few lines cannot stand for gigabytes
+LONGEST_KEY_PATH = 2000
 MOST_PROBLEMS_SHOWN = 5
 
 
@@ -28,7 +29,7 @@ def load_config(source: ConfigSource) -> Config:
     path = Path(source)
     kind, _, recipe = str(source).partition(":")
     try:
-        loader = yaml.SafeLoader(recipe_text(recipe) if kind == "recipe" else path.read_bytes())
+        loader = BoundedLoader(recipe_text(recipe) if kind == "recipe" else _read(path))
         root = loader.get_single_node()
         if root is None:
             raise ConfigError(f"{path}: the file is empty; it needs `rubrics`")
@@ -38,6 +39,8 @@ def load_config(source: ConfigSource) -> Config:
         raise
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
+    except TooLarge as error:
+        raise ConfigError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
@@ -46,17 +49,27 @@ def load_config(source: ConfigSource) -> Config:
     return _validated(document, str(path), path.resolve().parent, lines)
 
 
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(LARGEST_CONFIG + 1)
+    if len(content) > LARGEST_CONFIG:
+        raise ConfigError(f"{path}: is larger than {LARGEST_CONFIG >> 20} MiB, the limit for a config")
+    return content
+
+
 def _key_lines(source: str, root: yaml.Node) -> dict[str, int]:
     lines: dict[str, int] = {}
     pending: list[tuple[KeyPath, yaml.Node]] = [([], root)]
-    for seen, (path, node) in enumerate(pending):
-        if seen > MOST_VALUES or len(path) > 100:
-            raise ConfigError(f"{source}: its aliases expand to more than {MOST_VALUES} values or 100 levels")
+    for path, node in pending:
         if isinstance(node, yaml.SequenceNode):
             pending += [([*path, index], item) for index, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
             for key, value in node.value:
                 name, line = dotted([*path, str(key.value)]), key.start_mark.line + 1
+                if len(name) > LONGEST_KEY_PATH:
+                    raise ConfigError(
+                        f"{source}:{line}: the path to this key is over {LONGEST_KEY_PATH} characters"
+                    )
                 if name in lines:
                     raise ConfigError(f"{source}:{line}: {name}: is already given on line {lines[name]}")
                 lines[name] = line

@@ -1,11 +1,10 @@
-"""The table that ends the main job."""
+"""The table that ends the main job, from running sums."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from pipeline.results import GroupResult
 from rewardline.cli._terminal import err, shown, table
@@ -13,7 +12,11 @@ from rewardline.cli._terminal import err, shown, table
 
 @dataclass
 class Tally:
-    values: list[float] = field(default_factory=list)
+    count: int = 0
+    mean: float = 0.0
+    squared_deviations: float = 0.0
+    least: float = math.inf
+    most: float = -math.inf
     without_value: int = 0
     failures: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
@@ -27,35 +30,56 @@ class Tally:
             elif value is None:
                 self.without_value += 1
             else:
-                self.values.append(value)
+                self._add_value(float(value))
 
     def row(self) -> list[Any]:
-        values = np.array(self.values)
-        spread = (
-            [values.mean(), (values - values[0]).std(), values.min(), values.max()]
-            if self.values
-            else [None] * 4
-        )
+        std = math.sqrt(self.squared_deviations / (self.count or 1))
+        # Rounding leaves a trace of 1e-17 where the mean is 0.
+        mean = 0.0 if abs(self.mean) < std * 1e-12 else self.mean
+        spread = [mean, std, self.least, self.most] if self.count else [None] * 4
         failures = ", ".join(f"{count} {kind}" for kind, count in self.failures.most_common())
-        return [len(self.values), self.without_value, *spread, failures or None]
+        return [self.count, self.without_value, *spread, failures or None]
+
+    def _add_value(self, value: float) -> None:
+        """Welford's update, in which a large mean does not swallow a small spread."""
+        self.count += 1
+        deviation = value - self.mean
+        self.mean += deviation / self.count
+        self.squared_deviations += deviation * (value - self.mean)
+        self.least, self.most = min(self.least, value), max(self.most, value)
 
 
-def print_summary(run: str, results: Sequence[GroupResult]) -> None:
-    components: dict[str, Tally] = defaultdict(Tally)
-    reward = Tally()
-    for result in results:
-        reward.add(result.id, result.rewards, result.errors)
-        for name, component in result.components.items():
-            components[name].add(result.id, component.scores, component.errors)
-    tallies = {**components, "(reward)": reward}
-    columns = ["component", "scored", "skipped", "mean", "std", "min", "max", "failures"]
-    err.print(table(columns, ([name, *tally.row()] for name, tally in tallies.items())))
-    for name, tally in tallies.items():
-        for example in tally.examples.values():
-            err.print(shown(f"{name}: {example}"), soft_wrap=True)
-    mask = [flag for result in results for flag in result.mask]
-    statuses = ", ".join(
-        f"{n} {status}" for status, n in Counter(result.status for result in results).items()
-    )
-    totals = f"run {run}: {len(results)} groups ({statuses}), {len(mask)} rollouts, {mask.count(0)} masked"
-    err.print(shown(totals), soft_wrap=True)
+class Summary:
+    def __init__(self) -> None:
+        self._components: dict[str, Tally] = defaultdict(Tally)
+        self._reward = Tally()
+        self._statuses: Counter[str] = Counter()
+        self._rollouts = self._masked = 0
+
+    def counting(self, results: Iterable[GroupResult]) -> Iterator[GroupResult]:
+        """The same results, each counted as it passes."""
+        for result in results:
+            self._reward.add(result.id, result.rewards, result.errors)
+            for name, component in result.components.items():
+                self._components[name].add(result.id, component.scores, component.errors)
+            self._statuses[result.status] += 1
+            self._rollouts += len(result.mask)
+            self._masked += result.mask.count(0)
+            yield result
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self._statuses.keys() <= {"done"} else 1
+
+    def print(self, run: str) -> None:
+        tallies = {**self._components, "(reward)": self._reward}
+        columns = ["component", "scored", "skipped", "mean", "std", "min", "max", "failures"]
+        err.print(table(columns, ([name, *tally.row()] for name, tally in tallies.items())))
+        for name, tally in tallies.items():
+            for example in tally.examples.values():
+                err.print(shown(f"{name}: {example}"), soft_wrap=True)
+        statuses = ", ".join(f"{count} {status}" for status, count in self._statuses.items())
+        groups = f"{self._statuses.total()} groups ({statuses})"
+        err.print(
+            shown(f"run {run}: {groups}, {self._rollouts} rollouts, {self._masked} masked"), soft_wrap=True
+        )

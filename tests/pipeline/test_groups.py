@@ -1,9 +1,11 @@
+import gzip
 from datetime import date
 from uuid import UUID
 
 import numpy as np
 import pytest
 
+from pipeline import group_files
 from pipeline.config.rubric import Rubric
 from pipeline.group_files import read_group_file
 from pipeline.groups import check_groups
@@ -33,6 +35,8 @@ def read(tmp_path, monkeypatch):
     [
         f"\ufeff{LINE}\r\n",
         f"\n  \n{LINE}\n\n",
+        f"\ufeff\r\n{LINE}",
+        gzip.compress(LINE[:9].encode(), mtime=0) + gzip.compress(LINE[9:].encode(), mtime=0),
         LINE.replace('"1"', "1").replace('"4"', "4"),
         LINE.replace('"4"', '4.0, "step": null, "metadata": null'),
     ],
@@ -59,7 +63,10 @@ def test_other_keys_join_metadata(read):
         ),
         ('{"prompt": "p", "completions": [[{"role": "assistant", "text": "c"}]]}', ".* has no `content`"),
         ("[1]", "a group should be an object"),
-        ("[" * 5000, "holds a value too deeply nested"),
+        ("[" * 5000, "is nested more than 100 deep"),
+        ('{"metadata": ' + '{"a": ' * 101 + "1" + "}" * 102, "metadata: is nested more than 100 deep"),
+        ('{"id": ' + "1" * 5000 + "}", "holds a number too long"),
+        ('{"prompt": "p", "completions": [' + '"c", ' * 10_000 + '"c"]}', "completions: has 10001 entries"),
         ('{"prompt": "p"}', "completions: is required"),
         ('{"prompt": "p", "completions": []}', "completions: should not be empty"),
         ('{"prompt": "p", "completions": "c"}', "completions: should be a valid list"),
@@ -94,6 +101,39 @@ def test_a_broken_line_is_named_with_its_cause(read, line, message):
 def test_another_encoding_is_named(read):
     with pytest.raises(InputError, match=r"g\.jsonl:1: not UTF-8"):
         read(LINE.encode("utf-16"))
+
+
+PACKED = gzip.compress(f"{LINE}\n".encode(), mtime=0)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (PACKED[:-20], "the gzip data ends early"),
+        (PACKED[:10] + b"\xff" * 20, "the gzip data is corrupt: .* invalid block type"),
+        (gzip.compress(b" ", mtime=0)[:-8] + b"\x01" * 8, "the gzip data is corrupt: CRC check failed"),
+    ],
+    ids=["cut", "block", "checksum"],
+)
+def test_damaged_gzip_is_named(read, second, message):
+    with pytest.raises(InputError, match=f"^g.jsonl:2: {message}"):
+        read(PACKED + second)
+
+
+@pytest.mark.parametrize(
+    ("filler", "message"),
+    [
+        (b"x", "2: the line is longer than 1 MiB"),
+        (b" " * 1023 + b"\n", "1026: the line is longer than 1 MiB"),
+        (b"\n", "100002: more than 100000 blank lines"),
+    ],
+    ids=["line", "spaces", "blank"],
+)
+def test_a_gzip_bomb_is_refused_before_its_end_is_reached(read, monkeypatch, filler, message):
+    monkeypatch.setattr(group_files, "LONGEST_LINE", 2**20)
+    bomb = gzip.compress(filler * (2**20 // len(filler))) * 100
+    with pytest.raises(InputError, match=f"^g.jsonl:{message}"):
+        read(PACKED + bomb[:-20])
 
 
 def test_values_from_datasets_are_taken_as_they_print():

@@ -45,6 +45,13 @@ def test_full_is_what_the_model_wrote_and_the_transcript_adds_tool_results():
     )
 
 
+def test_anthropics_parts_read_like_tool_calls_and_their_results():
+    use = {"type": "tool_use", "name": "add", "input": {"a": 2}}
+    result = {"type": "tool_result", "content": [{"type": "text", "text": "4"}]}
+    turns = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    assert completion_text(Rollout(0, "q", turns), "transcript") == f"assistant: {CALL_TEXT}\n\nuser: 4"
+
+
 def test_a_rollouts_text_is_never_rendered():
     names = variables(Rollout(0, "q", "{{ 7 * 7 }} {% raw %} {0}", metadata={"items": "mine"}), "full")
     assert render("{{ completion }} {{ metadata.items }}", names) == "{{ 7 * 7 }} {% raw %} {0} mine"

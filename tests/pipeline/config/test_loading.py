@@ -19,6 +19,8 @@ rubrics:
 """
 JUDGE = "type: judge, endpoints: main, prompt: '{{ completion }}'"
 
+LAUGHS = "a0: &a0 [ha]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(9))
+
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
@@ -104,7 +106,23 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
                 ("engine: vllm, task: generate, host: 0.0.0.0", "needs `api_key_env`"),
             ]
         ),
-        ("a: &a [*a]", "c.yaml: its aliases expand"),
+        ("a: &a [*a]", r"c.yaml:1: the alias \*a is inside its own anchor"),
+        pytest.param(LAUGHS, "c.yaml:6: with aliases expanded, has more than 200000 keys", id="laughs"),
+        pytest.param(
+            LAUGHS.replace("[", "{<<: [").replace("]", "]}"), "c.yaml:6: with aliases expanded", id="merges"
+        ),
+        pytest.param(
+            f"a: &a {'x' * 10_000}\nb: &b [{'*a,' * 50}]\nc: [{'*b,' * 50}]",
+            "c.yaml:3: with aliases expanded, has more than 16 MiB of text",
+            id="text",
+        ),
+        pytest.param("- " * 5000, "c.yaml:1: is nested more than 100 deep", id="deep"),
+        pytest.param(
+            f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}",
+            "c.yaml:2: is nested more than 100 deep",
+            id="deep by alias",
+        ),
+        pytest.param(f"? {'k' * 3000}\n: 1", "c.yaml:1: the path to this key is over", id="long key"),
         (with_components("a: {type: math}", "a: {type: given}"), "c.yaml:9: .*a: is already given on line 8"),
         (with_components("a: {type: math, when: b}", "b: {type: math, when: a}"), "a -> b -> a"),
         (with_components("a: {type: given, outputs: {x: 1}}", "b: {type: math, when: a.y}"), "use a.x"),
@@ -121,6 +139,11 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
 def test_a_faulty_file_is_refused(load, text, message):
     with pytest.raises(ConfigError, match=message):
         load(text)
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(ConfigError, match="/dev/zero: is larger than 16 MiB"):
+        load_config("/dev/zero")
 
 
 @pytest.mark.parametrize("key", ["api_key", "api_key_env"])

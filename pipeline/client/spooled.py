@@ -1,0 +1,63 @@
+"""A spool's way through the pipeline, with never more than a page of it in memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from pipeline.client.core import Core
+from pipeline.client.submitting import ROLLOUTS_IN_A_PART
+from pipeline.client.waiting import Wait
+from pipeline.errors import RewardlineError
+from pipeline.results import GroupResult
+from pipeline.spool import Spool, SpooledBatch
+from pipeline.store.batches import scores_owed_by
+
+ROLLOUTS_IN_A_PAGE = 2048
+
+
+class SpoolScoring:
+    def __init__(self, core: Core, spool: Spool) -> None:
+        self._core, self._spool = core, spool
+        # The scores of the batches already submitted, and the batch under way. One value, for other threads.
+        self._submitted: tuple[int, SpooledBatch | None] = 0, None
+
+    def run(self) -> None:
+        """Returns when every batch is final."""
+        scores = 0
+        for batch in self._spool.batches():
+            self._submitted = scores, batch
+            self._spool.name(batch, self._core.submit_checked(batch))
+            scores += batch.scores
+        self._submitted = scores, None
+        for batch_id in self._spool.batch_ids():
+            Wait(f"batch {batch_id}", None).until(partial(self._final, batch_id))
+
+    def scores_done(self) -> int:
+        """An estimate from below, which another thread may ask for during `run`."""
+        submitted, batch = self._submitted
+        if batch:
+            # All that was read before the current part has been stored.
+            stored = batch.last_slice_at / batch.groups - ROLLOUTS_IN_A_PART / batch.rollouts
+            submitted += int(batch.scores * max(0, stored))
+        if not submitted:
+            return 0
+        with self._core.session.database.read() as connection:
+            return submitted - scores_owed_by(connection, self._core.run, submitted)
+
+    def results(self) -> Iterator[GroupResult]:
+        """After `run`: in the order of the input."""
+        for page in self._spool.pages(ROLLOUTS_IN_A_PAGE):
+            ordinals = defaultdict(list)
+            for batch_id, ordinal in page:
+                ordinals[batch_id].append(ordinal)
+            found = {name: iter(self._read(name, each[0], each[-1] + 1)) for name, each in ordinals.items()}
+            yield from (next(found[batch_id]) for batch_id, _ in page)
+
+    def _final(self, batch_id: str) -> bool | None:
+        return self._core.is_final(batch_id, self._core.run) or None
+
+    def _read(self, batch_id: str, start: int, stop: int) -> list[GroupResult]:
+        results = Wait(f"batch {batch_id}", None).until(partial(self._core.results, batch_id, start, stop))
+        if len(results) != stop - start:
+            raise RewardlineError(f"batch {batch_id} was pruned before its results had been read")
+        return results

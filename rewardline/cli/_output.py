@@ -1,0 +1,79 @@
+"""Where a command's results go. A file is replaced whole or not at all."""
+
+import json
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import TextIO
+
+import click
+
+from pipeline.errors import RewardlineError
+from pipeline.results import GroupResult
+
+Writer = Callable[[Iterable[GroupResult]], None]
+
+out_option = click.option(
+    "--out", type=Path, metavar="FILE", help="Where to write the results. Default: standard output."
+)
+
+
+@contextmanager
+def result_writer(path: Path | None, inputs: Iterable[Path]) -> Iterator[Writer]:
+    """Enter it before any work is done, so that a wrong path costs nothing."""
+    if path is None or str(path) == "-":
+        yield partial(_write, "standard output", sys.stdout)
+        return
+    name = f"--out {path}"
+    with _named(name):
+        # /dev/stdout may lead to a file, but that one is the shell's to replace or add to.
+        device = path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd")))
+        if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
+            raise RewardlineError(f"{name}: would overwrite the input")
+        stream = path.open("a", encoding="ascii") if path.exists() else None
+        if not device:
+            TemporaryFile(dir=Path(os.path.realpath(path)).parent).close()
+    try:
+        yield partial(_write, name, stream) if stream and device else partial(_replace, name, path)
+    finally:
+        with _named(name):
+            if stream:
+                stream.close()
+
+
+def _replace(name: str, path: Path, results: Iterable[GroupResult]) -> None:
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".rewardline-{secrets.token_hex(4)}.part")
+    try:
+        with _named(name):
+            with draft.open("x", encoding="ascii") as stream:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                _write(name, stream, results)
+                os.fsync(stream.fileno())
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write(name: str, stream: TextIO, results: Iterable[GroupResult]) -> None:
+    with _named(name):
+        # ASCII, so that no reader takes a character in an id or an error for the end of a line.
+        stream.writelines(json.dumps(result.to_dict()) + "\n" for result in results)
+        stream.flush()
+
+
+@contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # `| head` has seen enough, and click ends quietly
+    except OSError as error:
+        raise RewardlineError(f"{name}: {error.strerror}") from None
