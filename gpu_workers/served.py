@@ -17,14 +17,15 @@ from workers.judge.endpoint import Endpoint
 from workers.judge.faults import Fault, Sort
 from workers.judge.providers import Reply, Style
 from workers.judge.switchboard import Switchboard
+from workers.judge.wire import Wire
 from workers.scorer import Job, Postponed
 
 
 class ClassifyEndpoint(Endpoint):
     """It is sent tokens, so that the template and the truncation are ours, as on the other engines."""
 
-    def __init__(self, name: str, config: EndpointConfig, http: httpx.AsyncClient, server: Server) -> None:
-        super().__init__(name, config, http)
+    def __init__(self, name: str, config: EndpointConfig, wire: Wire, server: Server) -> None:
+        super().__init__(name, config, wire)
         self._server = server
         self._url = httpx.URL(classify_url(config.url))
 

@@ -25,7 +25,7 @@ def gpu_queue(model: str) -> str:
 
 def chunk_size(queue: str) -> int:
     """How much work one task stands for: groups for the aggregator, otherwise rollouts."""
-    return 256 if queue == AGGREGATOR_QUEUE else 64
+    return 256 if queue in (AGGREGATOR_QUEUE, JUDGE_QUEUE) else 64
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,8 @@ log = logging.getLogger("rewardline")
 
 RECONCILE_SECONDS = 1
 MOST_TASKS_WAITING = 2
+# Python's 700 would walk the objects of every call in flight, again and again.
+GARBAGE_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Service:
 
         def ready(**_: Any) -> None:
             gc.freeze()  # or each full collection walks all of Celery and SQLAlchemy
+            gc.set_threshold(GARBAGE_BETWEEN_COLLECTIONS)
             timer.start()
             log.info("%s is ready", self._name)
             on_ready()

@@ -99,6 +99,7 @@ class Endpoint(Section):
     requests_per_minute: float | None = Field(None, gt=0)
     tokens_per_minute: float | None = Field(None, gt=0)
     max_concurrency: int = Field(64, gt=0)
+    max_concurrency_per_worker: int | None = Field(None, gt=0)
     timeout: Seconds = 60
 
     @property
@@ -106,6 +107,10 @@ class Endpoint(Section):
         """Calls a second. Providers enforce a minute's limit over seconds, so it is spread evenly."""
         by_minute = self.requests_per_minute and self.requests_per_minute / 60
         return min(filter(None, [self.requests_per_second, by_minute]), default=None)
+
+    @property
+    def slots_of_a_worker(self) -> int:
+        return min(self.max_concurrency, self.max_concurrency_per_worker or self.max_concurrency)
 
     def api_key(self) -> str:
         """`NAME[1]` is the second of the keys that the variable holds, with commas between them."""

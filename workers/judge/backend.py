@@ -1,7 +1,5 @@
 """The judge worker."""
 
-import httpx
-
 from pipeline.config.components import Component
 from pipeline.config.judge import Judge
 from pipeline.config.resources import Endpoint as EndpointConfig
@@ -12,6 +10,7 @@ from workers.judge.purchases import Purchases
 from workers.judge.replicas import Replicas
 from workers.judge.scorer import JudgeScorer
 from workers.judge.switchboard import Switchboard
+from workers.judge.wire import Wire
 from workers.scorer import Finding, Scorer, VerdictStore
 
 
@@ -21,10 +20,10 @@ class Judges:
         config.require_api_keys(endpoints)
         self._addressed = [name for name in endpoints if name in config.sections.endpoints]
 
-        def make(name: str, endpoint: EndpointConfig, http: httpx.AsyncClient) -> Endpoint:
+        def make(name: str, endpoint: EndpointConfig, wire: Wire) -> Endpoint:
             if database and name not in self._addressed:
-                return Replicas(name, endpoint, http, database)
-            return Endpoint(name, endpoint, http)
+                return Replicas(name, endpoint, wire, database)
+            return Endpoint(name, endpoint, wire)
 
         self._switchboard = Switchboard(endpoints, make)
         self._purchases: Purchases | None = None

@@ -5,12 +5,13 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from pipeline.vocabulary import Failure
 from workers.judge.endpoint import Answer
 from workers.judge.faults import Fault, Sort
-from workers.judge.hedging import Hedging
+from workers.judge.hedging import End, Hedging, Race
 from workers.judge.ledger import SHORT_WAIT_SECONDS
 from workers.judge.providers import Reply
 from workers.judge.route import Permit, Route
@@ -21,13 +22,10 @@ from workers.scorer import Postponed
 T = TypeVar("T")
 
 ASKS_FOR_A_READABLE_REPLY = 4
-MOST_CALLS_AT_ONCE = 3
 # A round of quick retries ends when its faults add up to 1.
 SHARE_OF_A_ROUND = {Sort.PASSING: 0.25, Sort.TIMEOUT: 0.5, Sort.OVERLOAD: 0.1, Sort.OUT: 0}
 # Rounds lost while others got verdicts, after which the request itself is taken to be the cause.
 MOST_ROUNDS = 6
-
-End = Answer | Fault | Failure | Postponed
 
 
 @dataclass
@@ -118,41 +116,11 @@ class Caller:
     async def _hedged_call(self, asking: Asking[T], hedging: Hedging) -> End:
         """The first reply of a call and its hedges, or else the last fault."""
         asking.called_at = None
-        calls = {asyncio.create_task(self._call(asking))}
+        race = Race(asking, hedging, partial(self._call, asking))
         try:
-            while True:
-                done, calls = await asyncio.wait(
-                    calls, timeout=_until_slow(asking, hedging), return_when="FIRST_COMPLETED"
-                )
-                ends = [call.result() for call in done]
-                if answer := next((end for end in ends if isinstance(end, Answer)), None):
-                    hedging.observe(answer.latency)
-                    return answer
-                if not calls:
-                    return ends[0]
-                if (
-                    not done
-                    and _is_slow(asking, hedging)
-                    and len(calls) < MOST_CALLS_AT_ONCE
-                    and hedging.spend()
-                ):
-                    asking.called_at = None
-                    calls.add(asyncio.create_task(self._call(asking)))
+            end = await race.run()
         finally:
-            for call in calls:
-                call.cancel()
-
-
-def _is_slow(asking: Asking[T], hedging: Hedging) -> bool:
-    return bool(
-        asking.called_at
-        and hedging.after_seconds
-        and time.monotonic() >= asking.called_at + hedging.after_seconds
-    )
-
-
-def _until_slow(asking: Asking[T], hedging: Hedging) -> float:
-    """When to look again. Time spent waiting for a permit does not count as slowness."""
-    if hedging.after_seconds is None or _is_slow(asking, hedging):
-        return 0.5
-    return hedging.after_seconds - (time.monotonic() - asking.called_at if asking.called_at else 0)
+            race.stop()
+        if isinstance(end, Answer):
+            hedging.observe(end.latency)
+        return end

@@ -17,6 +17,7 @@ from workers.judge import providers
 from workers.judge.faults import Fault, Sort, error_in, sort_fault
 from workers.judge.providers import Messages, Reply, Style
 from workers.judge.rate_headers import sustainable_rate
+from workers.judge.wire import Wire
 
 BYTES_IN_A_TOKEN = 4
 # Placeholders such as "x" or "anything" are no secret, and occur in ordinary text.
@@ -40,8 +41,8 @@ def rough_tokens(*texts: str) -> int:
 
 
 class Endpoint:
-    def __init__(self, name: str, config: EndpointConfig, http: httpx.AsyncClient) -> None:
-        self.name, self.config, self._http = name, config, http
+    def __init__(self, name: str, config: EndpointConfig, wire: Wire) -> None:
+        self.name, self.config, self._wire = name, config, wire
         self._url = httpx.URL(providers.address(config))
         self._headers = httpx.Headers(providers.headers(config))
         self._key = config.api_key()
@@ -83,11 +84,11 @@ class Endpoint:
     async def _call(self, style: Style, question: Any, sample: int) -> Answer:
         started = time.monotonic()
         content = json.dumps(self._body(style, question, sample)).encode()
-        request = httpx.Request("POST", self._address(), headers=self._headers, content=content)
+        url = self._address()
         try:
             # httpx's own timeouts start again with every byte, and some servers send blank lines for minutes.
             async with asyncio.timeout(self.config.timeout):
-                response = await self._http.send(request)
+                status, headers, text = await self._wire.post(url, self._headers, content)
         except TimeoutError:
             JUDGE_CALLS.add(self.name, "timeout")
             raise Fault(Sort.TIMEOUT, f"gave no reply within {self.config.timeout:g} s") from None
@@ -96,11 +97,10 @@ class Endpoint:
             cause = re.sub(r" ssl:<.*?>", "", self._without_key(first_line(error)))
             raise Fault(Sort.PASSING, f"is out of reach ({cause})") from None
 
-        JUDGE_CALLS.add(self.name, str(response.status_code))
-        body = _parsed(self._without_key(response.text, response.status_code == 200))
-        headers = dict(response.headers.items())
-        if response.status_code != 200 or error_in(body):
-            raise sort_fault(self.config.provider, response.status_code, headers, body)
+        JUDGE_CALLS.add(self.name, str(status))
+        body = _parsed(self._without_key(text, status == 200))
+        if status != 200 or error_in(body):
+            raise sort_fault(self.config.provider, status, headers, body)
         reply = self._reply(body, question)
         used, made = reply.input_tokens or 0, reply.output_tokens or 0
         price = self.config.price

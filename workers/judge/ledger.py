@@ -79,7 +79,7 @@ class Ledger:
         self.learned.observe(now, report.sent, report.refused, self.paused_until, any_stated)
         if report.told_rate:
             self.learned.told(report.told_rate)
-        slots = self._share_slots(now, limits.max_concurrency, worker, report)
+        slots = self._share_slots(now, limits, worker, report)
         stated = limits.stated_rate and SAFE_SHARE * limits.stated_rate
         rate = min(filter(None, [stated, self.learned.rate]), default=None)
         token_rate = limits.tokens_per_minute and SAFE_TOKEN_SHARE * limits.tokens_per_minute / 60
@@ -104,11 +104,12 @@ class Ledger:
             self.failing_since = now if self.failing_since is None else self.failing_since
             self.failed_at, self.fault = now, report.fault
 
-    def _share_slots(self, now: float, total: int, worker: str, report: Report) -> int:
+    def _share_slots(self, now: float, limits: Endpoint, worker: str, report: Report) -> int:
+        total = limits.max_concurrency
         others = {name: seat for name, seat in self.seats.items() if name != worker and seat[2] > now}
         wants = {name: seat[1] for name, seat in others.items()} | {worker: report.wanted_slots}
         share = _fair_shares(total, wants, turn=int(now / 2)).get(worker, 0)
-        slots = max(0, min(share, total - sum(seat[0] for seat in others.values())))
+        slots = max(0, min(share, limits.slots_of_a_worker, total - sum(seat[0] for seat in others.values())))
         # Slots that it is to give up stay booked until it reports that it has.
         held = max(slots, report.holding)
         ours = (

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
+from typing import NamedTuple
 
 from pipeline.plain import digest
 from pipeline.store.database import StoreUnavailable
@@ -20,8 +20,7 @@ LOOK_AGAIN_SECONDS = 0.1
 Turn = asyncio.Future[Verdict | Failure | None]
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(NamedTuple):
     """A request, and the fingerprints under which a verdict will do."""
 
     request: str
@@ -29,9 +28,14 @@ class Order:
     unfit: str | None = None
     """A stored reply that this reader cannot read, as after a change of `scale`."""
 
-    @cached_property
+    @property
     def key(self) -> str:
-        return digest([self.request, self.fingerprints])
+        return self.request + _short(self.fingerprints)
+
+
+@lru_cache(1024)
+def _short(fingerprints: tuple[str, ...]) -> str:
+    return digest(fingerprints)[:8]
 
 
 class Purchases:

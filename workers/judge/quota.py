@@ -82,12 +82,12 @@ class Quota:
         if not waiting and not self.in_flight:
             self._slots, self._wanted = 0, False
         news, self._news = self._news, Report()
+        most = self._limits.slots_of_a_worker
         report = replace(
             news,
             holding=max(self.in_flight, self._slots),
-            wanted_slots=self.in_flight + waiting,
-            wanted_starts=min(waiting, self._limits.max_concurrency - self.in_flight)
-            - len(self._starts or ()),
+            wanted_slots=min(self.in_flight + waiting, most),
+            wanted_starts=min(waiting, most - self.in_flight) - len(self._starts or ()),
             tokens_each=tokens_each,
         )
         grant = await self._fleet.settle(

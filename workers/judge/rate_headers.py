@@ -19,6 +19,7 @@ _LIMIT_HEADERS = [
         for unit in ("requests", "tokens", "input-tokens", "output-tokens")
     ),
 ]
+_LIMITS = {name.format("limit") for name, _ in _LIMIT_HEADERS}
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -44,6 +45,8 @@ def seconds_until(text: str | None, headers: Mapping[str, str]) -> float | None:
 
 def sustainable_rate(headers: Mapping[str, str], spent: Mapping[str, int]) -> float | None:
     """Calls like this one a second, once a quota is nearly spent. Until then a burst does no harm."""
+    if headers.keys().isdisjoint(_LIMITS):
+        return None
     rates = []
     for name, unit in _LIMIT_HEADERS:
         limit = _number(headers.get(name.format("limit")))

@@ -15,15 +15,14 @@ from pipeline.store.gpus import live_servers
 from pipeline.store.sql import Record
 from workers.judge.endpoint import Endpoint
 from workers.judge.faults import Fault, Sort
+from workers.judge.wire import Wire
 
 LOOK_SECONDS = 0.1
 
 
 class Replicas(Endpoint):
-    def __init__(
-        self, name: str, config: EndpointConfig, http: httpx.AsyncClient, database: Database
-    ) -> None:
-        super().__init__(name, config, http)
+    def __init__(self, name: str, config: EndpointConfig, wire: Wire, database: Database) -> None:
+        super().__init__(name, config, wire)
         self._urls: list[httpx.URL] = []
         self._turns = count()
         threading.Thread(target=self._follow, args=[database], name="replicas", daemon=True).start()

@@ -32,7 +32,7 @@ class Route:
         """About how many calls it keeps busy, in flight or about to start."""
         config = self.endpoint.config
         rate = min(filter(None, [config.stated_rate, self.quota.rate]), default=math.inf)
-        return math.ceil(min(config.max_concurrency, rate * ((self.usual_seconds or 10) + 1)))
+        return math.ceil(min(config.slots_of_a_worker, rate * ((self.usual_seconds or 10) + 1)))
 
     def expected_tokens(self, prompt_tokens: int, style: Style) -> float:
         return self._charged(prompt_tokens * self._input_ratio, self._reply_tokens, style)

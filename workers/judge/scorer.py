@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 from pipeline.config.judge import Judge
 from pipeline.expressions import ExpressionError
@@ -29,7 +29,7 @@ class JudgeScorer:
         self, name: str, judge: Judge, switchboard: Switchboard, purchases: Purchases, verdicts: VerdictStore
     ) -> None:
         self._name, self._judge, self._purchases, self._verdicts = name, judge, purchases, verdicts
-        self._loop = switchboard.loop
+        self._switchboard = switchboard
         self._reader = Reader(judge)
         self._style = Style(judge.params, self._reader.schema(), judge.logprobs)
         self._line = switchboard.line(judge.endpoints, self._style, judge.give_up_after)
@@ -41,6 +41,7 @@ class JudgeScorer:
             }
             for sample in range(judge.samples)
         ]
+        self._accepted = [tuple(sorted(set(each.values()))) for each in self._fingerprints]
         self._questions_in_a_job = float(judge.samples)
 
     def room(self, held: int) -> int:
@@ -51,10 +52,7 @@ class JudgeScorer:
         work = [(job, self._questions(job)) for job in jobs]
         counts = [len(questions) for _, questions in work if isinstance(questions, list)]
         self._questions_in_a_job = max(1, sum(counts) / max(1, len(counts)))
-        return [
-            asyncio.run_coroutine_threadsafe(self._score(job, questions), self._loop)
-            for job, questions in work
-        ]
+        return self._switchboard.start([partial(self._score, job, questions) for job, questions in work])
 
     def _questions(self, job: Job) -> list[Question] | Failure:
         try:
@@ -72,14 +70,14 @@ class JudgeScorer:
     async def _ask(self, job: Job, question: Question) -> Asked:
         since = time.monotonic()
         asked = Asked(question)
-        order = Order(question.request, tuple(sorted(set(self._fingerprints[question.sample].values()))))
+        order = Order(question.request, self._accepted[question.sample])
         while stored := await self._purchases.stored_or_ours(order):
             if isinstance(stored, Failure):
                 return Asked(question, stored)
             try:
                 return Asked(question, self._scores(stored.reply, stored.odds, question), stored)
             except Unreadable:
-                order = replace(order, unfit=stored.reply)
+                order = order._replace(unfit=stored.reply)
         try:
             await self._buy(job, asked, since)
         finally:

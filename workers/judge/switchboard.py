@@ -3,11 +3,12 @@
 import asyncio
 import secrets
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from concurrent.futures import InvalidStateError
+from contextlib import suppress
 from typing import Any
 
-import httpx
-from httpx_aiohttp import HttpxAiohttpClient
+import uvloop
 
 from pipeline.config.resources import Endpoint as EndpointConfig
 from pipeline.settings import Settings
@@ -18,21 +19,23 @@ from workers.judge.providers import Style
 from workers.judge.quota import Quota
 from workers.judge.route import Route
 from workers.judge.router import Line, Router
-from workers.scorer import Finding
+from workers.judge.wire import Wire
+from workers.scorer import Finding, Pending, resolve
 
-MakeEndpoint = Callable[[str, EndpointConfig, httpx.AsyncClient], Endpoint]
+MakeEndpoint = Callable[[str, EndpointConfig, Wire], Endpoint]
+Work = Callable[[], Awaitable[Any]]
 
 
 class Switchboard:
     def __init__(self, endpoints: Mapping[str, EndpointConfig], make: MakeEndpoint) -> None:
-        # On aiohttp's transport: httpx's own spends CPU in proportion to the calls in flight.
-        http = HttpxAiohttpClient(limits=httpx.Limits(max_connections=None, keepalive_expiry=4), timeout=None)
+        wire = Wire()
         worker = secrets.token_hex(8)
         self.fleet = join_fleet(Settings.from_environment().broker_url, worker)
         self.router = Router()
-        self.loop = asyncio.new_event_loop()
+        self.loop = uvloop.new_event_loop()
+        self._tasks: dict[Pending, asyncio.Task[None]] = {}
         self._routes = {
-            name: Route(make(name, each, http), Quota(name, each, self.fleet, worker))
+            name: Route(make(name, each, wire), Quota(name, each, self.fleet, worker))
             for name, each in endpoints.items()
         }
         threading.Thread(target=self.loop.run_forever, name="calls", daemon=True).start()
@@ -41,6 +44,30 @@ class Switchboard:
         return self.router.line(
             [self._routes[name] for name in dict.fromkeys(endpoints)], style, give_up_after
         )
+
+    def start(self, jobs: Sequence[Work]) -> list[Pending]:
+        """From any thread. As run_coroutine_threadsafe for each, but the loop is woken only once."""
+        pendings = [Pending() for _ in jobs]
+        self.loop.call_soon_threadsafe(self._start, jobs, pendings)
+        return pendings
+
+    def _start(self, jobs: Sequence[Work], pendings: list[Pending]) -> None:
+        for job, pending in zip(jobs, pendings, strict=True):
+            if not pending.cancelled():
+                self._tasks[pending] = self.loop.create_task(self._run(job, pending))
+                pending.add_done_callback(self._forget)
+
+    async def _run(self, job: Work, pending: Pending) -> None:
+        try:
+            resolve(pending, await job())
+        except Exception as error:
+            with suppress(InvalidStateError):
+                pending.set_exception(error)
+
+    def _forget(self, pending: Pending) -> None:
+        task = self._tasks.pop(pending)
+        if pending.cancelled():
+            self.loop.call_soon_threadsafe(task.cancel)
 
     def trial(self, endpoints: Collection[str], question: Any) -> list[Finding]:
         calls = [_try(self._routes[name].endpoint, question) for name in endpoints]
