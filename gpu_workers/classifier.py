@@ -3,11 +3,9 @@
 from typing import Any
 
 import torch
-from transformers import AutoModelForSequenceClassification, PreTrainedTokenizerBase
+from transformers import AutoModelForSequenceClassification
 
 from gpu_workers.model_files import ModelError
-
-UNDECLARED_MAX_LENGTH = 4_096
 
 
 def load_classifier(path: str, commit: str | None, dtype: torch.dtype) -> Any:
@@ -52,23 +50,11 @@ def run_in_float32(module: torch.nn.Module) -> None:
     module.float().register_forward_pre_hook(widen_inputs)
 
 
-def checked_max_length(wanted: int | None, model: Any, tokenizer: PreTrainedTokenizerBase) -> int:
-    limit = _position_limit(model)
-    if wanted is None:
-        # A tokenizer without a limit reports an astronomical one.
-        declared = [length for length in (limit, tokenizer.model_max_length) if length and length < 10**9]
-        return int(min(declared, default=UNDECLARED_MAX_LENGTH))
-    if limit and wanted > limit:
-        raise ModelError(f"max_length is {wanted}, but the model reads at most {limit} tokens")
-    if wanted <= max(1, tokenizer.num_special_tokens_to_add(pair=not tokenizer.chat_template)):
-        raise ModelError(f"a max_length of {wanted} leaves no room for text")
-    return wanted
-
-
-def _position_limit(model: Any) -> int | None:
+def position_limit(model: Any) -> int:
+    """0 if the model states none."""
     positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     if not positions or positions < 0:
-        return None
+        return 0
     # RoBERTa counts positions from just after its pad id, so the first rows of its table are lost.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     reserved = getattr(table, "padding_idx", None)

@@ -2,9 +2,10 @@
 
 import threading
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from transformers import PreTrainedTokenizerBase
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 
 class EncodingError(ValueError):
@@ -35,7 +36,9 @@ class _Tokens(NamedTuple):
 class ConversationEncoder:
     """Uses the tokenizer's chat template, or a (prompt, response) pair if it has none."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, *, max_length: int, vocabulary_size: int) -> None:
+    def __init__(
+        self, tokenizer: "PreTrainedTokenizerBase", *, max_length: int, vocabulary_size: int
+    ) -> None:
         self._tokenizer = tokenizer
         self._max_length = max_length
         self._vocabulary_size = vocabulary_size

@@ -8,10 +8,17 @@ from pathlib import Path
 
 import torch
 
-from gpu_workers.classifier import checked_max_length, load_classifier
+from gpu_workers.classifier import load_classifier, position_limit
 from gpu_workers.device_model import DeviceModel
 from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
-from gpu_workers.model_files import ModelError, folder_identity, hub_commit, load_tokenizer, quiet_loading
+from gpu_workers.model_files import (
+    ModelError,
+    folder_identity,
+    hub_commit,
+    load_tokenizer,
+    quiet_loading,
+    usable_length,
+)
 
 __all__ = ["Encoded", "EncodingError", "ModelError", "TorchEngine"]
 
@@ -56,7 +63,7 @@ class TorchEngine:
             except Exception as error:  # each file format has its own exception types
                 raise ModelError(f"cannot load {path}: {first_line(error)}") from error
 
-        max_length = checked_max_length(max_length, model, tokenizer)
+        max_length = usable_length(max_length, position_limit(model), tokenizer)
         self._encoder = ConversationEncoder(
             tokenizer, max_length=max_length, vocabulary_size=model.get_input_embeddings().num_embeddings
         )

@@ -1,19 +1,23 @@
-"""Find a model's files, tell one version of them from another, and load its tokenizer."""
+"""Find a model's files, tell one version of them from another, and load its tokenizer.
+
+transformers takes seconds to import, which a worker that only keeps vLLM running is spared.
+"""
 
 import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
-from transformers.utils import logging as transformers_logging
-from transformers.utils.hub import cached_file
+from typing import TYPE_CHECKING
 
 from gpu_workers.encoding import first_line
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 MODEL_FILE_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"}
 SAMPLED_BYTES = 65_536
+UNDECLARED_MAX_LENGTH = 4_096
 
 
 class ModelError(Exception):
@@ -21,6 +25,8 @@ class ModelError(Exception):
 
 
 def hub_commit(name: str) -> str:
+    from transformers.utils.hub import cached_file
+
     if name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise ModelError(f"no such folder: {name}")
     try:
@@ -46,7 +52,9 @@ def folder_identity(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
-def load_tokenizer(path: str, commit: str | None) -> PreTrainedTokenizerBase:
+def load_tokenizer(path: str, commit: str | None) -> "PreTrainedTokenizerBase":
+    from transformers import AutoTokenizer
+
     try:
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
             path, revision=commit or "main", trust_remote_code=False
@@ -59,8 +67,23 @@ def load_tokenizer(path: str, commit: str | None) -> PreTrainedTokenizerBase:
     return tokenizer
 
 
+def usable_length(wanted: int | None, positions: int, tokenizer: "PreTrainedTokenizerBase") -> int:
+    """The most tokens in an input. `positions` is 0 for a model that states no limit."""
+    if wanted is None:
+        # A tokenizer without a limit reports an astronomical one.
+        declared = [length for length in (positions, tokenizer.model_max_length) if 0 < length < 10**9]
+        return int(min(declared, default=UNDECLARED_MAX_LENGTH))
+    if positions and wanted > positions:
+        raise ModelError(f"max_length is {wanted}, but the model reads at most {positions} tokens")
+    if wanted <= max(1, tokenizer.num_special_tokens_to_add(pair=not tokenizer.chat_template)):
+        raise ModelError(f"a max_length of {wanted} leaves no room for text")
+    return wanted
+
+
 @contextmanager
 def quiet_loading() -> Iterator[None]:
+    from transformers.utils import logging as transformers_logging
+
     levels = {logger: logger.level for logger in map(logging.getLogger, ("transformers", "huggingface_hub"))}
     had_progress_bars = transformers_logging.is_progress_bar_enabled()
     for logger in levels:

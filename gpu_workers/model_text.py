@@ -5,9 +5,14 @@ from pathlib import Path
 from transformers import AutoConfig, PreTrainedTokenizerBase
 
 from gpu_workers.encoding import ConversationEncoder, Encoded, first_line
-from gpu_workers.model_files import ModelError, folder_identity, hub_commit, load_tokenizer, quiet_loading
-
-UNDECLARED_MAX_LENGTH = 4_096
+from gpu_workers.model_files import (
+    ModelError,
+    folder_identity,
+    hub_commit,
+    load_tokenizer,
+    quiet_loading,
+    usable_length,
+)
 
 
 class ModelText:
@@ -29,7 +34,7 @@ class ModelText:
         if getattr(text_config, "type_vocab_size", 0) > 1 and _marks_the_response(tokenizer):
             raise ModelError(f"{path} reads token types, which /classify does not take; use `engine: torch`")
         positions = max(0, getattr(text_config, "max_position_embeddings", None) or 0)
-        self.max_length: int = _usable_length(max_length, positions, tokenizer)
+        self.max_length: int = usable_length(max_length, positions, tokenizer)
         self.labels: list[str] = [str(label) for _, label in sorted((config.id2label or {}).items())]
         self._encoder = ConversationEncoder(
             tokenizer,
@@ -44,15 +49,3 @@ class ModelText:
 
 def _marks_the_response(tokenizer: PreTrainedTokenizerBase) -> bool:
     return not tokenizer.chat_template and any(tokenizer("a", "b").get("token_type_ids") or [])
-
-
-def _usable_length(wanted: int | None, positions: int, tokenizer: PreTrainedTokenizerBase) -> int:
-    if wanted is None:
-        # A tokenizer without a limit reports an astronomical one.
-        declared = [length for length in (positions, tokenizer.model_max_length) if 0 < length < 10**9]
-        return int(min(declared, default=UNDECLARED_MAX_LENGTH))
-    if positions and wanted > positions:
-        raise ModelError(f"max_length is {wanted}, but the model reads at most {positions} tokens")
-    if wanted <= max(1, tokenizer.num_special_tokens_to_add(pair=not tokenizer.chat_template)):
-        raise ModelError(f"a max_length of {wanted} leaves no room for text")
-    return wanted

@@ -1,5 +1,7 @@
+import gc
 import itertools
 import os
+import signal
 
 import pytest
 import redis
@@ -9,6 +11,36 @@ from tests.support.servers import postgres_server, redis_server
 
 for variable in [name for name in os.environ if name.startswith("REWARDLINE_") and "TEST" not in name]:
     del os.environ[variable]  # never touch a developer's own store
+# Tests run side by side, so the threads of torch and numpy would only spin, waiting for a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+LONGEST_FIRST = ["test_judge_fleet.py", "test_main_job.py", "test_commands.py", "test_client.py"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the larger repeats of some tests")
+
+
+def pytest_collection(session):
+    gc.disable()  # importing makes many objects and little garbage
+
+
+def pytest_collection_finish(session):
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("thorough")])
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+    # Files that start workers go first, so that the quick ones keep every core busy to the end.
+    deploying = {item.path for item in items if "deploy" in item.fixturenames}
+    places = {name: place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: (item.path not in deploying, places.get(item.path.name, len(places))))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Colocated, generative and remote models, with a stand-in for vLLM's server."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import uuid
@@ -35,13 +36,18 @@ def vllm(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def deployment(deploy, server, vllm, tmp_path_factory):
+def two_labels(tmp_path_factory):
+    return str(tiny_reward_model(tmp_path_factory.mktemp("model"), labels=["helpful", "safe"]))
+
+
+@pytest.fixture(scope="module")
+def deployment(deploy, server, vllm, two_labels, tmp_path_factory):
     path = str(tiny_reward_model(tmp_path_factory.mktemp("model")))
     judge = {"type": "judge", "endpoints": "critic", "prompt": "{{ completion }}", "scale": [0, 10]}
     config = {
         "endpoints": {"served": {"url": server.url, "model": "rm"}},
         "models": {
-            "local": {"path": path, "colocated": True},
+            "local": {"path": two_labels, "max_length": 128, "colocated": True},
             "critic": {
                 "path": path,
                 "engine": "vllm",
@@ -51,8 +57,13 @@ def deployment(deploy, server, vllm, tmp_path_factory):
             },
             "remote": {"path": path, "engine": "sglang", "endpoints": "served", "max_length": 200},
         },
-        "rubrics": {name: rubric(s={"type": "reward_model", "model": name}) for name in ("local", "remote")}
-        | {"critic": rubric(s=judge | {"give_up_after": 1})},
+        "rubrics": {
+            "local": rubric(
+                s={"type": "reward_model", "model": "local", "outputs": {"helpful": 1, "safe": 2}}
+            ),
+            "remote": rubric(s={"type": "reward_model", "model": "remote"}),
+            "critic": rubric(s=judge | {"give_up_after": 1}),
+        },
     }
     with deploy("embedded", config) as deployment:
         deployment.client()
@@ -83,6 +94,25 @@ def test_a_colocated_model_scores_only_while_the_gpu_is_lent(deployment, caplog)
         client.lend_gpu("remote"),
     ):
         pass
+
+
+def test_a_reward_model_gives_raw_logits_and_records_a_cut(deployment, two_labels):
+    from gpu_workers.engine import TorchEngine
+
+    client = deployment.client()
+    odd_role = group("4", prompt=[{"role": "narrator", "content": "q"}])
+    with client.lend_gpu("local"):
+        groups = [group("<think>hm</think>4", "long " * 100, id="q"), odd_role]
+        scored, refused = client.submit(groups, rubric="local").wait()
+    details = deployment.sql(
+        "SELECT detail FROM component_scores WHERE group_id = 'q' AND component = 's.safe' ORDER BY position"
+    )
+    engine = TorchEngine(two_labels)
+    turns = [{"role": "user", "content": "What is 2 + 2?"}, {"role": "assistant", "content": "4"}]
+    [[helpful, safe]] = engine.score([engine.encode(turns)])
+    assert scored.rewards[0] == pytest.approx(helpful + 2 * safe, abs=1e-4)
+    assert [json.loads(detail)["cut_tokens"] > 0 for (detail,) in details] == [False, True]
+    assert refused.components["s.safe"].errors[0].startswith("invalid: ")
 
 
 def test_a_dead_trainers_loan_expires(deployment):

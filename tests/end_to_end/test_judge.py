@@ -37,7 +37,7 @@ def sim(server):
     return server
 
 
-@pytest.fixture(scope="module", params=["embedded", "production"])
+@pytest.fixture(scope="module", params=["embedded", pytest.param("production", marks=pytest.mark.thorough)])
 def deployment(request, deploy, server):
     endpoint = {"url": server.url, "model": "judge", "api_key_env": "JUDGE_KEY"}
     config = {

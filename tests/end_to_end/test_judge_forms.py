@@ -147,7 +147,7 @@ def test_anthropics_api_gives_structured_criteria(client, server, deployment):
     assert call.body["output_config"]["format"]["schema"]["required"] == ["reasons", "right", "clear"]
     assert stored(deployment, client, "sum(tokens), sum(cost)") == [(50, approx(0.1))]
     [(group_id,)] = deployment.sql("SELECT group_id FROM rollout_rewards WHERE run = :run", run=client.run)
-    shown = json.loads(deployment.run("show", group_id, "--json").stdout)
+    shown = json.loads(deployment.call("show", group_id, "--json").stdout)
     assert shown["rollouts"][0]["components"][0]["endpoint"] == "claude"
 
 
@@ -198,7 +198,7 @@ def test_a_budget_stops_between_groups_and_can_be_raised(deployment, config, ser
         "failed"
     ] * 27  # 50 calls reach into the 13th
     assert results[-1].components["q"].errors == [f"budget: run '{client.run}' has spent its budget"] * 4
-    [run] = json.loads(deployment.run("status", client.run, "--json").stdout)["runs"]
+    [run] = json.loads(deployment.call("status", client.run, "--json").stdout)["runs"]
     assert (run["judge_tokens"], run["judge_cost"]) == (5200, approx(10.4))
 
     richer = deployment.client(

@@ -1,10 +1,8 @@
 """Real rollouts through a rule, a judge and a reward model, from the one command."""
 
-import json
-
 import pytest
 
-from tests.support.deployment import group, rubric
+from tests.support.deployment import rubric
 from tests.support.llama import llama_server
 from tests.support.models import smollm2_reward_model, tiny_reward_model
 from tests.support.servers import judge_sim
@@ -30,7 +28,14 @@ def config(url, model, **judge):
     }
 
 
-@pytest.mark.parametrize(("where", "count"), [("embedded", 80), ("production", 800)])
+@pytest.mark.parametrize(
+    ("where", "count"),
+    [
+        ("production", 160),
+        pytest.param("production", 800, marks=pytest.mark.thorough),
+        pytest.param("embedded", 80, marks=pytest.mark.thorough),
+    ],
+)
 def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, where, count):
     groups = [
         line | {"sampled": index % 40 == 0}
@@ -54,7 +59,7 @@ def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, whe
         right = sum(sum(each["labels"]) for each in groups)
         assert 0.95 * right < bought <= right  # a few rollouts are identical
 
-        again = deployment.score(groups, "--run", "again")
+        again = deployment.score(groups, "--run", "again", in_process=True)
         assert again.results == first.results
         assert sim.count() == bought
         assert deployment.sql("SELECT sum(tokens) FROM component_scores WHERE run = 'again'") == [(0,)]
@@ -65,12 +70,14 @@ def test_a_real_language_model_judges_and_rewards(deploy, tmp_path):
         line | {"sampled": True} for line in shared_lines("data/groups/gsm8k.jsonl") if any(line["labels"])
     ][:3]
     params = {"temperature": 0, "max_tokens": 12, "grammar": 'root ::= "Score: " ([0-9] | "10")'}
-    model = smollm2_reward_model(tmp_path / "model")
+    model = smollm2_reward_model(tmp_path / "model", num_hidden_layers=2)  # all 30 are slow
     with (
         llama_server() as url,
-        deploy("embedded", config(url, model, prompt=ASK, params=params)) as deployment,
+        deploy(
+            "embedded", config(url, model, prompt=ASK, params=params), REWARDLINE_RULE_PROCESSES="1"
+        ) as deployment,
     ):
-        done = deployment.score(groups)
+        done = deployment.score(groups, in_process=True)
         assert done.returncode == 0, done.stderr
         judged = deployment.sql(
             "SELECT score, detail, tokens FROM component_scores WHERE component = 'quality' AND score >= 0"
@@ -78,27 +85,3 @@ def test_a_real_language_model_judges_and_rewards(deploy, tmp_path):
     assert len(judged) == sum(sum(each["labels"]) for each in groups)
     assert all(detail == f"Score: {score * 10:.0f}" and tokens > 20 for score, detail, tokens in judged)
     assert len(set(done.results[0]["components"]["liked"]["scores"])) == 4
-
-
-def test_a_reward_model_gives_raw_logits_and_records_a_cut(deploy, tmp_path):
-    from gpu_workers.engine import TorchEngine
-
-    model = tiny_reward_model(tmp_path / "model", 2, labels=["helpful", "safe"])
-    liked = {"type": "reward_model", "model": "rm", "outputs": {"helpful": 1, "safe": 2}}
-    files = {
-        "models": {"rm": {"path": str(model), "max_length": 128}},
-        "rubrics": {"default": rubric(liked=liked)},
-    }
-    odd_role = group("4", prompt=[{"role": "narrator", "content": "q"}])
-    with deploy("embedded", files) as deployment:
-        done = deployment.score([group("<think>hm</think>4", "long " * 100, id="q"), odd_role])
-        details = deployment.sql(
-            "SELECT detail FROM component_scores WHERE group_id = 'q' AND component = 'liked.safe' "
-            "ORDER BY position"
-        )
-    engine = TorchEngine(str(model))
-    turns = [{"role": "user", "content": "What is 2 + 2?"}, {"role": "assistant", "content": "4"}]
-    [[helpful, safe]] = engine.score([engine.encode(turns)])
-    assert done.results[0]["rewards"][0] == pytest.approx(helpful + 2 * safe, abs=1e-4)
-    assert [json.loads(detail)["cut_tokens"] > 0 for (detail,) in details] == [False, True]
-    assert done.results[1]["components"]["liked.safe"]["errors"][0].startswith("invalid: ")

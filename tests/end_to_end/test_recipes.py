@@ -8,8 +8,13 @@ from tests.support.deployment import group
 from tests.support.servers import judge_sim, scripted
 
 
+@pytest.fixture(autouse=True)
+def one_rule_process(monkeypatch):
+    monkeypatch.setenv("REWARDLINE_RULE_PROCESSES", "1")  # each loads SymPy
+
+
 def score(deployment, recipe, groups):
-    done = deployment.score(groups, "--config", f"recipe:{recipe}")
+    done = deployment.score(groups, "--config", f"recipe:{recipe}", in_process=True)
     assert done.returncode in (0, 1), done.stderr
     return done.results
 
@@ -52,7 +57,7 @@ def test_qrewards_variables_are_enough(deploy):
         variables |= {"JUDGE_EXTRA_URLS": f"{one.url}, {two.url}", "JUDGE_EXTRA_KEYS": "key-one, key-two"}
         with deploy("embedded", {}, JUDGE_MAX_CONCURRENT="3", **variables) as deployment:
             [result] = score(deployment, "qreward", [group(*(f"{n} quality=7" for n in range(40)))])
-            printed = deployment.run("recipe", "qreward").stdout
+            printed = deployment.call("recipe", "qreward").stdout
             kept = [
                 printed.encode(),
                 *(path.read_bytes() for path in deployment.home.rglob("*") if path.is_file()),

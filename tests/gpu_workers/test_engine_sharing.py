@@ -67,14 +67,6 @@ def rows_entering(kind, action):
     return rows
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_torch_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     return tiny_reward_model(tmp_path_factory.mktemp("tiny"), 2)

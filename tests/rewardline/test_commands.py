@@ -47,7 +47,7 @@ def test_score_writes_results_in_order_and_sums_up_failures(scored):
 
 
 def test_status_counts_batches_and_groups(scored):
-    [run] = json.loads(scored.run("status", "--json").stdout)["runs"]
+    [run] = json.loads(scored.call("status", "--json").stdout)["runs"]
     assert (run["run"], run["final_batches"], run["done"], run["partial"], run["last_step"]) == (
         "exp",
         2,
@@ -55,19 +55,19 @@ def test_status_counts_batches_and_groups(scored):
         1,
         1,
     )
-    assert "exp" in scored.run("status", "exp").stdout
-    assert scored.run("status", "other").stderr == "error: the store has no run 'other'\n"
+    assert "exp" in scored.call("status", "exp").stdout
+    assert scored.call("status", "other").stderr == "error: the store has no run 'other'\n"
 
 
 def test_show_traces_a_group_and_keeps_its_text_as_text(scored):
-    shown = scored.run("show", "b").stdout
+    shown = scored.call("show", "b").stdout
     assert "completion: [bold]\\x1b[2J" in shown and "crash: ValueError" in shown and "\x1b" not in shown
-    record = json.loads(scored.run("show", "exp", "a", "--step", 1, "--json").stdout)
+    record = json.loads(scored.call("show", "exp", "a", "--step", 1, "--json").stdout)
     assert [(each["advantage"], each["components"][0]["score"]) for each in record["rollouts"]] == [
         (-1, 1),
         (1, 3),
     ]
-    assert scored.run("show", "c").returncode == 2
+    assert scored.call("show", "c").returncode == 2
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_show_traces_a_group_and_keeps_its_text_as_text(scored):
 )
 def test_bad_input_gets_a_message_and_queues_nothing(deploy, config, second, arguments, message):
     with deploy("embedded", config, FUNCTIONS) as deployment:
-        done = deployment.score([group("1"), second], *arguments)
+        done = deployment.score([group("1"), second], *arguments, in_process=True)
         assert (done.returncode, done.stdout) == (2, "")
         assert done.stderr.splitlines()[-1].startswith(f"error: {message}") and "Traceback" not in done.stderr
         assert not deployment.home.exists() or deployment.sql("SELECT count(*) FROM groups") == [(0,)]
@@ -126,11 +126,11 @@ def test_an_unreachable_broker_is_named(deploy):
 
 def test_check_tries_each_endpoint_and_function(deploy):
     with judge_sim() as sim, deploy("embedded", with_endpoint(sim.url), FUNCTIONS) as deployment:
-        done = deployment.run("check", "--config", "rewards.yaml")
+        done = deployment.call("check", "--config", "rewards.yaml")
         assert (done.returncode, sim.count()) == (0, 1)
         assert "ok: functions.f: " in done.stdout and "ok: endpoints.main: judge answered" in done.stdout
         sim.set(key="another")
-        done = deployment.run("check", "--config", "rewards.yaml")
+        done = deployment.call("check", "--config", "rewards.yaml")
         assert done.returncode == 2 and "invalid api key" in done.stderr
         assert not deployment.home.exists()
 
@@ -188,6 +188,6 @@ def test_scoring_a_file_without_ids_again_in_its_run_does_not_double_it(deploy):
     with deploy("embedded", NUMBER, FUNCTIONS) as deployment:
         deployment.client()
         for _ in range(2):
-            deployment.score([group("1"), group("1")], "--run", "exp", "--out", "out.jsonl")
+            deployment.score([group("1"), group("1")], "--run", "exp", "--out", "out.jsonl", in_process=True)
         assert deployment.sql("SELECT count(*) FROM rollout_rewards") == [(2,)]
         assert len((deployment.folder / "out.jsonl").read_text().splitlines()) == 2

@@ -1,14 +1,18 @@
 """rewardline as users run it: the command, and real worker processes."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
+import click
 import psutil
 import yaml
+from click.testing import CliRunner
 from sqlalchemy import text
 
 from pipeline.processes import Tethered
@@ -67,10 +71,24 @@ class Deployment:
             command, env=self.env, cwd=self.folder, capture_output=True, text=True, **options
         )
 
-    def score(self, groups, *arguments):
+    def call(self, *arguments):
+        """Like `run`, but in this process, which saves a second or two. Not for use from threads."""
+        from rewardline.cli import main
+
+        command = ["rewardline", *map(str, arguments)]
+        with (
+            chdir(self.folder),
+            mock.patch.object(sys, "argv", command),
+            mock.patch.object(logging.getLogger("rewardline"), "handlers", []),
+        ):
+            done = CliRunner(env=self.env, catch_exceptions=False).invoke(click.Command("", callback=main))
+        return subprocess.CompletedProcess(command, done.exit_code, done.stdout, done.stderr)
+
+    def score(self, groups, *arguments, in_process=False):
         """The finished `score` command, with its parsed lines as `results`."""
         (self.folder / "groups.jsonl").write_text("".join(json.dumps(group) + "\n" for group in groups))
-        done = self.run("score", "groups.jsonl", "--config", "rewards.yaml", *arguments)
+        run = self.call if in_process else self.run
+        done = run("score", "groups.jsonl", "--config", "rewards.yaml", *arguments)
         done.results = [json.loads(line) for line in done.stdout.splitlines()]
         return done
 

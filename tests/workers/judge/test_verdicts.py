@@ -371,8 +371,9 @@ DEGENERATE = [*CHARACTERS, *NUMBERS, *LABELS, *NESTING]
 
 
 @pytest.mark.parametrize("unit", DEGENERATE, ids=ascii)
-def test_a_verdict_is_found_after_100_kb_of_repetition(unit):
-    noise = "Score: " + unit * (100_000 // len(unit))
+@pytest.mark.parametrize("size", [10_000, pytest.param(100_000, marks=pytest.mark.thorough)])
+def test_a_verdict_is_found_after_long_repetition(unit, size):
+    noise = "Score: " + unit * (size // len(unit))
     for read in READERS.values():
         with suppress(Unreadable):
             read(noise)

@@ -98,13 +98,8 @@ DEGENERATE = [
 
 
 @pytest.mark.parametrize("piece", DEGENERATE)
-def test_degenerate_output_is_wrong(piece):
-    for size in (1500, 100_000):
-        flood = piece * (size // len(piece))
-        for completion in (
-            flood,
-            f"Final answer: {flood}",
-            f"\\boxed{{{flood}}}",
-            f"<answer>{flood}</answer>",
-        ):
-            assert not grade("7", completion, prompt=flood).correct
+@pytest.mark.parametrize("size", [1500, 10_000, pytest.param(100_000, marks=pytest.mark.thorough)])
+def test_degenerate_output_is_wrong(piece, size):
+    flood = piece * (size // len(piece))
+    for completion in (flood, f"Final answer: {flood}", f"\\boxed{{{flood}}}", f"<answer>{flood}</answer>"):
+        assert not grade("7", completion, prompt=flood).correct
