@@ -17,7 +17,7 @@ STANDARD_INPUT = Path("-")
 LONGEST_LINE = 128 * 2**20
 MOST_BLANK_LINES = 100_000
 
-# Not strict: hand-written dumps leave tabs and other control characters unescaped.
+# Not strict: some dumps leave tabs and other control characters unescaped.
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -85,8 +85,20 @@ def _parsed(line: str, place: str) -> Any:
                 f"{place}: {cause}; write JSON Lines, with one whole object on each line"
             ) from None
         problem = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
-        raise InputError(f"{place}: not valid JSON: {problem}; each line must be one whole object") from None
+        if found := line[error.pos : error.pos + 12]:
+            problem += f", found {found!r}"
+        raise InputError(f"{place}: not valid JSON: {problem}; {_advice(line, error.pos)}") from None
     except RecursionError:
         raise InputError(f"{place}: is nested more than {DEEPEST_NESTING} deep") from None
     except ValueError:
         raise InputError(f"{place}: holds a number too long to read; put it in quotes") from None
+
+
+def _advice(line: str, position: int) -> str:
+    if line.startswith(("#", "//"), position):
+        return "JSON has no comments"
+    if line[position:] == "," or (
+        line.startswith(("}", "]"), position) and line[:position].rstrip()[-1:] == ","
+    ):
+        return "remove the trailing comma"
+    return "each line must be one whole object"

@@ -1,7 +1,6 @@
 """Groups as users hand them over, checked and brought into one form."""
 
 import math
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -88,12 +87,12 @@ def _number_as_text(value: Any) -> Any:
 def _given_score(value: Any) -> float | str | None:
     if value is None:
         return None
-    if not isinstance(value, numbers.Real) and not hasattr(value, "item"):
-        raise ValueError("should be a number or null")
     try:
         number = float(value)
     except OverflowError:
         number = math.inf
+    except (TypeError, ValueError, RuntimeError):  # the last from a tensor of several numbers
+        raise ValueError("should be a number or null") from None
     # JSON has no NaN, and null would pass for "does not apply". As text it is scored as a failure.
     return number if math.isfinite(number) else str(number)
 

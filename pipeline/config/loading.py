@@ -42,8 +42,14 @@ def load_config(source: ConfigSource) -> Config:
     except TooLarge as error:
         raise ConfigError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        mark = error.problem_mark
+        line, advice = (f":{mark.line + 1}", _advice(mark)) if mark else ("", "")
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{advice}") from None
+    except yaml.reader.ReaderError as error:
+        problem = (
+            f"a control character, U+{error.character:04X}" if error.encoding == "unicode" else "not UTF-8"
+        )
+        raise ConfigError(f"{path}: {problem} at position {error.position}; save it as UTF-8 text") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise ConfigError(f"{path}: not valid YAML: {first_line(error)}") from None
     return _validated(document, str(path), path.resolve().parent, lines)
@@ -55,6 +61,17 @@ def _read(path: Path) -> bytes:
     if len(content) > LARGEST_CONFIG:
         raise ConfigError(f"{path}: is larger than {LARGEST_CONFIG >> 20} MiB, the limit for a config")
     return content
+
+
+def _advice(mark: yaml.Mark) -> str:
+    """For the characters that an editor does not show."""
+    text = mark.buffer or ""
+    if text.startswith("\t", mark.pointer):
+        return "; use spaces, not tabs"
+    if (found := text.rfind(":\xa0", 0, mark.pointer)) >= 0:
+        line = text.count("\n", 0, found) + 1
+        return f"; line {line} has a no-break space after its colon"
+    return ""
 
 
 def _key_lines(source: str, root: yaml.Node) -> dict[str, int]:

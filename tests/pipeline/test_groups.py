@@ -45,6 +45,11 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
     assert read(saved) == read(LINE)
 
 
+def test_numbers_saved_as_text_are_numbers(read):
+    [group] = read(LINE.replace("}", ', "step": "3", "lengths": ["2"], "scores": {"a": ["0.5"]}}'))
+    assert (group.step, group.lengths, group.scores) == (3, [2], {"a": [0.5]})
+
+
 def test_other_keys_join_metadata(read):
     [group] = read(
         '{"prompt": "p", "completions": ["c"], "reference": 2e-7, "level": 3, "metadata": {"a": 1}}'
@@ -56,6 +61,10 @@ def test_other_keys_join_metadata(read):
     ("line", "message"),
     [
         ('{"prompt": "p", "completions": ["c"', "not valid JSON: Expecting ',' delimiter at column 36"),
+        ("# step 1", "not valid JSON: .*; JSON has no comments"),
+        ("```json", "not valid JSON: Expecting value at column 1, found '```json'"),
+        ('{"prompt": "p", }', "not valid JSON: .*; remove the trailing comma"),
+        ("{},", "not valid JSON: .*; remove the trailing comma"),
         ("[", "it is indented JSON"),
         (
             '{"prompt": "p", "completions": [[{"role": "model", "content": "c"}]]}',

@@ -84,7 +84,9 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
     [
         ("", "c.yaml: the file is empty"),
         ("- a", "c.yaml: should be a mapping"),
-        ("rubrics:\n\ta: 1", "c.yaml:2: not valid YAML"),
+        ("rubrics:\n\ta: 1", "c.yaml:2: not valid YAML: .*; use spaces, not tabs"),
+        ("a:\xa01\nb: 2", "line 1 has a no-break space after its colon"),
+        ("a: \x1a", r"c.yaml: a control character, U\+001A at position 3"),
         ("models: {}", "c.yaml: rubrics: is required"),
         (
             with_components("a: {type: math}") + "\nbudget: {cost: 5}",
@@ -139,6 +141,11 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
 def test_a_faulty_file_is_refused(load, text, message):
     with pytest.raises(ConfigError, match=message):
         load(text)
+
+
+def test_another_encoding_is_named(load):
+    with pytest.raises(ConfigError, match=r"c\.yaml: not UTF-8 at position 5"):
+        load("# café\nrubrics: {}", "cp1252")
 
 
 def test_an_endless_file_is_refused():
