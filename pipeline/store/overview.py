@@ -1,51 +1,129 @@
-"""What `status` and `show` report."""
+"""What `status`, `show` and the metrics report."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, column, func, select, table
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Table,
+    case,
+    column,
+    exists,
+    func,
+    literal_column,
+    select,
+    table,
+)
 
-from pipeline.store.sql import now
+from pipeline.store.sql import Record, now
 from pipeline.store.tables import batches, groups, lanes, members, rollouts, runs, scores, work
+
+OUTCOMES_COUNTED = 100_000
+
+# As literal text, so that a prepared plan knows how few such rows there are.
+_unfinished = members.c.state.in_([literal_column("'waiting'"), literal_column("'ready'")])
+_last_first = [each.desc() for each in groups.c["step", "name", "id"]]
 
 
 def _count(condition: ColumnElement[bool]) -> ColumnElement[int]:
     return func.count(case((condition, 1)))
 
 
+def has_run(connection: Connection, run: str) -> bool:
+    known = exists().where(groups.c.run == run) | exists().where(batches.c.run == run)
+    return bool(connection.scalar(select(known)))
+
+
 def run_progress(connection: Connection, run: str | None, most: int) -> list[dict[str, Any]]:
-    """The runs that were active last. Superseded groups count too, since they were work."""
-    recent = select(groups.c.run).group_by(groups.c.run).order_by(func.max(groups.c.id).desc()).limit(most)
-    return [
-        _progress(connection, name)
-        for name in connection.scalars(recent.where(groups.c.run == run) if run else recent).all()
-    ]
+    """The runs that were active last. Superseded groups count too, since they were work.
+
+    Outcomes cost a look-up each, so they are those of a run's `counted` groups, from its last steps.
+    """
+    names = ([run] if has_run(connection, run) else []) if run else _recent_runs(connection, most)
+    unfinished = groups.c.id.in_(select(members.c.group_id).where(_unfinished))
+    scoring, assembling = (_by_run(connection, each) for each in (unfinished, groups.c.assembling_at >= 0))
+    still_open = open_batches(connection)
+    spent = {row.name: row for row in connection.execute(select(runs).where(runs.c.name.in_(names)))}
+    found = []
+    for name in names:
+        last_step, outcomes = _latest_outcomes(connection, name, OUTCOMES_COUNTED // len(names))
+        all_groups, all_batches = (
+            connection.execute(select(func.count()).where(each.c.run == name)).scalar_one()
+            for each in (groups, batches)
+        )
+        found.append(
+            {
+                "run": name,
+                "last_step": last_step,
+                "groups": all_groups,
+                "assembling": assembling[name],
+                "scoring": scoring[name],
+                **{status: outcomes[status] for status in ("done", "partial", "failed")},
+                "counted": outcomes.total(),
+                "open_batches": still_open[name],
+                "final_batches": all_batches - still_open[name],
+                "judge_tokens": spent[name].tokens if name in spent else None,
+                "judge_cost": spent[name].cost if name in spent else None,
+            }
+        )
+    return found
 
 
-def _progress(connection: Connection, run: str) -> dict[str, Any]:
-    latest = select(members.c.status).where(members.c.group_id == groups.c.id).order_by(members.c.id.desc())
-    each = (
-        select(*groups.c["step", "assembling_at"], latest.limit(1).scalar_subquery().label("status"))
-        .where(groups.c.run == run)
-        .subquery()
+def open_batches(connection: Connection) -> Counter[str]:
+    """By run. Found from what they wait for, since final batches are far more."""
+    waiting = select(members.c.batch_id).where(_unfinished)
+    ids = waiting.union(select(batches.c.id).where(batches.c.filling_at >= 0).correlate(None))
+    return _by_run(connection, batches.c.id.in_(ids), batches)
+
+
+def _by_run(connection: Connection, which: ColumnElement[bool], rows: Table = groups) -> Counter[str]:
+    # `|| ''`, or the planner walks the whole index of runs to save itself a sort.
+    runs_of = select(rows.c.run.concat(literal_column("''")).label("name")).where(which).subquery()
+    return Counter(dict(connection.execute(select(runs_of, func.count()).group_by(runs_of.c.name)).all()))
+
+
+def _recent_runs(connection: Connection, most: int) -> list[str]:
+    """No index orders a run's groups by age. Past the newest groups, its last in key order stands in."""
+    known = select(lanes.c.run).distinct().subquery()
+    last = (
+        select(groups.c.id).where(groups.c.run == known.c.run).order_by(groups.c.split.desc(), *_last_first)
     )
-    of_groups = select(
-        func.max(each.c.step).label("last_step"),
-        func.count(each.c.assembling_at).label("assembling"),
-        _count(each.c.status.is_(None) & each.c.assembling_at.is_(None)).label("scoring"),
-        *(_count(each.c.status == status).label(status) for status in ("done", "partial", "failed")),
+    latest = dict(connection.execute(select(known.c.run, last.limit(1).scalar_subquery())).all())
+    newest = select(groups.c.run, groups.c.id).order_by(groups.c.id.desc()).limit(10_000).subquery()
+    latest.update(
+        connection.execute(select(newest.c.run, func.max(newest.c.id)).group_by(newest.c.run)).all()
     )
-    of_batches = select(
-        _count(batches.c.finished_at.is_(None)).label("open_batches"),
-        func.count(batches.c.finished_at).label("final_batches"),
-    ).where(batches.c.run == run)
-    spent = select(func.max(runs.c.tokens).label("judge_tokens"), func.max(runs.c.cost).label("judge_cost"))
-    return {
-        "run": run,
-        **connection.execute(of_groups).mappings().one(),
-        **connection.execute(of_batches).mappings().one(),
-        **connection.execute(spent.where(runs.c.name == run)).mappings().one(),
-    }
+    return sorted(filter(latest.get, latest), key=latest.__getitem__, reverse=True)[:most]
+
+
+def _latest_outcomes(connection: Connection, run: str, most: int) -> tuple[int | None, Counter[str | None]]:
+    """The run's last step, and how its last groups in each split have ended."""
+    splits = [""]
+    first = select(groups.c.split).where(groups.c.run == run).order_by(groups.c.split).limit(1)
+    while split := connection.scalar(first.where(groups.c.split > splits[-1])):
+        splits.append(split)
+    steps, outcomes = [], Counter[str | None]()
+    for split in splits[1:]:
+        last = select(groups.c.id, groups.c.step).where(groups.c.run == run, groups.c.split == split)
+        some = last.order_by(*_last_first).limit(max(1, most // (len(splits) - 1))).subquery()
+        latest = (
+            select(members.c.status)
+            .where(members.c.group_id == some.c.id)
+            .order_by((members.c.id + 0).desc())
+        )
+        each = select(some.c.step, latest.limit(1).scalar_subquery().label("status")).subquery()
+        counts = select(each.c.status, func.count(), func.max(each.c.step)).group_by(each.c.status)
+        for status, count, step in connection.execute(counts):
+            outcomes[status] += count
+            steps.append(step)
+    return max(steps, default=None), outcomes
+
+
+def spending(connection: Connection) -> list[Record]:
+    """The runs that have used a judge, or have a budget."""
+    some = (runs.c.tokens > 0) | runs.c.budget_tokens.is_not(None) | runs.c.budget_cost.is_not(None)
+    return list(connection.execute(select(runs).where(some).order_by(runs.c.name)))
 
 
 def backlog(connection: Connection, run: str | None) -> list[dict[str, Any]]:
@@ -57,14 +135,15 @@ def backlog(connection: Connection, run: str | None) -> list[dict[str, Any]]:
             _count(later & work.c.holder.is_not(None)).label("running"),
             _count(later & work.c.holder.is_(None)).label("postponed"),
             _count(work.c.blocked).label("blocked"),
+            (now() - func.min(work.c.created_at)).label("oldest_seconds"),
         )
         .join_from(work, lanes)
         .group_by(*lanes.c["queue", "run", "component"])
         .order_by(*lanes.c["queue", "run", "component"])
     )
-    return [
-        dict(row) for row in connection.execute(query.where(lanes.c.run == run) if run else query).mappings()
-    ]
+    rows = connection.execute(query.where(lanes.c.run == run) if run else query).mappings()
+    # A submitter's clock may be ahead of the database's.
+    return [{**row, "oldest_seconds": max(0, round(row["oldest_seconds"]))} for row in rows]
 
 
 def group_record(

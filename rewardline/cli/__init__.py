@@ -6,7 +6,7 @@ import sys
 import click
 
 from pipeline.errors import RewardlineError
-from rewardline.cli import _check, _inspect, _operate, _score
+from rewardline.cli import _amend, _check, _flower, _inspect, _metrics, _operate, _score, _serve
 from rewardline.cli._terminal import LogToTerminal
 
 
@@ -29,6 +29,12 @@ for _command in (
     _operate.up,
     _operate.worker,
     _operate.migrate,
+    _serve.serve,
+    _flower.flower,
+    _metrics.metrics,
+    _amend.retry,
+    _amend.cancel,
+    _amend.prune,
     _inspect.status,
     _inspect.show,
 ):

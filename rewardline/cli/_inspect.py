@@ -1,55 +1,108 @@
 """Commands that only read the store."""
 
 import json
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 import click
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
 from sqlalchemy import Connection
 
 from pipeline.errors import InputError, RewardlineError
+from pipeline.plain import storable
 from pipeline.settings import Settings
 from pipeline.store import overview
-from pipeline.store.database import Database
+from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.presence import live_workers
 from pipeline.store.schema import open_store
 from rewardline.cli._terminal import json_option, out, shown, table
 
 RUNS_SHOWN = 20
+WATCH_SECONDS = 2.0
 
 
-@contextmanager
-def _reading() -> Iterator[Connection]:
+def existing_store() -> Database:
     url = Settings.from_environment().database_url
     if (file := Database(url).file) and not file.exists():
         raise RewardlineError(f"there is no store at {file}; is this the right folder, or REWARDLINE_HOME?")
-    with open_store(url).read() as connection:
-        yield connection
+    return open_store(url)
+
+
+def require_run(connection: Connection, run: str) -> None:
+    if not overview.has_run(connection, storable(run)):
+        raise InputError(f"the store has no run '{shown(run)}'")
 
 
 @click.command()
 @click.argument("run", required=False)
+@click.option(
+    "--watch", is_flag=True, help="Keep it up to date until Ctrl-C. With --json, one object a line."
+)
 @json_option
-def status(run: str | None, as_json: bool) -> None:
+def status(run: str | None, watch: bool, as_json: bool) -> None:
     """Progress of RUN or the latest runs, the backlog, and the live workers."""
-    with _reading() as connection:
-        report = {
+    with closing(existing_store()) as database:
+        if run:
+            with database.read() as connection:
+                require_run(connection, run)
+        reports = _watched(database, run) if watch else [_report(database, run)]
+        with suppress(KeyboardInterrupt) if watch else nullcontext():
+            if as_json:
+                for report in reports:
+                    click.echo(json.dumps(report))
+            elif watch and out.is_terminal:
+                with Live(console=out, auto_refresh=False) as live:
+                    for report in reports:
+                        live.update(_drawn(report), refresh=True)
+            else:
+                for report in reports:
+                    out.print(_drawn(report))
+
+
+def _report(database: Database, run: str | None) -> dict[str, Any]:
+    with database.read() as connection:
+        return {
             "runs": overview.run_progress(connection, run, RUNS_SHOWN),
             "backlog": overview.backlog(connection, run),
             "workers": live_workers(connection),
         }
-    if run and not report["runs"]:
-        raise InputError(f"the store has no run '{run}'")
-    if as_json:
-        click.echo(json.dumps(report))
-        return
+
+
+def _watched(database: Database, run: str | None) -> Iterator[dict[str, Any]]:
+    while True:
+        started = time.monotonic()
+        try:
+            report = _report(database, run)
+        except StoreUnavailable as error:
+            report, pause = {"error": str(error)}, WATCH_SECONDS
+        else:
+            pause = max(WATCH_SECONDS, 4 * (time.monotonic() - started))  # so that it never loads the store
+        yield report
+        time.sleep(pause)
+
+
+def _drawn(report: dict[str, Any]) -> Group:
+    if "error" in report:
+        return Group(Text(shown(f"{report['error']}; trying again")))
+    parts: list[RenderableType] = []
     for title, rows in report.items():
-        out.print(f"{title}:" if rows else f"{title}: none", style="bold")
+        parts.append(Text(f"{title}:" if rows else f"{title}: none", style="bold"))
         if rows:
-            out.print(
-                table([key.replace("_", " ") for key in rows[0]], [list(row.values()) for row in rows]), ""
+            keys = [key for key in rows[0] if key != "counted"]
+            parts.append(
+                table([key.replace("_", " ") for key in keys], [[row[key] for key in keys] for row in rows])
             )
+            parts += [
+                Text(shown(f"{row['run']}: done, partial and failed are of its last {row['counted']} groups"))
+                for row in rows
+                if row.get("counted", 0) < row.get("groups", 0)
+            ]
+            parts.append("")
+    return Group(*parts)
 
 
 @click.command()
@@ -62,7 +115,7 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
     if len(names) > 2:
         raise click.UsageError("give a group's id, or a run and a group's id")
     run = names[0] if len(names) == 2 else None
-    with _reading() as connection:
+    with existing_store().read() as connection:
         group = overview.group_record(connection, names[-1], run, split, step)
     if group is None:
         wanted = {"run": run, "split": split, "step": step}

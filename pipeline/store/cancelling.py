@@ -1,0 +1,90 @@
+"""Stopping a run. Each step can be repeated, so a command that dies is just run again."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select, update
+
+from pipeline.store import assembly
+from pipeline.store.batches import close
+from pipeline.store.database import Database
+from pipeline.store.pacing import Pace
+from pipeline.store.progress import advance, cancel, lock_groups
+from pipeline.store.sql import among
+from pipeline.store.tables import batches, groups, lanes, work
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    groups: int
+    """Those that still owed a score."""
+    sealed: int
+    batch_ids: list[str]
+    """Those that were open. An aggregator makes them final."""
+
+
+def cancel_run(database: Database, run: str) -> Cancelled:
+    """What a client submits from now on is new work, and is left alone."""
+    pace = Pace(database)
+    with database.read() as connection:
+        open_ids = _open_batches(connection, run)
+    for batch_id in open_ids:
+        # First, so that whoever is still storing its parts stops.
+        with pace.write() as connection:
+            connection.execute(update(batches).where(batches.c.id == batch_id).values(open_digest=None))
+    with database.read() as connection:
+        newest = connection.scalar(select(func.max(groups.c.id))) or 0
+
+    # In parts, since `close` would cancel a batch of any size in one transaction.
+    cancelled = _cancel_work(database, pace, run, newest)
+    sealed = _seal(pace, run, newest)
+    with database.read() as connection:
+        batch_ids = sorted({*open_ids, *_open_batches(connection, run, only_unsubmitted=True)})
+    for batch_id in batch_ids:
+        with pace.write() as connection:
+            close(connection, batch_id)
+    return Cancelled(cancelled, sealed, batch_ids)
+
+
+def still_open(connection: Connection, batch_ids: list[str]) -> list[str]:
+    unfinished = select(batches.c.id).where(among(batches.c.id), batches.c.finished_at.is_(None))
+    return list(connection.scalars(unfinished, {"ids": batch_ids}))
+
+
+def _open_batches(connection: Connection, run: str, only_unsubmitted: bool = False) -> list[str]:
+    found = select(batches.c.id).where(batches.c.run == run, batches.c.finished_at.is_(None))
+    return list(
+        connection.scalars(found.where(batches.c.open_digest.is_(None)) if only_unsubmitted else found)
+    )
+
+
+def _cancel_work(database: Database, pace: Pace, run: str, newest: int) -> int:
+    owing = select(work.c.group_id).join(lanes).where(lanes.c.run == run, work.c.group_id + 0 <= newest)
+    count = 0
+    while True:
+        with database.read() as connection:
+            group_ids = set(connection.scalars(owing.limit(pace.rows)))
+        if not group_ids:
+            return count
+        with pace.write() as connection:
+            locked = lock_groups(connection, group_ids)
+            for group in locked.values():
+                cancel(connection, group, "its run was cancelled")
+            advance(connection, locked)
+        count += len(locked)
+
+
+def _seal(pace: Pace, run: str, newest: int) -> int:
+    """Assembling groups are made to look long silent. Unlike `collect`, that reaches superseded ones."""
+    # `>= 0` and `|| ''` make the planner go through assembling groups, and not through the run's.
+    ours = groups.c.run.concat("") == run, groups.c.id + 0 <= newest
+    assembling = select(groups.c.id).where(groups.c.assembling_at >= 0, *ours).limit(32)
+    sealed = set[int]()
+    while True:
+        with pace.write() as connection:
+            locked = lock_groups(connection, connection.scalars(assembling).all())
+            if not locked:
+                return len(sealed)
+            ids = [group.id for group in locked.values() if group.assembling_at is not None]
+            connection.execute(update(groups).where(among(groups.c.id)).values(assembling_at=0), {"ids": ids})
+            assembly.finish_silent(connection)
+        sealed.update(ids)

@@ -1,0 +1,98 @@
+"""New versions of groups, which keep the scores that still hold and owe the rest."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from pipeline.config.rubric import Rubric
+from pipeline.store.failures import KEY, Selection
+from pipeline.store.rubrics import lane_id, load_rubric, save_rubric
+from pipeline.store.sql import Record, among, insert_rows
+from pipeline.store.tables import groups, rollouts, scores, work
+
+Owed = dict[str, set[int]]
+"""For each component of a group, the positions to score again."""
+
+
+def copy_groups(
+    connection: Connection, wanted: Selection, ids: Collection[int]
+) -> tuple[dict[int, int], int]:
+    """Returns each group's new id, and the scores owed. All the work is blocked until `advance`."""
+    chosen = {"ids": ids}
+    old = {row.id: row for row in connection.execute(select(groups).where(among(groups.c.id)), chosen)}
+    rubrics = {group.id: load_rubric(connection, group.rubric_hash) for group in old.values()}
+    for _, rubric in sorted({rubric.hash: rubric for rubric in rubrics.values()}.items()):
+        save_rubric(connection, wanted.run, rubric)
+    # The budget decides anew.
+    rows = [_without_id(group, funded=None) for group in old.values()]
+    by_key = {row[:-1]: row.id for row in insert_rows(connection, groups, rows, returning=(*KEY, "id"))}
+    new = {group.id: by_key[tuple(getattr(group, key) for key in KEY)] for group in old.values()}
+
+    placed = among(rollouts.c.group_id), rollouts.c.position.is_not(None)
+    originals = connection.execute(select(rollouts).where(*placed), chosen).all()
+    rows = [_without_id(each, group_id=new[each.group_id], sent_again=None) for each in originals]
+    inserted = insert_rows(connection, rollouts, rows, returning=("group_id", "position", "id"))
+    copies = {(group_id, position): rollout_id for group_id, position, rollout_id in inserted}
+
+    owed = _owed(connection, wanted, rubrics, originals)
+    stored = select(*rollouts.c["group_id", "position"], scores).join_from(rollouts, scores).where(*placed)
+    names = scores.c.keys()
+    kept = [
+        dict(zip(names, row[2:], strict=True), rollout_id=copies[new[row.group_id], row.position])
+        for row in connection.execute(stored, chosen).all()
+        if row.position not in owed[row.group_id][_component_of(row.component)]
+    ]
+    if kept:
+        insert_rows(connection, scores, kept)
+
+    now = time.time()
+    rows = [
+        {
+            "lane_id": lane_id(wanted.run, group.rubric_hash, name),
+            "group_id": new[group.id],
+            "rollout_id": None if position is None else copies[new[group.id], position],
+            "step": group.step,
+            "blocked": True,
+            "created_at": now,
+        }
+        for group in old.values()
+        for name, positions in owed[group.id].items()
+        if positions
+        for position in ([None] if rubrics[group.id].components[name].whole_group else sorted(positions))
+    ]
+    insert_rows(connection, work, rows)
+    return new, sum(len(positions) for group in owed.values() for positions in group.values())
+
+
+def _owed(
+    connection: Connection, wanted: Selection, rubrics: Mapping[int, Rubric], originals: Sequence[Record]
+) -> dict[int, Owed]:
+    arrived = defaultdict(set)
+    for rollout in originals:
+        if rollout.completion is not None:
+            arrived[rollout.group_id].add(rollout.position)
+    owed = {group_id: {name: set[int]() for name in each.components} for group_id, each in rubrics.items()}
+    failed = select(*rollouts.c["group_id", "position"], scores.c.component).join_from(rollouts, scores)
+    failed = failed.where(among(rollouts.c.group_id), *wanted.score_failed())
+    for group_id, position, score in connection.execute(failed, {"ids": rubrics}).all():
+        owed[group_id][_component_of(score)].add(position)
+
+    for group_id, rubric in rubrics.items():
+        positions = owed[group_id]
+        for name in TopologicalSorter(rubric.needs).static_order():
+            positions[name].update(*(positions[need] for need in rubric.needs[name]))
+            if positions[name] and rubric.components[name].whole_group:
+                positions[name] = set(arrived[group_id])
+    return owed
+
+
+def _component_of(score: str) -> str:
+    return score.partition(".")[0]
+
+
+def _without_id(row: Record, **changes: Any) -> dict[str, Any]:
+    return {key: value for key, value in row._asdict().items() if key != "id"} | changes

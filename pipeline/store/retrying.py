@@ -1,0 +1,139 @@
+"""A run's failures again: each final batch that holds some is followed by a batch that supersedes it.
+
+The new batch has a new version of each group that failed, and shares the others with the old batch,
+so batch-wide scaling runs over the same groups. It is stored in parts, like any large batch.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Select, select, update
+
+from pipeline.errors import RewardlineError
+from pipeline.store.database import Database
+from pipeline.store.failures import KEY, Selection, failed_groups, in_later_batch, superseded
+from pipeline.store.pacing import Pace
+from pipeline.store.progress import advance, lock_groups
+from pipeline.store.regrouping import copy_groups
+from pipeline.store.sql import Record, among, insert_rows, now, upsert
+from pipeline.store.tables import batches, groups, members
+from pipeline.vocabulary import Backlog
+
+# While a retry is open, its digest is this and the old batch's id. So two commands make one batch.
+_MARK = "retry"
+
+
+@dataclass
+class Retried:
+    batches: int = 0
+    groups: int = 0
+    scores: int = 0
+
+
+def retry(database: Database, wanted: Selection, send: Callable[[list[Backlog]], None]) -> Retried:
+    """Also completes the run's retries whose command died before it had stored them whole."""
+    tally, pace = Retried(), Pace(database)
+    for old in _batches_to_retry(database, wanted):
+        with pace.write() as connection:
+            new = _open(connection, wanted, old)
+        tally.batches += new is not None
+        more = True
+        while new and more:
+            with pace.write() as connection:
+                backlog, more = _add_part(connection, wanted, old, new, pace, tally)
+            send(backlog)
+    return tally
+
+
+def open_retries(connection: Connection, run: str) -> list[Record]:
+    # The range and `|| ''` make the planner go through open batches, and not through the run's.
+    marked = batches.c.open_digest > _MARK, batches.c.open_digest.startswith(_MARK)
+    found = select(*batches.c["open_digest", "filling_at"]).where(*marked, batches.c.run.concat("") == run)
+    return list(connection.execute(found))
+
+
+def _batches_to_retry(database: Database, wanted: Selection) -> Iterator[str]:
+    with database.read() as connection:
+        started = connection.execute(select(now())).scalar_one()
+        unfinished = [each.open_digest for each in open_retries(connection, wanted.run) if each.filling_at]
+    yield from (digest.removeprefix(_MARK) for digest in unfinished)
+    last = None
+    while True:
+        with database.read() as connection:
+            page = failed_groups(connection, wanted, last)
+            # What this command has already retried may be final, and have failed again.
+            ids = {"ids": {group.batch_id for group in page}}
+            found = select(batches.c.id).where(among(batches.c.id), batches.c.created_at < started)
+            earlier = connection.scalars(found.order_by(batches.c.created_at), ids).all()
+        if not page:
+            return
+        yield from earlier
+        last = page[-1]
+
+
+def _open(connection: Connection, wanted: Selection, old: str) -> str | None:
+    """The batch to fill, or None if another command has done it."""
+    twin = select(batches.c.id, batches.c.filling_at).where(batches.c.open_digest == _MARK + old)
+    if found := connection.execute(twin).first():
+        return found.id if found.filling_at else None
+    failed = _members_of(old, members.c.id).where(wanted.member_failed())
+    if connection.scalar(failed.limit(1)) is None:
+        return None
+    row = {"id": uuid.uuid4().hex, "run": wanted.run, "open_digest": _MARK + old}
+    create = upsert(connection.dialect.name, batches).values(**row, created_at=now(), filling_at=now())
+    return connection.scalar(create.on_conflict_do_nothing().returning(batches.c.id))
+
+
+def _add_part(
+    connection: Connection, wanted: Selection, old: str, new: str, pace: Pace, tally: Retried
+) -> tuple[list[Backlog], bool]:
+    """Returns the work now due, and whether more parts follow."""
+    this = batches.c.id == new
+    state = connection.execute(select(batches).where(this).with_for_update(key_share=True)).one()
+    if state.filling_at is None:
+        return [], False
+    if state.open_digest is None:
+        raise RewardlineError(f"run {wanted.run} was cancelled before all its failures had been queued")
+
+    stored, after = _reached(connection, old, new)
+    # The views show a group in its latest batch, so one that `collect` has taken since stays there.
+    rest = _members_of(old, members.c.id, members.c.group_id, groups.c.size).where(
+        members.c.ordinal > after, superseded | ~in_later_batch
+    )
+    coming = connection.execute(rest.order_by(members.c.ordinal).limit(pace.rows + 1)).all()
+    part = pace.part(coming)
+    present = lock_groups(connection, [member.group_id for member in part])  # `prune` may be at work
+    group_ids = [member.group_id for member in part if member.group_id in present]
+    failed = select(members.c.group_id).join(groups).where(among(members.c.id), wanted.member_failed())
+    if failed_ids := connection.scalars(failed, {"ids": [member.id for member in part]}).all():
+        copies, owed = copy_groups(connection, wanted, failed_ids)
+        group_ids = [copies.get(group_id, group_id) for group_id in group_ids]
+        tally.groups, tally.scores = tally.groups + len(copies), tally.scores + owed
+    if group_ids:
+        rows = [{"batch_id": new, "ordinal": n, "group_id": each} for n, each in enumerate(group_ids, stored)]
+        insert_rows(connection, members, rows)
+
+    more = len(part) < len(coming)
+    # With no group left to end it, it is made to look abandoned, and an aggregator ends it.
+    connection.execute(
+        update(batches).where(this).values(filling_at=now() if more else None if group_ids else 0)
+    )
+    return advance(connection, lock_groups(connection, group_ids)), more
+
+
+def _members_of(batch_id: str, *columns: Any) -> Select[*tuple[Any, ...]]:
+    return select(*columns).join_from(members, groups).where(members.c.batch_id == batch_id)
+
+
+def _reached(connection: Connection, old: str, new: str) -> tuple[int, int]:
+    """How many groups the new batch has, and the place in the old batch of the last of them."""
+    newest = _members_of(new, members.c.ordinal, *groups.c[KEY]).order_by(members.c.ordinal.desc())
+    if (last := connection.execute(newest.limit(1)).first()) is None:
+        return 0, -1
+    versions = select(groups.c.id).where(*(groups.c[key] == getattr(last, key) for key in KEY))
+    place = select(members.c.ordinal).where(
+        members.c.group_id.in_(versions), members.c.batch_id.concat("") == old
+    )
+    return last.ordinal + 1, connection.scalar(place) or 0
