@@ -21,6 +21,7 @@ LONGEST_FIRST = ["test_judge_fleet.py", "test_main_job.py", "test_commands.py", 
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also run the larger repeats of some tests")
+    parser.addoption("--trainers", action="store_true", help="run only the tests marked `trainers`")
 
 
 def pytest_collection(session):
@@ -34,9 +35,13 @@ def pytest_collection_finish(session):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("thorough"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("thorough")])
-        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+    def wanted(item):
+        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            return False
+        return bool(item.get_closest_marker("trainers")) == config.getoption("trainers")
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items[:])
     # Files that start workers go first, so that the quick ones keep every core busy to the end.
     deploying = {item.path for item in items if "deploy" in item.fixturenames}
     places = {name: place for place, name in enumerate(LONGEST_FIRST)}

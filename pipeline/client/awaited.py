@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from pipeline.client.core import Core, single_group
 from pipeline.client.lending import GpuLoan, Lending
+from pipeline.client.opening import open_core
 from pipeline.client.waiting import Wait
-from pipeline.config.loading import ConfigSource, load_config
+from pipeline.config.loading import ConfigSource
 from pipeline.groups import Group
 from pipeline.results import GroupResult, RolloutResult
 from pipeline.vocabulary import Content
@@ -49,15 +50,22 @@ class AsyncBatch:
 class AsyncClient:
     """A Client whose methods are awaited. It connects in `async with`, or else at its first call."""
 
-    def __init__(self, config: ConfigSource, run: str | None = None) -> None:
-        self._core = Core(load_config(config), run)
+    def __init__(
+        self,
+        config: ConfigSource | None = None,
+        run: str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._core = open_core(config, run, url, token)
 
     @property
     def run(self) -> str:
         return str(self._core.run)
 
     async def __aenter__(self) -> Self:
-        await to_thread(lambda: self._core.session)
+        await to_thread(self._core.connect)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -119,6 +127,6 @@ class AsyncClient:
         fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
         fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
         if not self._core.is_connected:
-            await to_thread(lambda: self._core.session)
+            await to_thread(self._core.connect)
         result = self._core.add_rollout(fields, size, position, wait_for_group)
         return await Wait("the rollout", timeout).result_async(result)

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from pipeline.client.core import Core, single_group
 from pipeline.client.lending import GpuLoan, Lending
+from pipeline.client.opening import open_core
 from pipeline.client.waiting import Wait
-from pipeline.config.loading import ConfigSource, load_config
+from pipeline.config.loading import ConfigSource
 from pipeline.groups import Group
 from pipeline.results import GroupResult, RolloutResult
 from pipeline.vocabulary import Content
@@ -49,9 +50,22 @@ class Client:
     joins the workers of its home, or starts them.
     """
 
-    def __init__(self, config: ConfigSource, run: str | None = None) -> None:
-        self._core = Core(load_config(config), run)
-        _ = self._core.session  # a missing key should stop a trainer now, not after its first step
+    def __init__(
+        self,
+        config: ConfigSource | None = None,
+        run: str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._core = open_core(config, run, url, token)
+        self._core.connect()  # a missing key should stop a trainer now, not after its first step
+
+    @classmethod
+    def _on(cls, core: Core) -> Self:
+        client = cls.__new__(cls)
+        client._core = core
+        return client
 
     @property
     def run(self) -> str:

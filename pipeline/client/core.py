@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pipeline.client.session import Session
 from pipeline.client.singles import Singles
 from pipeline.client.submitting import Submitter
+from pipeline.config.rubric import Rubric
 from pipeline.config.schema import Config
 from pipeline.errors import InputError, RewardlineError
 from pipeline.groups import LARGEST_GROUP, CheckedGroup, Count, Group, Identifier, check_groups
@@ -59,6 +60,13 @@ class Core:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._sessions, self._opening = _of_copies.setdefault(self._identity, ({}, {}))
+
+    @property
+    def rubrics(self) -> Mapping[str, Rubric]:
+        return self.config.sections.rubrics
+
+    def connect(self) -> None:
+        _ = self._connected
 
     @property
     def session(self) -> Session:

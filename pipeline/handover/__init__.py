@@ -1,0 +1,23 @@
+"""What every trainer's adapter shares. An adapter keeps one `Handover` for the life of its process.
+
+    handover = Handover(Trainer("TRL", holds="batch", masks=True), config, run, output=output)
+
+    # A call that holds whole groups:
+    groups = [{"id": ..., "prompt": ..., "completions": [...], **handover.fields(row, "solution")}, ...]
+    for group, rollouts in zip(groups, handover.score_groups(groups, step=step)):
+        numbers = [handover.value(one) for one in rollouts]  # None where masked
+
+    # A call that holds one rollout:
+    one = await handover.score(prompt, completion, group=..., size=..., position=..., step=step,
+                               **handover.fields(row, "label"))
+
+    logger.log(handover.summary())
+
+`terms` has the refusals and routing, `rows` reads a dataset row, and `watching` has the guard and summary.
+"""
+
+from pipeline.handover.adapter import Handover
+from pipeline.handover.terms import Masked, Output, Trainer, component_values, rollouts_of
+from pipeline.handover.watching import RewardsDown
+
+__all__ = ["Handover", "Masked", "Output", "RewardsDown", "Trainer", "component_values", "rollouts_of"]

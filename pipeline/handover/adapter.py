@@ -1,0 +1,158 @@
+"""An adapter's client, terms, guard and summary, set up together."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from pipeline.client.awaited import AsyncClient
+from pipeline.client.blocking import Client
+from pipeline.config.loading import ConfigSource
+from pipeline.errors import ConfigError
+from pipeline.handover.rows import row_fields
+from pipeline.handover.terms import Terms, Trainer, rollouts_of
+from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Guard, Summary
+from pipeline.results import RolloutResult
+from pipeline.vocabulary import Content
+
+
+class Handover:
+    """Connects, and raises ConfigError for a rubric that `trainer` cannot honour. Like a client, it is
+    safe in threads and event loops, and after fork or pickling.
+
+    An argument that is None is read from its variable, for adapters that a trainer builds by name:
+
+    config, url    REWARDLINE_CONFIG, or else REWARDLINE_URL, a gateway, with REWARDLINE_TOKEN.
+    run            REWARDLINE_RUN, then `default_run`, then a fresh name. Processes whose rollouts must
+                   meet in one group need one name: pass the trainer's experiment name as `default_run`.
+    output         REWARDLINE_OUTPUT: "reward" (the default) or "advantage".
+    rubric         REWARDLINE_RUBRIC: the rubric of every row; "default" by default.
+    rubric_field   REWARDLINE_RUBRIC_FIELD: the column that names each row's rubric instead. Then `rubric`
+                   may map that column's values to rubrics; without it, every rubric must suit the trainer.
+
+    `rollouts_in_a_step` is the guard's measure of a step when the trainer gives none.
+
+    Attributes: `client` and `async_client`, which share their connections; `run`; `output`; and `rubrics`,
+    the Rubrics in use by name.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        config: ConfigSource | None = None,
+        run: str | None = None,
+        *,
+        url: str | None = None,
+        output: str | None = None,
+        rubric: str | Mapping[str, str] | None = None,
+        rubric_field: str | None = None,
+        default_run: str | None = None,
+        rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP,
+    ) -> None:
+        if config is None and url is None:
+            config, url = _variable("CONFIG"), _variable("URL")
+            if (config is None) == (url is None):
+                raise ConfigError("set one of REWARDLINE_CONFIG, a YAML file, and REWARDLINE_URL, a gateway")
+        if rubric is None and rubric_field is None:
+            rubric, rubric_field = _variable("RUBRIC"), _variable("RUBRIC_FIELD")
+        self.async_client = AsyncClient(config, run or _variable("RUN") or default_run, url=url)
+        core, output = self.async_client._core, output or _variable("OUTPUT") or "reward"
+        try:
+            self._terms = Terms(trainer, core.rubrics, output, rubric, rubric_field)
+            core.connect()
+        except BaseException:
+            core.close()
+            raise
+        self.client = Client._on(core)
+        self.run, self.output, self.rubrics = self.client.run, self._terms.output, self._terms.rubrics
+        self._guard = Guard(rollouts_in_a_step)
+        self._summaries: dict[str, Summary] = defaultdict(Summary)
+
+    def close(self) -> None:
+        self.client.close()
+
+    def fields(self, row: Mapping[str, Any], *usual: str, skip: Collection[str] = ()) -> dict[str, Any]:
+        """A dataset row's `rubric`, `reference`, `prompt_id` and `metadata`, for a group or for `score`.
+
+        The reference is the column `reference`, or else the first of `usual` that is not None; dots lead
+        into nested columns, as in "reward_model.ground_truth". The other columns are the metadata, joined
+        by the keys of a column `metadata`. Siblings must agree on it, so `skip` the prompt and whatever
+        belongs to one rollout. A row that matches no rubric is an InputError.
+        """
+        return {"rubric": self._terms.rubric_for(row), **row_fields(row, usual, skip)}
+
+    def value(self, one: RolloutResult) -> float | None:
+        """The reward or advantage for the trainer. If masked: None, or Masked where it has no mask."""
+        return self._terms.value(one)
+
+    def waits_for_group(self, rubric: str) -> bool:
+        """Whether this rubric, with this output, has no value for a rollout without its siblings."""
+        return self._terms.waits_for_group(rubric)
+
+    def score_groups(
+        self, groups: Sequence[Mapping[str, Any]], *, step: int | None = None, split: str = "train"
+    ) -> list[list[RolloutResult]]:
+        """Submit one batch, wait, and `record` it. With `step`, it is taken for all of that step."""
+        started = time.monotonic()
+        found = [rollouts_of(each) for each in self.client.submit(groups, step=step or 0, split=split).wait()]
+        self.record([one for each in found for one in each], started, step=step, split=split, whole_step=True)
+        return found
+
+    async def score_groups_async(
+        self, groups: Sequence[Mapping[str, Any]], *, step: int | None = None, split: str = "train"
+    ) -> list[list[RolloutResult]]:
+        """As `score_groups`, but a step may take many calls."""
+        started = time.monotonic()
+        batch = await self.async_client.submit(groups, step=step or 0, split=split)
+        found = [rollouts_of(each) for each in await batch.wait()]
+        self.record([one for each in found for one in each], started, step=step, split=split)
+        return found
+
+    async def score(
+        self,
+        prompt: Content,
+        completion: Content,
+        *,
+        rubric: str,
+        step: int | None = None,
+        split: str = "train",
+        **fields: Any,
+    ) -> RolloutResult:
+        """`AsyncClient.score`, then `record`. It waits for the group if `waits_for_group`, unless told."""
+        fields.setdefault("wait_for_group", self.waits_for_group(rubric))
+        if fields["wait_for_group"] and fields.get("group") is None:
+            raise ConfigError(f"the rubric '{rubric}' needs a rollout's siblings, and this one has no group")
+        started = time.monotonic()
+        one = await self.async_client.score(
+            prompt, completion, rubric=rubric, step=step or 0, split=split, **fields
+        )
+        self.record([one], started, step=step, split=split)
+        return one
+
+    def record(
+        self,
+        results: Sequence[RolloutResult],
+        started: float,
+        *,
+        step: int | None = None,
+        split: str = "train",
+        whole_step: bool = False,
+    ) -> None:
+        """For results got through the clients directly. `started` is the `time.monotonic()` of the call.
+
+        They join the summary and, in the split `train`, the guard, which raises RewardsDown when
+        everything has failed for three steps running. Unless `whole_step`, that is when a fourth begins.
+        """
+        self._summaries[split].see(results, time.monotonic() - started)
+        if split == "train":
+            self._guard.see(results, step, whole_step)
+
+    def summary(self, split: str = "train", prefix: str = "rewardline/") -> dict[str, float]:
+        """Means since the last summary of this split: `reward`, `masked_rate`, `failure_rate`,
+        `wait_seconds` (of a call), `NAME/mean` and `NAME/failure_rate`. A mean of nothing is left out."""
+        return self._summaries[split].take(prefix)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"REWARDLINE_{name}") or None

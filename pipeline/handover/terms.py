@@ -1,0 +1,162 @@
+"""What a trainer can take, and so which rubrics keep their meaning in its hands."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, cast, get_args
+
+from pipeline.config.rubric import Rubric
+from pipeline.errors import ConfigError, InputError, RewardlineError
+from pipeline.handover.rows import column
+from pipeline.results import GroupResult, RolloutResult
+from pipeline.vocabulary import FailureKind
+
+Output = Literal["reward", "advantage"]
+
+
+class Masked(RewardlineError):
+    """A rollout has no reward, and its trainer has no mask."""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """A trainer, in the mode in which an adapter serves it."""
+
+    name: str
+    holds: Literal["rollout", "group", "batch"]
+    """The most that the adapter can bring together before it answers.
+
+    rollout: no group is known, so advantages, `neutral` and `scope: group` are refused.
+    group: it submits a group, or its rollouts wait for each other. Advantages with `batch_norm` are refused.
+    batch: it submits or collects a whole step.
+    """
+    masks: bool
+    """Whether a rollout can be left out. If not, every `on_failure` must be a number."""
+    takes: Literal["total", "components", "both"] = "total"
+    """Under output="reward". A total cannot honour gdpo, nor components a `reward` expression."""
+
+
+class Terms:
+    """Raises ConfigError unless the trainer can honour every rubric that a row may be routed to."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        rubrics: Mapping[str, Rubric],
+        output: str = "reward",
+        rubric: str | Mapping[str, str] | None = None,
+        rubric_field: str | None = None,
+    ) -> None:
+        if output not in get_args(Output):
+            raise ConfigError(f"output: should be reward or advantage, not '{output}'")
+        self.trainer, self.output, self._field = trainer, cast(Output, output), rubric_field
+        self._routes = _routes(rubrics, rubric, rubric_field)
+        if absent := [name for name in self._routes.values() if name not in rubrics]:
+            raise ConfigError(f"rubric: the config has no '{absent[0]}', only {', '.join(rubrics)}")
+        self.rubrics = {name: rubrics[name] for name in self._routes.values()}
+        for name, each in self.rubrics.items():
+            if problem := self._loss_of_meaning(each) or self._lack_of_mask(each):
+                raise ConfigError(f"the rubric '{name}' {problem}")
+
+    def rubric_for(self, row: Mapping[str, Any]) -> str:
+        if self._field is None:
+            return next(iter(self.rubrics))
+        if (value := column(row, self._field)) is None:
+            raise InputError(f"rubric_field: a row has no `{self._field}`, only {', '.join(map(str, row))}")
+        if str(value) not in self._routes:
+            known = ", ".join(self._routes)
+            raise InputError(f"rubric_field: no rubric is for `{self._field}` '{value}', only for {known}")
+        return self._routes[str(value)]
+
+    def waits_for_group(self, rubric: str) -> bool:
+        """The `wait_for_group` that a single rollout needs."""
+        return self.output == "advantage" or self.rubrics[rubric].needs_siblings
+
+    def value(self, one: RolloutResult) -> float | None:
+        if one.reward is not None:
+            return one.reward if self.output == "reward" else one.advantage
+        if not self.trainer.masks:
+            raise Masked(f"a rollout has no reward, and {self.trainer.name} has no mask: {why_masked(one)}")
+        return None
+
+    def _loss_of_meaning(self, rubric: Rubric) -> str | None:
+        trainer, options = self.trainer, rubric.advantage
+        if trainer.holds == "rollout" and (self.output == "advantage" or rubric.needs_siblings):
+            need = "advantages" if self.output == "advantage" else "`neutral` or `scope: group`"
+            return f"needs a rollout's siblings for {need}, and {trainer.name} does not say which they are"
+        if self.output == "advantage":
+            if options.batch_norm and trainer.holds == "group":
+                return (
+                    f"scales advantages over a batch, and {trainer.name} hands over no more than a group; "
+                    "set `batch_norm: false` in its `advantage`"
+                )
+        elif trainer.takes == "total" and options.estimator == "gdpo":
+            way = "choose another estimator" if trainer.holds == "rollout" else 'use output="advantage"'
+            return f"uses gdpo, which would become GRPO when handed to {trainer.name} as one reward; {way}"
+        elif trainer.takes == "components" and rubric.reward:
+            return f"has a `reward` expression, which {trainer.name} would replace by a sum of its components"
+        return None
+
+    def _lack_of_mask(self, rubric: Rubric) -> str | None:
+        kinds = [] if self.trainer.masks else [kind for kind in get_args(FailureKind) if kind != "cancelled"]
+        for name, component in rubric.components.items():
+            # `neutral` masks too, when the whole group has failed.
+            if masking := [kind for kind in kinds if isinstance(component.policy(kind), str)]:
+                return (
+                    f"could mask a rollout when `{name}` fails ({masking[0]}), and {self.trainer.name} has "
+                    "no mask; give that component's `on_failure` a number for every kind of failure"
+                )
+        return None
+
+
+def _routes(
+    rubrics: Mapping[str, Rubric], rubric: str | Mapping[str, str] | None, field: str | None
+) -> dict[str, str]:
+    if rubric is None:
+        return {name: name for name in (rubrics if field else ["default"])}
+    if isinstance(rubric, str) == bool(field) or not rubric:
+        raise ConfigError("rubric: should be a name or, with `rubric_field`, a map from its values to names")
+    return {rubric: rubric} if isinstance(rubric, str) else {str(key): name for key, name in rubric.items()}
+
+
+def first_error(one: RolloutResult) -> str | None:
+    return next((f"{name}: {error}" for name, error in one.errors.items() if error), one.error)
+
+
+def why_masked(one: RolloutResult) -> str:
+    return first_error(one) or "no component applies"
+
+
+def rollouts_of(group: GroupResult) -> list[RolloutResult]:
+    """A group's result, one rollout at a time."""
+    return [
+        RolloutResult(
+            reward=reward,
+            scores={name: each.scores[at] for name, each in group.components.items()},
+            errors={name: each.errors[at] for name, each in group.components.items()},
+            error=group.errors[at],
+            advantage=group.advantages[at] if group.advantages else None,
+        )
+        for at, reward in enumerate(group.rewards)
+    ]
+
+
+def component_values(rubric: Rubric, group: Sequence[RolloutResult]) -> list[dict[str, float | None]]:
+    """Each rollout's components after `on_failure`, unweighted; the weights are `rubric.weights`.
+
+    None: the component does not apply, or the rollout is masked. `neutral` is the mean over `group`.
+    """
+    rows = [{name: _after_policy(rubric, one, name) for name in rubric.weights} for one in group]
+    means = {}
+    for name in rubric.weights:
+        known = [value for row in rows if isinstance(value := row[name], int | float)]
+        means[name] = math.fsum(known) / len(known) if known else None
+    return [{name: means[name] if isinstance(v, str) else v for name, v in row.items()} for row in rows]
+
+
+def _after_policy(rubric: Rubric, one: RolloutResult, name: str) -> float | str | None:
+    if one.reward is None:
+        return None
+    if error := one.errors[name]:
+        return rubric.source_of(name).policy(cast(FailureKind, error.partition(":")[0]))
+    return one.scores[name]
