@@ -5,6 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -19,7 +20,7 @@ from pipeline.store.counters import read_counters
 from pipeline.store.database import Database
 from pipeline.store.presence import live_workers
 from pipeline.store.schema import refuse_newer, stated_revision
-from pipeline.vocabulary import AGGREGATOR_QUEUE
+from pipeline.vocabulary import AGGREGATOR_QUEUE, FailureKind
 
 log = logging.getLogger("rewardline")
 
@@ -45,7 +46,8 @@ class StoreCollector(Collector):
                 database = self._database = self._database or self._open_database()
             with database.read() as connection:
                 refuse_newer(database, stated_revision(connection))
-                found = [*_work(connection), *_spending(connection), *_counted(read_counters(connection))]
+                counted = _with_zeros(read_counters(connection), live_workers(connection))
+                found = [*_work(connection), *_spending(connection), *_counted(counted)]
         except ConfigError:
             raise
         except RewardlineError as error:
@@ -104,6 +106,16 @@ def _spending(connection: Connection) -> Iterator[Metric]:
         yield _counter(f"run_{unit}", f"What a run has spent on judges, as {unit}.", ["run"], spent)
         limits = [((run.name,), limit) for run in runs if (limit := getattr(run, f"budget_{unit}"))]
         yield _gauge(f"run_budget_{unit}", f"What a run may spend on judges, as {unit}.", ["run"], limits)
+
+
+def _with_zeros(
+    stored: Mapping[counters.Key, float], workers: Sequence[Mapping[str, Any]]
+) -> dict[counters.Key, float]:
+    """`rate` misses whatever a series holds when it first appears, so troubles are shown from 0."""
+    troubles = {counters.SCORES.name: get_args(FailureKind), counters.JUDGE_CALLS.name: ("429",)}
+    keys: list[counters.Key] = [(counters.LEASES_EXPIRED.name, (worker["queue"],)) for worker in workers]
+    keys += [(name, (labels[0], each)) for name, labels in stored for each in troubles.get(name, ())]
+    return {**dict.fromkeys(keys, 0.0), **stored}
 
 
 def _counted(stored: Mapping[counters.Key, float]) -> Iterator[Metric]:

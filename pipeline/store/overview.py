@@ -16,6 +16,7 @@ from sqlalchemy import (
     table,
 )
 
+from pipeline.store.failures import superseded
 from pipeline.store.sql import Record, now
 from pipeline.store.tables import batches, groups, lanes, members, rollouts, runs, scores, work
 
@@ -36,7 +37,7 @@ def has_run(connection: Connection, run: str) -> bool:
 
 
 def run_progress(connection: Connection, run: str | None, most: int) -> list[dict[str, Any]]:
-    """The runs that were active last. Superseded groups count too, since they were work.
+    """The runs that were active last. A superseded group has no other outcome, as in the views.
 
     Outcomes cost a look-up each, so they are those of a run's `counted` groups, from its last steps.
     """
@@ -59,7 +60,7 @@ def run_progress(connection: Connection, run: str | None, most: int) -> list[dic
                 "groups": all_groups,
                 "assembling": assembling[name],
                 "scoring": scoring[name],
-                **{status: outcomes[status] for status in ("done", "partial", "failed")},
+                **{status: outcomes[status] for status in ("done", "partial", "failed", "superseded")},
                 "counted": outcomes.total(),
                 "open_batches": still_open[name],
                 "final_batches": all_batches - still_open[name],
@@ -105,14 +106,16 @@ def _latest_outcomes(connection: Connection, run: str, most: int) -> tuple[int |
         splits.append(split)
     steps, outcomes = [], Counter[str | None]()
     for split in splits[1:]:
-        last = select(groups.c.id, groups.c.step).where(groups.c.run == run, groups.c.split == split)
+        last = select(groups.c.id, groups.c.step, superseded.label("superseded"))
+        last = last.where(groups.c.run == run, groups.c.split == split)
         some = last.order_by(*_last_first).limit(max(1, most // (len(splits) - 1))).subquery()
         latest = (
             select(members.c.status)
             .where(members.c.group_id == some.c.id)
             .order_by((members.c.id + 0).desc())
         )
-        each = select(some.c.step, latest.limit(1).scalar_subquery().label("status")).subquery()
+        outcome = case((some.c.superseded, "superseded"), else_=latest.limit(1).scalar_subquery())
+        each = select(some.c.step, outcome.label("status")).subquery()
         counts = select(each.c.status, func.count(), func.max(each.c.step)).group_by(each.c.status)
         for status, count, step in connection.execute(counts):
             outcomes[status] += count

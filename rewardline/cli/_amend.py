@@ -15,8 +15,9 @@ from pipeline.client.session import Session
 from pipeline.client.waiting import Wait
 from pipeline.config.loading import load_config
 from pipeline.errors import InputError
+from pipeline.plain import storable
 from pipeline.settings import Settings
-from pipeline.store import cancelling, failures, pruning, retrying
+from pipeline.store import cancelling, failures, overview, pruning, retrying
 from pipeline.store.database import Database
 from pipeline.store.presence import live_workers
 from pipeline.store.sql import now
@@ -29,9 +30,9 @@ SECONDS_IN = {"h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", type=storable)
 @click.option("--step", type=click.IntRange(0, 2**31 - 1), metavar="N")
-@click.option("--split", metavar="NAME")
+@click.option("--split", type=storable, metavar="NAME")
 @click.option(
     "--kind",
     "kinds",
@@ -109,7 +110,7 @@ def _await_retries(session: Session, run: str) -> None:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", type=storable)
 def cancel(run: str) -> None:
     """Stop RUN: all that it owes is recorded as `cancelled`, and its batches become final."""
     with closing(existing_store()) as database:
@@ -141,7 +142,7 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, text: str | N
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", type=storable, required=False)
 @click.option("--older-than", "age", callback=_seconds, metavar="AGE", help="Such as 12h, 30d or 2w.")
 @click.option(
     "--verdicts", is_flag=True, help="Also stored verdicts of that age, which then cost money again."
@@ -160,6 +161,9 @@ def prune(run: str | None, age: float | None, verdicts: bool, dry_run: bool, yes
                 require_run(connection, run)
             old = pruning.Old(run, connection.execute(select(now())).scalar_one() - (age or 0), verdicts)
             going = pruning.count_old(connection, old) if dry_run or not yes else None
+            still_open = overview.open_batches(connection)[run] if run else 0
+        if still_open:
+            _say(f"run {run} may be in use; its open batches stay: {still_open}")
         if going is not None:
             _say(f"would drop: {_listed(going)}")
             if dry_run:

@@ -2,13 +2,15 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import click
 from rich.console import Group, RenderableType
 from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 from sqlalchemy import Connection
 
@@ -22,7 +24,17 @@ from pipeline.store.schema import open_store
 from rewardline.cli._terminal import json_option, out, shown, table
 
 RUNS_SHOWN = 20
+RUNS_ON_A_SCREEN = 5
 WATCH_SECONDS = 2.0
+
+# So that the tables fit 80 columns. JSON has everything.
+_ONLY_IN_JSON = {"groups", "counted", "superseded", "final_batches"}
+_ONLY_IF_ANY = {"assembling", "judge_tokens", "judge_cost"}
+_HEADINGS = {
+    "last_step": "step",
+    "judge_tokens": "tokens",
+    "judge_cost": "cost",
+}
 
 
 def existing_store() -> Database:
@@ -33,12 +45,12 @@ def existing_store() -> Database:
 
 
 def require_run(connection: Connection, run: str) -> None:
-    if not overview.has_run(connection, storable(run)):
+    if not overview.has_run(connection, run):
         raise InputError(f"the store has no run '{shown(run)}'")
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", type=storable, required=False)
 @click.option(
     "--watch", is_flag=True, help="Keep it up to date until Ctrl-C. With --json, one object a line."
 )
@@ -49,12 +61,14 @@ def status(run: str | None, watch: bool, as_json: bool) -> None:
         if run:
             with database.read() as connection:
                 require_run(connection, run)
-        reports = _watched(database, run) if watch else [_report(database, run)]
+        on_screen = watch and out.is_terminal and not as_json
+        look = partial(_report, database, run, RUNS_ON_A_SCREEN if on_screen else RUNS_SHOWN)
+        reports = _watched(look) if watch else [look()]
         with suppress(KeyboardInterrupt) if watch else nullcontext():
             if as_json:
                 for report in reports:
                     click.echo(json.dumps(report))
-            elif watch and out.is_terminal:
+            elif on_screen:
                 with Live(console=out, auto_refresh=False) as live:
                     for report in reports:
                         live.update(_drawn(report), refresh=True)
@@ -63,20 +77,20 @@ def status(run: str | None, watch: bool, as_json: bool) -> None:
                     out.print(_drawn(report))
 
 
-def _report(database: Database, run: str | None) -> dict[str, Any]:
+def _report(database: Database, run: str | None, most_runs: int) -> dict[str, Any]:
     with database.read() as connection:
         return {
-            "runs": overview.run_progress(connection, run, RUNS_SHOWN),
+            "runs": overview.run_progress(connection, run, most_runs),
             "backlog": overview.backlog(connection, run),
             "workers": live_workers(connection),
         }
 
 
-def _watched(database: Database, run: str | None) -> Iterator[dict[str, Any]]:
+def _watched(look: Callable[[], dict[str, Any]]) -> Iterator[dict[str, Any]]:
     while True:
         started = time.monotonic()
         try:
-            report = _report(database, run)
+            report = look()
         except StoreUnavailable as error:
             report, pause = {"error": str(error)}, WATCH_SECONDS
         else:
@@ -92,10 +106,7 @@ def _drawn(report: dict[str, Any]) -> Group:
     for title, rows in report.items():
         parts.append(Text(f"{title}:" if rows else f"{title}: none", style="bold"))
         if rows:
-            keys = [key for key in rows[0] if key != "counted"]
-            parts.append(
-                table([key.replace("_", " ") for key in keys], [[row[key] for key in keys] for row in rows])
-            )
+            parts.append(_narrow_table(rows))
             parts += [
                 Text(shown(f"{row['run']}: done, partial and failed are of its last {row['counted']} groups"))
                 for row in rows
@@ -105,10 +116,19 @@ def _drawn(report: dict[str, Any]) -> Group:
     return Group(*parts)
 
 
+def _narrow_table(rows: list[dict[str, Any]]) -> Table:
+    hidden = _ONLY_IN_JSON | {key for key in _ONLY_IF_ANY if not any(row.get(key) for row in rows)}
+    keys = [key for key in rows[0] if key not in hidden]
+    headings = [_HEADINGS.get(key, key.replace("_", " ")) for key in keys]
+    drawn = table(headings, [[row[key] for key in keys] for row in rows])
+    drawn.padding = (0, 0, 0, 1)
+    return drawn
+
+
 @click.command()
-@click.argument("names", nargs=-1, required=True, metavar="[RUN] GROUP")
+@click.argument("names", type=storable, nargs=-1, required=True, metavar="[RUN] GROUP")
 @click.option("--step", type=click.IntRange(0, 2**31 - 1), metavar="N")
-@click.option("--split", metavar="NAME")
+@click.option("--split", type=storable, metavar="NAME")
 @json_option
 def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: bool) -> None:
     """One group, from its advantages down to the judge's own words. The newest that matches is shown."""

@@ -4,6 +4,7 @@ import uuid
 
 import pytest
 from click.testing import CliRunner
+from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
 from pipeline.config.rubric import Rubric
@@ -30,6 +31,15 @@ def as_written(component, completion):
 
 def checked(name, *completions, **fields):
     return CheckedGroup(id=name, prompt=fields.pop("prompt", "p"), completions=list(completions), **fields)
+
+
+def samples(page):
+    """A metrics page by name and label values, in the order of the labels' names."""
+    found = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
+    return {
+        (each.name.removeprefix("rewardline_"), *map(each.labels.get, sorted(each.labels))): each.value
+        for each in found
+    }
 
 
 class OperatedStore:

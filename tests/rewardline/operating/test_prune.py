@@ -52,7 +52,7 @@ def test_only_old_final_batches_go_and_shared_groups_stay(store):
     assert f"{counts}, runs 0, rubrics 0" in store.command(prune, "run", "--older-than=30d", "--yes").output
     assert f"{counts}, runs 1, rubrics 0" in store.command(prune, "--older-than=4w", "--yes").output
     assert store.results(collected) == before
-    store.command(prune, "run", "--yes")
+    assert "open batches stay: 1" in store.command(prune, "run", "--yes").output
     assert store.work() == [("a", "4"), ("a", "5")]
     assert store.shown("group_id") == [("half",), ("open",)]
     assert store.count("runs") == 1

@@ -59,6 +59,7 @@ def test_step_split_and_kind_choose_among_the_failures(store):
     store.scored(checked("g", *failing), checked("g", *failing, step=1), checked("g", *failing, split="val"))
     store.scored(checked("g", *failing), run="other")
     assert "no such failures" in store.command(retry, "run", "--step", "2").output
+    assert "no such failures" in store.command(retry, "run", "--split", "not UTF-8: \udcff").output
     store.command(retry, "run", "--step=0", "--split=train", "--kind=timeout", "--kind=crash")
     assert store.work(healed) == [("a", "timeout"), ("a", "crash")]
     assert store.count("component_scores WHERE error IS NOT NULL") == 10

@@ -1,26 +1,23 @@
 import json
+import re
+import shutil
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
-from prometheus_client.parser import text_string_to_metric_families
+import pytest
+import yaml
 
+from pipeline.metrics import StoreCollector
 from pipeline.store import overview, presence
 from pipeline.store.counters import add_to_counters
 from pipeline.store.database import StoreUnavailable
 from rewardline.cli import _inspect
 from rewardline.cli._metrics import metrics
-from tests.support.operated_store import checked
+from tests.support.operated_store import checked, samples
 
 ROOT = Path(__file__).parents[3]
 ODD_RUN = 'a "run"\n\\[bold]\x1b[2J'
-
-
-def samples(text):
-    found = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-    return {
-        (each.name.removeprefix("rewardline_"), *map(each.labels.get, sorted(each.labels))): each.value
-        for each in found
-    }
 
 
 def test_status_counts_each_state_and_orders_runs_by_activity(store, monkeypatch):
@@ -39,6 +36,16 @@ def test_status_counts_each_state_and_orders_runs_by_activity(store, monkeypatch
 
     monkeypatch.setattr(overview, "OUTCOMES_COUNTED", 2)
     assert "failed are of its last 2 groups" in store.command(_inspect.status, "run").output
+
+
+def test_status_forgets_a_mended_failure_and_fits_a_narrow_terminal(store):
+    store.scored(checked("g", "1", "crash"), run="experiment-12")
+    store.scored(checked("g", "1", "2"), run="experiment-12")
+    store.sql("INSERT INTO runs (name, tokens, cost) VALUES ('experiment-12', 123456789, 123.5)")
+    [run] = json.loads(store.command(_inspect.status, "--json").output)["runs"]
+    assert (run["done"], run["partial"], run["superseded"]) == (1, 0, 1)
+    drawn = store.command(_inspect.status).output
+    assert "123456789" in drawn and max(map(len, drawn.splitlines())) <= 80
 
 
 def test_watch_follows_the_work_and_outlives_an_outage(store, monkeypatch):
@@ -69,6 +76,8 @@ def test_metrics_show_the_backlog_the_spend_and_the_counters(store):
     store.sql("UPDATE workers SET seen_at = seen_at + 1000")
     counted = {
         ("judge_calls", ("main", "429")): 4,
+        ("judge_calls", ("calm", "200")): 1,
+        ("scores", ("a", "scored")): 3,
         ("score_seconds_bucket", ("a", "0.1")): 2,
         ("score_seconds_bucket", ("a", "5")): 1,
         ("score_seconds_sum", ("a",)): 3.2,
@@ -86,6 +95,9 @@ def test_metrics_show_the_backlog_the_spend_and_the_counters(store):
         ("run_cost_total", "run"): 2.5,
         ("run_budget_cost", "run"): 10,
         ("judge_calls_total", "main", "429"): 4,
+        ("judge_calls_total", "calm", "429"): 0,
+        ("scores_total", "a", "timeout"): 0,
+        ("leases_expired_total", "judge"): 0,
         ("score_seconds_bucket", "a", "0.05"): 0,
         ("score_seconds_bucket", "a", "2.5"): 2,
         ("score_seconds_bucket", "a", "+Inf"): 3,
@@ -94,3 +106,18 @@ def test_metrics_show_the_backlog_the_spend_and_the_counters(store):
     }
     assert {key: found.get(key) for key in expected} == expected
     assert found["oldest_work_seconds", "a", "rules", ODD_RUN] >= 5000
+
+
+def test_the_docs_and_the_alerts_name_the_metrics_that_exist(store):
+    families = StoreCollector(lambda: store.database).collect()
+    names = {family.name + "_total" * (family.type == "counter") for family in families}
+    docs = (ROOT / "docs/operations.md").read_text()
+    assert [name for name in names if f"`{name.removeprefix('rewardline_')}`" not in docs] == []
+    [group] = yaml.safe_load((ROOT / "ops/prometheus/alerts.yml").read_text())["groups"]
+    used = {name for rule in group["rules"] for name in re.findall(r"rewardline_\w+", rule["expr"])}
+    assert used and {name.removesuffix("_bucket") for name in used} <= names
+
+
+def test_the_alerts_fire_when_they_should():
+    promtool = shutil.which("promtool") or pytest.skip("promtool is not installed")
+    subprocess.run([promtool, "test", "rules", ROOT / "ops/prometheus/alerts_test.yml"], check=True)
