@@ -78,8 +78,8 @@ def _owed(
     owed = {group_id: {name: set[int]() for name in each.components} for group_id, each in rubrics.items()}
     failed = select(*rollouts.c["group_id", "position"], scores.c.component).join_from(rollouts, scores)
     failed = failed.where(among(rollouts.c.group_id), *wanted.score_failed())
-    for group_id, position, score in connection.execute(failed, {"ids": rubrics}).all():
-        owed[group_id][_component_of(score)].add(position)
+    for score in connection.execute(failed, {"ids": rubrics}).all():
+        owed[score.group_id][_component_of(score.component)].add(score.position)
 
     for group_id, rubric in rubrics.items():
         positions = owed[group_id]

@@ -83,7 +83,8 @@ def _open(connection: Connection, wanted: Selection, old: str) -> str | None:
         return None
     row = {"id": uuid.uuid4().hex, "run": wanted.run, "open_digest": _MARK + old}
     create = upsert(connection.dialect.name, batches).values(**row, created_at=now(), filling_at=now())
-    return connection.scalar(create.on_conflict_do_nothing().returning(batches.c.id))
+    new: str | None = connection.scalar(create.on_conflict_do_nothing().returning(batches.c.id))
+    return new
 
 
 def _add_part(

@@ -30,11 +30,7 @@ WATCH_SECONDS = 2.0
 # So that the tables fit 80 columns. JSON has everything.
 _ONLY_IN_JSON = {"groups", "counted", "superseded", "final_batches"}
 _ONLY_IF_ANY = {"assembling", "judge_tokens", "judge_cost"}
-_HEADINGS = {
-    "last_step": "step",
-    "judge_tokens": "tokens",
-    "judge_cost": "cost",
-}
+_HEADINGS = {"last_step": "step", "open_batches": "open", "judge_tokens": "tokens", "judge_cost": "cost"}
 
 
 def existing_store() -> Database:
