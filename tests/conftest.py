@@ -16,7 +16,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-LONGEST_FIRST = ["test_judge_fleet.py", "test_main_job.py", "test_commands.py", "test_client.py"]
+LONGEST_FIRST = [
+    "test_chaos.py",
+    "test_judge_fleet.py",
+    "test_main_job.py",
+    "test_commands.py",
+    "test_client.py",
+]
 
 
 def pytest_addoption(parser):
@@ -43,7 +49,9 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items[:])
     # Files that start workers go first, so that the quick ones keep every core busy to the end.
-    deploying = {item.path for item in items if "deploy" in item.fixturenames}
+    deploying = {
+        item.path for item in items if "deploy" in item.fixturenames or item.path.name in LONGEST_FIRST
+    }
     places = {name: place for place, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: (item.path not in deploying, places.get(item.path.name, len(places))))
 
@@ -61,7 +69,7 @@ def new_broker():
     with redis_server() as server:
 
         def new():
-            url = f"{server}/{next(numbers)}"
+            url = f"{server.url}/{next(numbers)}"
             redis.Redis.from_url(url).flushdb()
             return url
 

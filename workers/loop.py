@@ -106,9 +106,11 @@ class ScoringLoop:
         return lanes
 
     def _lane_with_room(self, lanes: dict[Lane, Rubric]) -> Lane | None:
-        # Runs take turns, and within a run its components do.
+        # Runs take turns. Within a run older steps go first, and a step's components take turns.
         turn = self._last_turn.get
-        in_turn = sorted(lanes, key=lambda lane: (not lane.suspect, turn(lane.run, 0), turn(lane.id, 0)))
+        in_turn = sorted(
+            lanes, key=lambda lane: (not lane.suspect, turn(lane.run, 0), lane.step, turn(lane.id, 0))
+        )
         deadline = time.monotonic() + LOOK_AGAIN_SECONDS
         while self._stop_at is None and time.monotonic() < deadline:
             self._room.clear()

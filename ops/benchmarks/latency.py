@@ -86,11 +86,13 @@ def main() -> None:
     report("baseline: import Celery, SQLAlchemy and math-verify", baseline, baseline)
     report("the README's example, in a new home", seconds(cold_start, 5), baseline)
     with redis_server() as redis, postgres_server() as postgres:
-        baseline = bare_task(f"{redis}/0")
+        baseline = bare_task(f"{redis.url}/0")
         report("baseline: an empty Celery task and its result, on Redis", baseline, baseline)
-        report("a lone group, Redis and SQLite", lone_group("", f"{redis}/1"), baseline)
+        report("a lone group, Redis and SQLite", lone_group("", f"{redis.url}/1"), baseline)
         report(
-            "a lone group, Redis and PostgreSQL", lone_group(postgres.new_database(), f"{redis}/2"), baseline
+            "a lone group, Redis and PostgreSQL",
+            lone_group(postgres.new_database(), f"{redis.url}/2"),
+            baseline,
         )
         report("a lone group, embedded", lone_group("", ""), baseline)
 

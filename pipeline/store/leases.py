@@ -23,12 +23,13 @@ _oldest_first = (work.c.step, work.c.id)
 
 @dataclass(frozen=True)
 class Lane:
-    """A lane with work due. `expiries` are those of the work at its head."""
+    """A lane with work due. `step` and `expiries` are those of the work at its head."""
 
     id: int
     run: str
     rubric_hash: str
     component: str
+    step: int
     expiries: int
     meanings: dict[str, str] | None = field(compare=False)
 
@@ -59,11 +60,12 @@ class Release:
 Settlement = tuple[Lease, list[dict[str, Any]] | Release]
 """A lease with its score rows, or its release."""
 
-_head = select(_expiries).where(work.c.lane_id == lanes.c.id, _due).order_by(*_oldest_first).limit(1)
+_head = select(work.c.step).where(work.c.lane_id == lanes.c.id, _due).order_by(*_oldest_first).limit(1)
 _LANES = (
-    select(*lanes.c["id", "run", "rubric_hash", "component"], _head.label("expiries"), runs.c.meanings)
+    select(*lanes.c["id", "run", "rubric_hash", "component"], runs.c.meanings)
+    .add_columns(_head.label("step"), _head.with_only_columns(_expiries).label("expiries"))
     .outerjoin_from(lanes, runs, runs.c.name == lanes.c.run)
-    .where(lanes.c.queue == bindparam("queue"))
+    .where(lanes.c.queue == bindparam("queue"), _head.scalar_subquery().is_not(None))
 )
 _chosen = (
     select(work.c.id)
@@ -98,8 +100,7 @@ _RELEASE = (
 
 
 def due_lanes(connection: Connection, queue: str) -> list[Lane]:
-    rows = connection.execute(_LANES, {"queue": queue}).mappings()
-    return [Lane(**row) for row in rows if row["expiries"] is not None]
+    return [Lane(**row) for row in connection.execute(_LANES, {"queue": queue}).mappings()]
 
 
 def due_backlog(connection: Connection, queue: str, due_in: Collection[Lane]) -> list[Backlog]:

@@ -7,13 +7,12 @@ from tests.support.deployment import group, rubric
 from tests.support.servers import eventually
 
 FUNCTIONS = """
-import pathlib, time
+import os, time
 
 def number(completion):
-    here = pathlib.Path(__file__).parent
-    (here / "started").touch()
-    while completion == "0" and not (here / "free").exists():
-        time.sleep(0.02)
+    if completion == "fatal":
+        os.kill(os.getppid(), 9)
+        time.sleep(60)
     return int(completion)
 """
 CONFIG = {
@@ -28,31 +27,36 @@ def deployment(deploy):
         yield deployment
 
 
-def test_work_outlives_a_flushed_broker_and_a_killed_worker(deployment, caplog):
-    assert "run `rewardline migrate`" in deployment.run("status").stderr
-    assert deployment.run("migrate").returncode == 0
+def test_work_outlives_a_flushed_broker(deployment, caplog):
+    assert "run `rewardline migrate`" in deployment.call("status").stderr
+    assert deployment.call("migrate").returncode == 0
     batch = deployment.client().submit([group(*map(str, range(200)))])
     broker = redis.Redis.from_url(deployment.env["REWARDLINE_BROKER_URL"])
     assert broker.llen("rules") == 4  # one task for each 64 rollouts
     broker.flushdb()
     eventually(lambda: batch.poll() or "no worker answers on the queue rules" in caplog.text)
 
-    doomed, _ = deployment.start_workers("rules", "aggregator")
-    eventually((deployment.folder / "started").exists)
-    doomed.kill()
-    (deployment.folder / "free").touch()
-    deployment.start_workers("rules")
+    deployment.start_workers("rules", "aggregator")
     assert batch.wait()[0].rewards == list(range(200))
     assert deployment.sql("SELECT count(*) FROM component_scores") == [(200,)]
 
 
-def test_work_that_keeps_outliving_its_leases_fails_alone(deployment):
-    deployment.run("migrate")
-    batch = deployment.client().submit([group("1", "2", "3", "4")])
-    deployment.sql(
-        "UPDATE work SET holder = 'dead', expiries = CASE id WHEN 2 THEN 4 WHEN 3 THEN 3 ELSE 1 END"
-    )
-    deployment.start_workers("rules", "aggregator")
-    [result] = batch.wait()
-    assert result.rewards == [1, None, 3, 4]
-    assert result.components["n"].errors[1] == "crash: its worker died or froze 5 times while scoring it"
+def test_a_rollout_that_kills_its_worker_every_time_fails_alone(deployment):
+    deployment.call("migrate")
+    batch = deployment.client().submit([group(*map(str, range(1, 20)), "fatal", "20")])
+    deployment.start_workers("aggregator")
+    worker, deaths = deployment.spawn_worker("rules"), 0
+    while eventually(lambda: worker.poll() or batch.poll()) == -9:  # noqa: B023
+        deployment.sql("UPDATE work SET due_at = 0")  # in place of waiting out the leases
+        worker, deaths = deployment.spawn_worker("rules"), deaths + 1
+    results = batch.wait()
+    assert results[0].rewards == [*range(1, 20), None, 20]
+    assert results[0].components["n"].errors[19] == "crash: its worker died or froze 5 times while scoring it"
+    assert deaths == 5
+
+
+def test_a_running_worker_stops_when_the_schema_passes_it(deployment):
+    [worker] = deployment.start_workers("aggregator")
+    deployment.sql("UPDATE rewardline_version SET version_num = '9999'")
+    assert worker.wait() == 2
+    assert "is at schema 9999, newer than our" in (deployment.folder / "workers.log").read_text()

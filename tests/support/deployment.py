@@ -96,11 +96,14 @@ class Deployment:
         self._children.append(Tethered(command, env=self.env, cwd=self.folder, **options))
         return self._children[-1].process
 
+    def spawn_worker(self, kind):
+        with (self.folder / "workers.log").open("a") as log:
+            command = [*COMMAND, "worker", "--config", "rewards.yaml", "--kind", kind]
+            return self.spawn(command, stdout=log, stderr=log)
+
     def start_workers(self, *kinds):
         migrate(self.database)
-        with (self.folder / "workers.log").open("a") as log:
-            command = [*COMMAND, "worker", "--config", "rewards.yaml", "--kind"]
-            started = [self.spawn([*command, kind], stdout=log, stderr=log) for kind in kinds]
+        started = [self.spawn_worker(kind) for kind in kinds]
 
         def all_answer():
             assert all(worker.poll() is None for worker in started), (self.folder / "workers.log").read_text()

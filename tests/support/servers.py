@@ -3,6 +3,7 @@
 import glob
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -43,21 +44,54 @@ def program(name, *folders):
     return found or pytest.skip(f"{name} is not installed")
 
 
+class Redis:
+    """Keeps nothing on disk, so it comes back from a crash empty."""
+
+    def __init__(self):
+        self._port = free_port()
+        self.url = f"redis://127.0.0.1:{self._port}"
+
+    def start(self):
+        command = [program("redis-server"), "--port", str(self._port), "--bind", "127.0.0.1", "--save", ""]
+        self._server = Tethered(command, stdout=subprocess.DEVNULL)
+        eventually(lambda: listens(self._port))
+
+    def crash(self):
+        self._server.kill()
+
+
 @contextmanager
 def redis_server():
-    port = free_port()
-    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    server = Tethered(command, stdout=subprocess.DEVNULL)
+    server = Redis()
+    server.start()
     try:
-        eventually(lambda: listens(port))
-        yield f"redis://127.0.0.1:{port}"
+        yield server
     finally:
-        server.kill()
+        server.crash()
 
 
 class Postgres:
-    def __init__(self, port):
+    def __init__(self, folder, *options):
+        initdb = os.path.realpath(program("initdb", *glob.glob("/usr/lib/postgresql/*/bin")))
+        owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
+        if owner:
+            shutil.chown(folder, **owner)
+        self._quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder, **owner}
+        setup = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([initdb, *setup, *options], check=True, **self._quiet)
+        port, postgres = free_port(), os.path.join(os.path.dirname(initdb), "postgres")
+        self._command = [postgres, "-D", "data", "-p", str(port), "-h", "127.0.0.1", "-k", folder]
         self.url = f"postgresql://postgres@127.0.0.1:{port}"
+
+    def start(self):
+        self._server = Tethered(self._command, **self._quiet)
+        eventually(self.answers)
+
+    def crash(self):
+        """With no checkpoint, so that the next start has to replay its log."""
+        self._server.process.send_signal(signal.SIGQUIT)
+        self._server.process.wait()
+        self._server.kill()
 
     def answers(self):
         try:
@@ -74,25 +108,14 @@ class Postgres:
 
 
 @contextmanager
-def postgres_server():
-    initdb = os.path.realpath(program("initdb", *glob.glob("/usr/lib/postgresql/*/bin")))
-    owner = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        if owner:
-            shutil.chown(folder, **owner)
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder, **owner}
-        setup = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
-        subprocess.run([initdb, *setup], check=True, **quiet)
-        command = [os.path.join(os.path.dirname(initdb), "postgres"), "-D", "data", "-p", str(port)]
-        server = Tethered([*command, "-h", "127.0.0.1", "-k", folder], **quiet)
+def postgres_server(*initdb_options, under=None):
+    with tempfile.TemporaryDirectory(dir=under) as folder:
+        server = Postgres(folder, *initdb_options)
+        server.start()
         try:
-            eventually(Postgres(port).answers)
-            yield Postgres(port)
+            yield server
         finally:
-            server.process.send_signal(2)
-            server.process.wait()
-            server.kill()
+            server.crash()
 
 
 class JudgeSim:

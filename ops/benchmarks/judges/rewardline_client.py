@@ -21,7 +21,9 @@ def rewardline_ready(scenario: Scenario, urls: list[str], questions: list[Questi
     with (
         redis_server() as redis,
         tempfile.TemporaryDirectory() as folder,
-        Deployment(folder, _config(scenario, urls), broker_url=f"{redis}/0", JUDGE_KEY="unchecked") as stack,
+        Deployment(
+            folder, _config(scenario, urls), broker_url=f"{redis.url}/0", JUDGE_KEY="unchecked"
+        ) as stack,
     ):
         stack.start_workers(*["judge"] * scenario.workers, "aggregator")
         client = stack.client()

@@ -14,8 +14,7 @@ import psutil
 
 from ops.benchmarks.judges.questions import FILLER, TOP_QUALITY, Question
 from tests.support.deployment import Deployment, group, rubric
-from tests.support.restartable import OwnPostgres, OwnRedis
-from tests.support.servers import judge_sim
+from tests.support.servers import judge_sim, postgres_server, redis_server
 
 GROUP_SIZE = 16
 IN_FLIGHT = 256
@@ -75,9 +74,9 @@ class Fleet:
 def fleet(store: str, judge_workers: int = 1, call_seconds: float = 0, **limits: int) -> Iterator[Fleet]:
     with ExitStack() as stack:
         sim = stack.enter_context(judge_sim(latency=call_seconds))
-        urls = {"broker_url": stack.enter_context(OwnRedis()).url}
+        urls = {"broker_url": stack.enter_context(redis_server()).url}
         if store == "PostgreSQL":
-            urls["database_url"] = stack.enter_context(OwnPostgres()).url
+            urls["database_url"] = stack.enter_context(postgres_server()).new_database()
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         ready = Fleet(
             stack.enter_context(Deployment(folder, _config(sim.url, limits), **urls)), judge_workers

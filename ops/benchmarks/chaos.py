@@ -1,0 +1,39 @@
+"""The long chaos test: every fault alone, several times, and how soon work resumes after it.
+
+python -m ops.benchmarks.chaos --passes 3 --seed 0
+"""
+
+import argparse
+import sys
+from collections import defaultdict
+
+from tests.support.chaos.faults import FAULTS, rounds
+from tests.support.chaos.stage import stage
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--passes", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--together", action="store_true", help="several faults at a time")
+    options = parser.parse_args()
+    seen = defaultdict(list)
+    with stage() as running:
+        for seed in range(options.seed, options.seed + options.passes):
+            for each in rounds(running, seed, options.together):
+                print(each, file=sys.stderr)
+                for name in each.faults:
+                    seen[name].append(each)
+        compared = running.compare_with_a_calm_run()
+    print("| fault | seconds, at worst | verdicts bought again, at most |\n|---|---|---|")
+    for name in (fault.name for fault in FAULTS if fault.name in seen):
+        seconds, again = (
+            max(each.seconds for each in seen[name]),
+            max(each.bought_again for each in seen[name]),
+        )
+        print(f"| {name} | {seconds:.1f} | {again} |")
+    print(f"\nAll {compared} rollouts equal those of a calm run.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A training run on real processes, with faults drawn from a seed."""

@@ -1,0 +1,119 @@
+"""Servers, workers and a trainer, and what must hold of them whatever happens."""
+
+import json
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+
+from tests.support.chaos import trainer
+from tests.support.deployment import Deployment, rubric
+from tests.support.disk import small_disk
+from tests.support.scripted_endpoint import chat, scripted_endpoint
+from tests.support.servers import eventually, postgres_server, redis_server
+
+KINDS = ("rules", "judge", "aggregator")
+IN_FLIGHT, CALL_SECONDS = 8, 0.1
+FUNCTIONS = """
+import time
+
+def correct(prompt, completion):
+    time.sleep(0 if prompt.startswith("calm") else 0.02)
+    number = int(completion.split()[1])
+    return 1 / (number % 29) and float(number % 4 > 0)
+"""
+
+
+def verdict(call):
+    time.sleep(0 if call.text.startswith("calm") else CALL_SECONDS)
+    return chat(f"Score: {int(call.text.split()[-1]) % 11}")
+
+
+def config(url):
+    quality = {
+        "type": "judge",
+        "endpoints": ["judge"],
+        "prompt": "{{ prompt }} {{ completion }}",
+        "scale": [0, 10],
+        "when": "correct > 0",
+        "hedge": False,
+    }
+    return {
+        "endpoints": {"judge": {"url": url, "model": "scripted", "max_concurrency": IN_FLIGHT}},
+        "functions": {"correct": "functions.py:correct"},
+        "rubrics": {
+            "default": rubric("gdpo", correct={"type": "function", "function": "correct"}, quality=quality)
+        },
+    }
+
+
+class Stage:
+    def __init__(self, deployment, redis, postgres, disk, judge):
+        self.deployment, self.redis, self.postgres, self.disk = deployment, redis, postgres, disk
+        self._judge = judge
+        self._checkpoints = deployment.folder / "checkpoints"
+        self._checkpoints.mkdir()
+        self.processes = dict(zip(KINDS, deployment.start_workers(*KINDS), strict=True))
+        self.start("submitter")
+        self.await_steps(1)
+
+    def start(self, kind):
+        """Returns the process whose place it takes."""
+        before = self.processes.get(kind)
+        if kind == "submitter":
+            command = [sys.executable, "-P", trainer.__file__, "storm", str(self._checkpoints)]
+            with (self.deployment.folder / "trainer.log").open("a") as log:
+                self.processes[kind] = self.deployment.spawn(command, stderr=log)
+        else:
+            self.processes[kind] = self.deployment.spawn_worker(kind)
+        return before
+
+    def steps(self):
+        return len(list(self._checkpoints.glob("*.json")))
+
+    def await_steps(self, more):
+        def reached():
+            dead = [kind for kind, process in self.processes.items() if process.poll() is not None]
+            assert not dead, f"{dead} died unasked: {self._logs()}"
+            return self.steps() >= goal
+
+        goal = self.steps() + more
+        eventually(reached, 120)
+
+    def bought_again(self):
+        asked = [call.text for call in self._judge.calls]
+        return len(asked) - len(set(asked))
+
+    def compare_with_a_calm_run(self):
+        """Ends the run. Returns how many rollouts were compared."""
+        (self._checkpoints / "stop").touch()
+        assert self.processes["submitter"].wait() == 0, self._logs()
+        sql, client, steps = self.deployment.sql, self.deployment.client("calm"), range(self.steps())
+        calm = [client.submit(trainer.step_groups("calm", step), step=step) for step in steps]
+        for step, batch in zip(steps, calm, strict=True):
+            stormy = json.loads((self._checkpoints / f"{step}.json").read_text())
+            assert stormy == trainer.as_json(batch.wait()), f"step {step} differs"
+        eventually(lambda: sql("SELECT count(*) FROM batches WHERE finished_at IS NULL") == [(0,)])
+        assert sql("SELECT count(*) FROM work") == [(0,)]
+
+        stored = (
+            "SELECT step, group_id, position, component, score, advantage, error FROM component_scores "
+            "WHERE run = :run ORDER BY 1, 2, 3, 4"
+        )
+        assert sql(stored, run="storm") == sql(stored, run="calm")
+        return len(steps) * trainer.GROUPS * trainer.GROUP_SIZE
+
+    def _logs(self):
+        return "\n".join(path.read_text()[-3000:] for path in self.deployment.folder.glob("*.log"))
+
+
+@contextmanager
+def stage():
+    with ExitStack() as stack:
+        judge, disk = stack.enter_context(scripted_endpoint()), stack.enter_context(small_disk(400))
+        judge.answer = verdict
+        redis = stack.enter_context(redis_server())
+        postgres = stack.enter_context(postgres_server("--wal-segsize=1", under=disk and disk.path))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        deployment = Deployment(folder, config(judge.url), FUNCTIONS, postgres.new_database(), redis.url)
+        yield Stage(stack.enter_context(deployment), redis, postgres, disk, judge)
