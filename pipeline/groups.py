@@ -26,6 +26,7 @@ from pipeline.vocabulary import Content
 
 LARGEST_GROUP = 10_000
 LONGEST_NAME = 200
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _MESSAGE_BODIES = ("content", "tool_calls", "function_call", "reasoning_content", "reasoning")
 
 
@@ -53,7 +54,7 @@ def _content(value: Any) -> Content:
         return value
     if not isinstance(value, list):
         raise ValueError("should be text or a list of chat messages")
-    value = to_chat(value)
+    value = to_chat([_with_usual_role(item) for item in value])
     for number, message in enumerate(value, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} should be an object with a `role`")
@@ -65,6 +66,14 @@ def _content(value: Any) -> Content:
         if not (calls is None or _list_of(calls, dict)):
             raise ValueError(f"the `tool_calls` of message {number} should be a list of objects")
     return value
+
+
+def _with_usual_role(item: Any) -> Any:
+    """A turn of `Assistant` would be passed over, and an earlier turn scored as the answer."""
+    role = item.get("role") if isinstance(item, dict) else None
+    if isinstance(role, str) and role not in _ROLES and (usual := role.strip().lower()) in _ROLES:
+        return item | {"role": usual}
+    return item
 
 
 def _completion(value: Any) -> Content:

@@ -7,10 +7,10 @@ import yaml
 from pipeline.plain import DEEPEST_NESTING
 
 LARGEST_CONFIG = 16 * 2**20
-MOST_VALUES = 200_000
+MOST_VALUES = 50_000
 
 
-class TooLarge(Exception):
+class Refused(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
@@ -30,13 +30,19 @@ class BoundedLoader(yaml.SafeLoader):
         self._values = self._characters = self._depth = self._deepest = 0
         self._anchored: dict[str, _Extent] = {}
 
+    def check_printable(self, data: str) -> None:
+        """PyYAML's own error has no line. It is given the whole text at once."""
+        if found := self.NON_PRINTABLE.search(data):
+            line = data.count("\n", 0, found.start()) + 1
+            raise Refused(line, f"holds the control character U+{ord(found[0]):04X}; save it as UTF-8 text")
+
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             node = super().compose_node(parent, index)
             if event.anchor not in self._anchored:
-                raise TooLarge(line, f"the alias *{event.anchor} is inside its own anchor")
+                raise Refused(line, f"the alias *{event.anchor} is inside its own anchor")
             self._count(line, self._anchored[event.anchor])
             return node
         values, characters, deepest = self._values, self._characters, self._deepest
@@ -57,8 +63,8 @@ class BoundedLoader(yaml.SafeLoader):
         self._characters += extent.characters
         self._deepest = max(self._deepest, self._depth + extent.levels)
         if self._deepest > DEEPEST_NESTING:
-            raise TooLarge(line, f"is nested more than {DEEPEST_NESTING} deep")
+            raise Refused(line, f"is nested more than {DEEPEST_NESTING} deep")
         if self._values > MOST_VALUES:
-            raise TooLarge(line, f"with aliases expanded, has more than {MOST_VALUES} keys and values")
+            raise Refused(line, f"with aliases expanded, has more than {MOST_VALUES} keys and values")
         if self._characters > LARGEST_CONFIG:
-            raise TooLarge(line, f"with aliases expanded, has more than {LARGEST_CONFIG >> 20} MiB of text")
+            raise Refused(line, f"with aliases expanded, has more than {LARGEST_CONFIG >> 20} MiB of text")

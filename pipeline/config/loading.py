@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.config.base import KeyProblem, Section
-from pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, TooLarge
+from pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, Refused
 from pipeline.config.schema import Config, Sections, located
 from pipeline.errors import ConfigError, first_line
 from pipeline.recipes import recipe_text
@@ -29,7 +29,8 @@ def load_config(source: ConfigSource) -> Config:
     path = Path(source)
     kind, _, recipe = str(source).partition(":")
     try:
-        loader = BoundedLoader(recipe_text(recipe) if kind == "recipe" else _read(path))
+        content = recipe_text(recipe).encode() if kind == "recipe" else _read(path)
+        loader = BoundedLoader(content)
         root = loader.get_single_node()
         if root is None:
             raise ConfigError(f"{path}: the file is empty; it needs `rubrics`")
@@ -39,17 +40,15 @@ def load_config(source: ConfigSource) -> Config:
         raise
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
-    except TooLarge as error:
+    except Refused as error:
         raise ConfigError(f"{path}:{error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, advice = (f":{mark.line + 1}", _advice(mark)) if mark else ("", "")
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{advice}") from None
     except yaml.reader.ReaderError as error:
-        problem = (
-            f"a control character, U+{error.character:04X}" if error.encoding == "unicode" else "not UTF-8"
-        )
-        raise ConfigError(f"{path}: {problem} at position {error.position}; save it as UTF-8 text") from None
+        number = content.count(b"\n", 0, error.position) + 1
+        raise ConfigError(f"{path}:{number}: not UTF-8; save it as UTF-8 text") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise ConfigError(f"{path}: not valid YAML: {first_line(error)}") from None
     return _validated(document, str(path), path.resolve().parent, lines)

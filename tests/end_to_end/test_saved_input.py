@@ -20,7 +20,7 @@ import os, time
 def size(completion, reference, metadata):
     while "until" in metadata and not os.path.exists(metadata["until"]):
         time.sleep(0.01)
-    return {"score": len(completion) + len(reference or ""), "seen": completion}
+    return {"score": len(completion) + len(reference or ""), "seen": completion, "said": "g\\0h\\ud83d"}
 """
 CONFIG = {
     "functions": {"size": "functions.py:size"},
@@ -90,6 +90,8 @@ def test_odd_characters_and_every_form_of_message_are_stored_as_text(deployment)
         "SELECT completion, prompt, reference, split, metadata ->> 'note' FROM rollout_rewards "
         "WHERE run = 'odd' ORDER BY position"
     ) == [(text, *[STORED] * 4) for text in texts]
+    [(detail,)] = deployment.sql("SELECT detail FROM component_scores WHERE run = 'odd' AND position = 0")
+    assert json.loads(detail) == {"seen": STORED, "said": "g\ufffdh\ufffd"}
 
 
 def test_a_bad_last_line_queues_nothing_and_keeps_the_earlier_results(deployment):

@@ -1,4 +1,5 @@
 import gzip
+import json
 from datetime import date
 from uuid import UUID
 
@@ -48,6 +49,13 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, saved):
 def test_numbers_saved_as_text_are_numbers(read):
     [group] = read(LINE.replace("}", ', "step": "3", "lengths": ["2"], "scores": {"a": ["0.5"]}}'))
     assert (group.step, group.lengths, group.scores) == (3, [2], {"a": [0.5]})
+
+
+def test_roles_are_read_in_any_case_and_custom_ones_are_kept(read):
+    turns = [{"role": role, "content": "c"} for role in ("assistant", "Observation", " ASSISTANT ")]
+    [group] = read(json.dumps({"prompt": [{"role": "User", "content": "p"}], "completions": [turns]}))
+    roles = [turn["role"] for turn in group.prompt + group.completions[0]]
+    assert roles == ["user", "assistant", "Observation", "assistant"]
 
 
 def test_other_keys_join_metadata(read):

@@ -86,7 +86,7 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
         ("- a", "c.yaml: should be a mapping"),
         ("rubrics:\n\ta: 1", "c.yaml:2: not valid YAML: .*; use spaces, not tabs"),
         ("a:\xa01\nb: 2", "line 1 has a no-break space after its colon"),
-        ("a: \x1a", r"c.yaml: a control character, U\+001A at position 3"),
+        ("a: é\nb: \x1a", r"c.yaml:2: holds the control character U\+001A"),
         ("models: {}", "c.yaml: rubrics: is required"),
         (
             with_components("a: {type: math}") + "\nbudget: {cost: 5}",
@@ -109,7 +109,7 @@ def test_a_fault_is_named_by_file_line_key_and_cause(load, component, message):
             ]
         ),
         ("a: &a [*a]", r"c.yaml:1: the alias \*a is inside its own anchor"),
-        pytest.param(LAUGHS, "c.yaml:6: with aliases expanded, has more than 200000 keys", id="laughs"),
+        pytest.param(LAUGHS, "c.yaml:6: with aliases expanded, has more than 50000 keys", id="laughs"),
         pytest.param(
             LAUGHS.replace("[", "{<<: [").replace("]", "]}"), "c.yaml:6: with aliases expanded", id="merges"
         ),
@@ -144,8 +144,8 @@ def test_a_faulty_file_is_refused(load, text, message):
 
 
 def test_another_encoding_is_named(load):
-    with pytest.raises(ConfigError, match=r"c\.yaml: not UTF-8 at position 5"):
-        load("# café\nrubrics: {}", "cp1252")
+    with pytest.raises(ConfigError, match=r"c\.yaml:2: not UTF-8"):
+        load("rubrics: {}\n# café\n", "cp1252")
 
 
 def test_an_endless_file_is_refused():
