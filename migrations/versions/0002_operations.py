@@ -17,6 +17,7 @@ def upgrade() -> None:
     )
     op.add_column("work", sa.Column("created_at", sa.Double(), server_default="0", nullable=False))
     op.execute(sa.text("UPDATE work SET created_at = :now").bindparams(now=time.time()))
+    op.create_index("ix_work_rollout", "work", ["rollout_id"])
     op.create_table(
         "counters",
         sa.Column("name", sa.Text(), nullable=False),

@@ -159,6 +159,7 @@ work = Table(
     Column("created_at", Double, nullable=False, server_default="0"),  # by its submitter's clock
     Index("ix_work_due", "lane_id", "blocked", "step", "id"),
     Index("ix_work_group", "group_id"),
+    Index("ix_work_rollout", "rollout_id"),  # or deleting a rollout would scan the whole backlog
     sqlite_autoincrement=True,
 )
 
