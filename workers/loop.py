@@ -111,6 +111,7 @@ class ScoringLoop:
         in_turn = sorted(
             lanes, key=lambda lane: (not lane.suspect, turn(lane.run, 0), lane.step, turn(lane.id, 0))
         )
+        in_turn = [lane for lane in in_turn if lane.suspect or not _gives_way(lane, lanes)]
         deadline = time.monotonic() + LOOK_AGAIN_SECONDS
         while self._stop_at is None and time.monotonic() < deadline:
             self._room.clear()
@@ -189,3 +190,14 @@ class ScoringLoop:
         if chunk.postponed:
             self._postponement = chunk.postponed.reason, time.monotonic() + chunk.postponed.seconds + 5
         return Report(chunk.report(), chunk.postponed)
+
+
+def _gives_way(lane: Lane, lanes: dict[Lane, Rubric]) -> bool:
+    """Whether all its endpoints are wanted by an older step of its run, whose scorer may just be full."""
+
+    def endpoints(each: Lane) -> set[str]:
+        uses = lanes[each].components[each.component].uses
+        return {name for _, section, name in uses if section == "endpoints"}
+
+    older = (each for each in lanes if each.run == lane.run and each.step < lane.step)
+    return bool(ours := endpoints(lane)) and any(ours <= endpoints(each) for each in older)
