@@ -54,8 +54,8 @@ def _content(value: Any) -> Content:
         return value
     if not isinstance(value, list):
         raise ValueError("should be text or a list of chat messages")
-    value = to_chat([_with_usual_role(item) for item in value])
-    for number, message in enumerate(value, 1):
+    messages: list[dict[str, Any]] = to_chat([_with_usual_role(item) for item in value])
+    for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} should be an object with a `role`")
         if message.keys().isdisjoint(_MESSAGE_BODIES):
@@ -65,7 +65,7 @@ def _content(value: Any) -> Content:
             raise ValueError(f"the `content` of message {number} should be text or a list of parts")
         if not (calls is None or _list_of(calls, dict)):
             raise ValueError(f"the `tool_calls` of message {number} should be a list of objects")
-    return value
+    return messages
 
 
 def _with_usual_role(item: Any) -> Any:

@@ -58,7 +58,7 @@ def _add_message(messages: list[Message], item: dict[str, Any]) -> None:
 
 def _turn(messages: list[Message], ended_by: tuple[str, ...]) -> Message:
     """The assistant message under way, or a new one if that already has one of these keys."""
-    last = messages[-1] if messages else {"role": None}
+    last: dict[str, Any] = messages[-1] if messages else {"role": None}
     if last["role"] != "assistant" or any(last.get(key) is not None for key in ended_by):
         messages.append({"role": "assistant", "content": None})
     elif not isinstance(calls := last.get("tool_calls"), list | None):
@@ -87,7 +87,9 @@ def _reasoning(item: dict[str, Any]) -> str:
 
 
 def _tool_call(item: dict[str, Any]) -> dict[str, Any]:
-    given = next((item[key] for key in ("arguments", "input", "action") if item.get(key) is not None), {})
+    given: Any = next(
+        (item[key] for key in ("arguments", "input", "action") if item.get(key) is not None), {}
+    )
     # A custom tool's `input` is free text, and so not yet JSON.
     arguments = given if isinstance(item.get("arguments"), str) else to_json(given)
     name = item.get("name") or item["type"].removesuffix("_call")

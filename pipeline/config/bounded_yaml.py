@@ -36,7 +36,7 @@ class BoundedLoader(yaml.SafeLoader):
             line = data.count("\n", 0, found.start()) + 1
             raise Refused(line, f"holds the control character U+{ord(found[0]):04X}; save it as UTF-8 text")
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):

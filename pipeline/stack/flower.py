@@ -101,7 +101,7 @@ def _in_short(written: str | None) -> str | None:
         return written
     run, step, component = (fields.pop(key, None) for key in ("run", "step", "component"))
     if run is None:
-        return fields.get("error", "nothing was due")
+        return str(fields.get("error", "nothing was due"))
     counts = ", ".join(f"{what.replace('_', ' ')} {count}" for what, count in fields.items() if count)
     return " · ".join(filter(None, [counts, run, f"step {step}", component]))
 

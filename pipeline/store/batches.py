@@ -57,7 +57,8 @@ def resume(connection: Connection, batch: Submission, create: bool) -> tuple[Sub
     new = {"id": batch.id, "run": batch.run, "open_digest": batch.content}
     # The twin may become final between the two statements, hence the loop.
     while not (create and connection.scalar(_create(connection.dialect.name), new)):
-        found = dict(connection.execute(_RESUME, {"batch": batch.id, "content": batch.content}).all())
+        twins = connection.execute(_RESUME, {"batch": batch.id, "content": batch.content})
+        found = {twin[0]: twin[1] for twin in twins}
         if found:
             batch = batch if batch.id in found else replace(batch, id=min(found))
             stored = connection.execute(_STORED, {"batch": batch.id}).scalar_one()

@@ -18,9 +18,16 @@ LOG_SECONDS = 30
 def progress(what: str, count: Callable[[], int], total: int | None = None) -> Iterator[None]:
     """A thread asks `count`, so the work inside may block. With no total, the bar is gone at the end."""
     ends = [TimeRemainingColumn()] if total else []
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), *ends)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), *ends)
     hidden = not (total or err.is_terminal)
-    bar = Progress(*columns, console=err, redirect_stdout=False, transient=not total, disable=hidden)
+    bar = Progress(
+        "{task.description}",
+        *columns,
+        console=err,
+        redirect_stdout=False,
+        transient=not total,
+        disable=hidden,
+    )
     task = bar.add_task(what, total=total)
     over = threading.Event()
 

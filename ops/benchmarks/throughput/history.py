@@ -46,7 +46,7 @@ def _store_step(connection: Connection, step: int) -> None:
         connection, tables.verdicts, [{"request": secrets.token_hex(16), **verdict} for _ in rollout_ids]
     )
 
-    done = {"batch_id": open_batch(connection, model["run"], []), "state": "done", "status": "done"}
+    done = {"batch_id": open_batch(connection, str(model["run"]), []), "state": "done", "status": "done"}
     rows = [{"ordinal": number, "group_id": each, **done} for number, each in enumerate(group_ids)]
     result = {"reward": 0.5, "group_advantage": 0, "advantage": 0, "component_advantages": {"quality": 0}}
     members = _inserted(connection, tables.members, rows)
