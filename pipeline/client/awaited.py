@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
-from pipeline.client.core import Core, single_group
+from pipeline.client.base import AnyCore, single_group
 from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.opening import open_core
 from pipeline.client.waiting import Wait
@@ -19,7 +19,7 @@ from pipeline.vocabulary import Content
 class AsyncBatch:
     """A Batch whose methods are awaited."""
 
-    def __init__(self, core: Core, id: str, run: str) -> None:
+    def __init__(self, core: AnyCore, id: str, run: str) -> None:
         self.id = id
         self._core, self._run = core, run
 
@@ -59,6 +59,12 @@ class AsyncClient:
         token: str | None = None,
     ) -> None:
         self._core = open_core(config, run, url, token)
+
+    @classmethod
+    def _on(cls, core: AnyCore) -> Self:
+        client = cls.__new__(cls)
+        client._core = core
+        return client
 
     @property
     def run(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-from pipeline.client.core import Core, single_group
+from pipeline.client.base import AnyCore, single_group
 from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.opening import open_core
 from pipeline.client.waiting import Wait
@@ -17,7 +17,7 @@ from pipeline.vocabulary import Content
 class Batch:
     """Groups that become final together. Get one from a client's `submit`, `collect` or `batch`."""
 
-    def __init__(self, core: Core, id: str, run: str) -> None:
+    def __init__(self, core: AnyCore, id: str, run: str) -> None:
         self.id = id
         self._core, self._run = core, run
 
@@ -47,7 +47,8 @@ class Client:
     """Hands rollouts over for scoring. It is safe in threads, and after fork or pickling.
 
     `config` is a YAML file or a mapping of the same shape. With no REWARDLINE_BROKER_URL, the client
-    joins the workers of its home, or starts them.
+    joins the workers of its home, or starts them. With `url` in place of `config`, it speaks only to
+    that gateway; `token` defaults to REWARDLINE_TOKEN.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class Client:
         self._core.connect()  # a missing key should stop a trainer now, not after its first step
 
     @classmethod
-    def _on(cls, core: Core) -> Self:
+    def _on(cls, core: AnyCore) -> Self:
         client = cls.__new__(cls)
         client._core = core
         return client

@@ -7,9 +7,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pipeline.client.core import Core
+from pipeline.client.base import AnyCore
 from pipeline.errors import ConfigError, RewardlineError
-from pipeline.store import gpus
 from pipeline.store.database import StoreUnavailable
 
 log = logging.getLogger("rewardline")
@@ -27,15 +26,15 @@ class GpuLoan:
 class Lending:
     """One loan, step by step. The clients do the waiting."""
 
-    def __init__(self, core: Core, model: str | None) -> None:
-        colocated = [name for name, each in core.config.sections.models.items() if each.colocated]
-        self._models = [name for name in colocated if model in (None, name)]
+    def __init__(self, core: AnyCore, model: str | None) -> None:
+        self._models = [name for name in core.info.colocated if model in (None, name)]
         if not self._models:
             raise ConfigError(
-                f"{core.config.source}: lend_gpu needs {model or 'a model'} to have `colocated: true`"
+                f"{core.info.source}: lend_gpu needs {model or 'a model'} to have `colocated: true`"
             )
+        core.connect()
         self.loan = GpuLoan()
-        self._database, self._id = core.session.database, secrets.token_hex(8)
+        self._core, self._id = core, secrets.token_hex(8)
         self._since = time.monotonic()
         self._writing = threading.Lock()
         self._ended = threading.Event()
@@ -58,8 +57,8 @@ class Lending:
     def end(self) -> None:
         self._since = time.monotonic()
         self._ended.set()
-        with self._writing, suppress(StoreUnavailable), self._database.write() as connection:  # or it expires
-            gpus.end_loan(connection, self._id)
+        with self._writing, suppress(StoreUnavailable):  # or it expires
+            self._core.end_loan(self._id)
 
     def free(self) -> GpuLoan | None:
         if self._states().keys() - {"free"}:
@@ -71,16 +70,14 @@ class Lending:
         return self.loan
 
     def _states(self) -> dict[str, str | None]:
-        with self._database.read() as connection:
-            servers = gpus.live_servers(connection)
-        return {each.state: each.problem for each in servers if each.colocated and each.model in self._models}
+        return {state: problem for model, state, problem in self._core.borrowers() if model in self._models}
 
     def _lend(self) -> None:
-        with self._writing, self._database.write() as connection:
+        with self._writing:
             if not self._ended.is_set():
-                gpus.lend(connection, self._id, self._models)
+                self._core.lend(self._id, self._models)
 
     def _renew_until_ended(self) -> None:
         while not self._ended.wait(1):
-            with suppress(StoreUnavailable):
+            with suppress(RewardlineError):  # the store is away, or the client closed
                 self._lend()

@@ -1,11 +1,18 @@
 """A client's core: on the store itself, or behind a gateway."""
 
+from pipeline.client.base import AnyCore
 from pipeline.client.core import Core
 from pipeline.config.loading import ConfigSource, load_config
 from pipeline.errors import ConfigError
 
 
-def open_core(config: ConfigSource | None, run: str | None, url: str | None, token: str | None) -> Core:
+def open_core(config: ConfigSource | None, run: str | None, url: str | None, token: str | None) -> AnyCore:
+    if url is not None and config is None:
+        from pipeline.client.remote import RemoteCore  # httpx is slow to import
+
+        return RemoteCore(url, token, run)
     if config is None or url is not None:
         raise ConfigError("a client takes either `config` or `url`")
+    if isinstance(config, str) and config.startswith(("http://", "https://")):
+        raise ConfigError("config: should be a file; a gateway's address goes in `url=`")
     return Core(load_config(config), run)

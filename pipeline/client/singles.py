@@ -5,13 +5,13 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
-from pipeline.client.session import Session
+from pipeline.client.desk import Delivery, Desk
 from pipeline.client.waiting import Wait
-from pipeline.errors import InputError, RewardlineError
+from pipeline.errors import RewardlineError
 from pipeline.results import RolloutResult
-from pipeline.store import assembly, reading
-from pipeline.store.assembly import Arrival, Placed
+from pipeline.store.arrivals import Arrival
 
 MOST_IN_A_COMMIT = 512
 
@@ -30,11 +30,13 @@ class Call:
 
 
 class Singles:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
         self._news = threading.Condition()
         self._new: list[Call] = []
-        self._placed: dict[Call, Placed] = {}
+        self._placed: dict[Call, int] = {}
+        # Kept until it is confirmed: only the same delivery knows what it may have stored already.
+        self._under_way: tuple[list[Call], Delivery] | None = None
         self._thread: threading.Thread | None = None
         self._closed = False
 
@@ -71,7 +73,7 @@ class Singles:
             if calls:
                 if not self._placed:
                     look_at = time.monotonic() + Wait("rollouts", None).pause()
-                if wait.tolerantly(lambda: self._store(calls)):  # noqa: B023
+                if wait.tolerantly(partial(self._store, calls)):
                     wait = Wait("rollouts", None)
                 else:
                     time.sleep(wait.pause())
@@ -84,47 +86,32 @@ class Singles:
             call.end(RewardlineError("this client is closed"))
 
     def _store(self, calls: list[Call]) -> bool:
-        session = self._session
         try:
-            for run in {call.arrival.run for call in calls}:
-                session.state_terms(run)
-            with session.database.write() as connection:
-                places, backlog = assembly.add_rollouts(connection, [call.arrival for call in calls])
+            if self._under_way is None:
+                self._under_way = calls, self._desk.delivery([call.arrival for call in calls])
+            calls, deliver = self._under_way
+            for call, place in zip(calls, deliver(), strict=True):
+                if isinstance(place, int):
+                    self._placed[call] = place
+                else:
+                    call.end(place)
         except Wait.PASSING:
             raise
         except Exception as error:
             self._fail(calls, error)
-        else:
-            session.send(backlog)
-            for call, placed in zip(calls, places, strict=True):
-                if isinstance(placed, InputError):
-                    call.end(placed)
-                else:
-                    self._placed[call] = placed
+        self._under_way = None
         with self._news:
             del self._new[: len(calls)]
         return True
 
     def _look(self) -> None:
         try:
-            with self._session.database.read() as connection:
-                found = [
-                    (
-                        call,
-                        (
-                            reading.rollout_result_in_group
-                            if call.arrival.compared
-                            else reading.rollout_result
-                        )(connection, placed, call.arrival.rubric),
-                    )
-                    for call, placed in self._placed.items()
-                ]
-            for call, result in found:
+            tickets = [(place, call.arrival.compared) for call, place in self._placed.items()]
+            found = self._desk.look(tickets, next(iter(self._placed)).arrival.run)
+            for call, result in zip(self._placed, found, strict=True):
                 if result:
                     call.end(result)
-            self._placed = {call: placed for call, placed in self._placed.items() if not call.result.done()}
-            if self._placed:
-                self._session.look_after(next(iter(self._placed)).arrival.run)
+            self._placed = {call: place for call, place in self._placed.items() if not call.result.done()}
         except Wait.PASSING:
             raise
         except Exception as error:

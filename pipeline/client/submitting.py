@@ -19,6 +19,7 @@ ROLLOUTS_IN_A_PART = 2048
 GROUPS_IN_A_SLICE = 32
 COUNT_AGAIN_SECONDS = 1
 SAY_SO_AFTER_SECONDS = 10
+NO_ROOM = "there is no room for the batch after {:g} s"
 
 
 class Submitter:
@@ -32,7 +33,7 @@ class Submitter:
         """Waits out a full backlog or an absent database. The same call again goes on where it stopped."""
         content = digest([run, [digest([vars(group), self._rubrics[group.rubric].hash]) for group in groups]])
         batch = batches.Submission(uuid.uuid4().hex, run, content, len(groups))
-        wait = Wait("room for the batch", timeout, "there is no room for the batch after {:g} s")
+        wait = Wait("room for the batch", timeout, NO_ROOM)
         stored = 0
         while True:
             part = list(self._part(groups, stored))

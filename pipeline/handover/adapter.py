@@ -4,10 +4,12 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from pipeline.client.awaited import AsyncClient
+from pipeline.client.base import AnyCore
 from pipeline.client.blocking import Client
+from pipeline.client.opening import open_core
 from pipeline.config.loading import ConfigSource
 from pipeline.errors import ConfigError
 from pipeline.handover.rows import row_fields
@@ -56,15 +58,27 @@ class Handover:
                 raise ConfigError("set one of REWARDLINE_CONFIG, a YAML file, and REWARDLINE_URL, a gateway")
         if rubric is None and rubric_field is None:
             rubric, rubric_field = _variable("RUBRIC"), _variable("RUBRIC_FIELD")
-        self.async_client = AsyncClient(config, run or _variable("RUN") or default_run, url=url)
-        core, output = self.async_client._core, output or _variable("OUTPUT") or "reward"
+        core = open_core(config, run or _variable("RUN") or default_run, url, None)
         try:
-            self._terms = Terms(trainer, core.rubrics, output, rubric, rubric_field)
+            terms = Terms(
+                trainer, core.rubrics, output or _variable("OUTPUT") or "reward", rubric, rubric_field
+            )
             core.connect()
         except BaseException:
             core.close()
             raise
-        self.client = Client._on(core)
+        self._set_up(core, terms, rollouts_in_a_step)
+
+    @classmethod
+    def on(cls, core: AnyCore, terms: Terms, rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP) -> Self:
+        """On connections that someone else opened and will close. It reads no variables."""
+        handover = cls.__new__(cls)
+        handover._set_up(core, terms, rollouts_in_a_step)
+        return handover
+
+    def _set_up(self, core: AnyCore, terms: Terms, rollouts_in_a_step: int) -> None:
+        self._terms = terms
+        self.client, self.async_client = Client._on(core), AsyncClient._on(core)
         self.run, self.output, self.rubrics = self.client.run, self._terms.output, self._terms.rubrics
         self._guard = Guard(rollouts_in_a_step)
         self._summaries: dict[str, Summary] = defaultdict(Summary)

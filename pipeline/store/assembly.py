@@ -3,67 +3,80 @@
 A group that is in a batch never changes. A rollout that would change one starts a new version of it.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select, text, update
 
 from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError
 from pipeline.groups import CheckedGroup
 from pipeline.plain import digest
+from pipeline.store.arrivals import Arrival, Key, add_plain
 from pipeline.store.batches import SILENCE_SECONDS, open_batch
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
 from pipeline.store.rollouts import group_row, rollout_content
 from pipeline.store.rubrics import load_rubric, save_rubric
 from pipeline.store.scores import score_row
-from pipeline.store.sql import Record, now
+from pipeline.store.sql import Record, among, now
 from pipeline.store.tables import groups, rollouts, scores, work
 from pipeline.vocabulary import Backlog, Failure
 
 _CONTENT = ("completion", "completion_messages", "length", "extra", "given")
-
-
-@dataclass(frozen=True)
-class Placed:
-    """Where a single rollout went."""
-
-    group_id: int
-    rollout_id: int
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """`single` holds the group's fields and the one completion. `compared`: the caller wants an advantage."""
-
-    run: str
-    single: CheckedGroup
-    rubric: Rubric
-    size: int
-    position: int | None
-    compared: bool
+_LOCK_KEYS = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
 
 
 def add_rollouts(
-    connection: Connection, arrivals: Sequence[Arrival]
-) -> tuple[list[Placed | InputError], list[Backlog]]:
-    """A rollout that contradicts its group is refused alone."""
-    for key in sorted(
-        {(each.run, each.single.split, each.single.step, each.single.id or "") for each in arrivals}
-    ):
-        _lock_key(connection, *key)
-    places: list[Placed | InputError] = []
-    backlog = []
-    for arrival in arrivals:
+    connection: Connection, arrivals: Sequence[Arrival], unconfirmed: Sequence[int | InputError] = ()
+) -> tuple[list[int | InputError], list[Backlog]]:
+    """Each rollout's id, and the work now due. A rollout that contradicts its group is refused alone.
+
+    `unconfirmed` is what this returned for the same arrivals, in a transaction that may have committed.
+    """
+    _lock_keys(connection, [arrival.key for arrival in arrivals])
+    if _was_committed(connection, arrivals, unconfirmed):
+        return list(unconfirmed), []
+    for run, rubric_hash in sorted(used := {(each.run, each.rubric.hash): each.rubric for each in arrivals}):
+        save_rubric(connection, run, used[run, rubric_hash])
+    placed, backlog = add_plain(connection, arrivals)
+    places: list[int | InputError] = []
+    for index, arrival in enumerate(arrivals):
         try:
-            placed, due = _add_rollout(connection, **vars(arrival))
+            rollout_id, due = (
+                (placed[index], []) if index in placed else _add_rollout(connection, **vars(arrival))
+            )
         except InputError as error:
             places.append(error)
         else:
-            places.append(placed)
+            places.append(rollout_id)
             backlog += due
-    return places, backlog
+    totals: Counter[Backlog] = Counter()
+    for each in backlog:
+        totals[replace(each, count=0)] += each.count
+    return places, [replace(each, count=count) for each, count in totals.items()]
+
+
+def _was_committed(
+    connection: Connection, arrivals: Sequence[Arrival], places: Sequence[int | InputError]
+) -> bool:
+    claimed = [pair for pair in zip(places, arrivals, strict=False) if isinstance(pair[0], int)]
+    if not claimed:
+        return False
+    # Not by id alone: after a rollback, SQLite gives the same ids to the next writer.
+    rows = select(rollouts, groups.c.name).join(groups).where(among(rollouts.c.id))
+    stored = {row.id: row for row in connection.execute(rows, {"ids": [place for place, _ in claimed]})}
+    return all(
+        (row := stored.get(place))
+        and row.name == arrival.single.id
+        and _has_content(row, rollout_content(arrival.single, 0))
+        for place, arrival in claimed
+    )
+
+
+def _has_content(rollout: Record, content: Mapping[str, Any]) -> bool:
+    return all(getattr(rollout, key) == content[key] for key in _CONTENT)
 
 
 def _add_rollout(
@@ -74,8 +87,7 @@ def _add_rollout(
     size: int,
     position: int | None,
     compared: bool,
-) -> tuple[Placed, list[Backlog]]:
-    save_rubric(connection, run, rubric)
+) -> tuple[int, list[Backlog]]:
     fields = group_row(run, single, rubric) | {"size": size}
     content = rollout_content(single, 0)
     owed = NewWork(run)
@@ -87,10 +99,10 @@ def _add_rollout(
         if position is None:
             position, present = 0, {}
     old = present.pop(position, None)
-    if group and old and all(getattr(old, key) == content[key] for key in _CONTENT):
+    if group and old and _has_content(old, content):
         if group.assembling_at is None:
             connection.execute(update(rollouts).where(rollouts.c.id == old.id).values(sent_again=True))
-        return Placed(group.id, old.id), []
+        return old.id, []
 
     if group and (present or old) and group.assembling_at is not None:
         group_id = group.id
@@ -113,14 +125,13 @@ def _add_rollout(
     backlog = owed.insert(connection)
     if len(present) + 1 == size:
         backlog += _into_batch(connection, run, [group_id])[1]
-    return Placed(group_id, rollout_id), backlog
+    return rollout_id, backlog
 
 
 def collect(
     connection: Connection, run: str, split: str, step: int, names: Sequence[str]
 ) -> tuple[str, list[Backlog]]:
-    for name in sorted(names):
-        _lock_key(connection, run, split, step, name)
+    _lock_keys(connection, [(run, split, step, name) for name in names])
     group_ids = [connection.scalar(_latest_id(run, split, step, name)) for name in names]
     if missing := [name for name, group_id in zip(names, group_ids, strict=True) if group_id is None]:
         raise InputError(f"collect: run '{run}' has no group '{missing[0]}' in split '{split}', step {step}")
@@ -154,10 +165,10 @@ def _seal(connection: Connection, group: Record) -> None:
     connection.execute(update(groups).where(groups.c.id == group.id).values(assembling_at=None))
 
 
-def _lock_key(connection: Connection, *key: str | int) -> None:
+def _lock_keys(connection: Connection, keys: Sequence[Key]) -> None:
     # A group's first rollouts have no row to lock yet. SQLite admits only one writer anyway.
     if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(int(digest(key)[:15], 16))))
+        connection.execute(_LOCK_KEYS, {"keys": sorted(int(digest(key)[:15], 16) for key in set(keys))})
 
 
 def _latest_id(run: str, split: str, step: int, name: str) -> Any:
@@ -166,7 +177,6 @@ def _latest_id(run: str, split: str, step: int, name: str) -> Any:
 
 
 def _latest(connection: Connection, run: str, split: str, step: int, name: str) -> Record | None:
-    _lock_key(connection, run, split, step, name)
     latest = groups.c.id == _latest_id(run, split, step, name).correlate(None).scalar_subquery()
     return connection.execute(select(groups).where(latest).with_for_update(key_share=True)).first()
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from pipeline.config.rubric import Rubric
+from pipeline.errors import InputError, RewardlineError
 from pipeline.results import ComponentResult, GroupResult, RolloutResult
 from pipeline.rewards import rewards_of
-from pipeline.store.assembly import Placed
 from pipeline.store.rollouts import load_rollouts
 from pipeline.store.rubrics import load_rubric
 from pipeline.store.scores import load_scores
@@ -34,6 +34,25 @@ _RESULTS = (
     .where(among(members.c.id))
     .order_by(results.c.position)
 )
+_PLACES = (
+    select(*rollouts.c["id", "group_id", "position"], groups.c.rubric_hash)
+    .add_columns(exists().where(work.c.rollout_id == rollouts.c.id).label("owes"))
+    .join_from(rollouts, groups)
+    .where(among(rollouts.c.id))
+)
+_first = select(func.min(members.c.id)).where(among(members.c.group_id)).group_by(members.c.group_id)
+_IN_FIRST_BATCH = (
+    select(members.c.group_id, *results.c["position", "reward", "advantage", "error"])
+    .join_from(members, results)
+    .where(members.c.id.in_(_first.correlate(None)), results.c.advantage.is_not(None))
+)
+
+Ticket = tuple[int, bool]
+"""A single rollout's id, and whether its result is to wait for its group."""
+
+
+class UnknownBatch(InputError):
+    """It never was in this store, or has been pruned."""
 
 
 def run_of(connection: Connection, batch_id: str) -> str | None:
@@ -42,7 +61,10 @@ def run_of(connection: Connection, batch_id: str) -> str | None:
 
 
 def is_final(connection: Connection, batch_id: str) -> bool:
-    return connection.execute(_BATCH, {"id": batch_id}).one().finished_at is not None
+    batch = connection.execute(_BATCH, {"id": batch_id}).first()
+    if batch is None:
+        raise UnknownBatch(f"the store no longer has the batch '{batch_id}'; it has been pruned")
+    return batch.finished_at is not None
 
 
 def done_members(connection: Connection, batch_id: str) -> Sequence[int]:
@@ -91,30 +113,38 @@ def _group_result(rubric: Rubric, rows: list[Record], scores: list[dict[str, Sco
     )
 
 
-def rollout_result(connection: Connection, placed: Placed, rubric: Rubric) -> RolloutResult | None:
-    """The rollout's own result, once it has all its scores."""
-    scores = load_scores(connection, [placed.rollout_id])[placed.rollout_id]
-    if len(scores) < len(rubric.weights):
-        return None
-    rollout = load_rollouts(connection, [placed.rollout_id])[placed.rollout_id] if rubric.reward else None
-    rewards = rewards_of(rubric, [scores], [rollout])
-    return _rollout_result(rubric, scores, rewards.totals[0], _error(rewards.errors[0]))
+def rollout_results(
+    connection: Connection, tickets: Sequence[Ticket]
+) -> list[RolloutResult | RewardlineError | None]:
+    """None for those that are not ready. The number of statements does not grow with the tickets."""
+    places = {row[0]: row for row in connection.execute(_PLACES, {"ids": [id for id, _ in tickets]}).all()}
+    scored = {id: place for id, place in places.items() if not place.owes}
+    compared = {scored[id].group_id for id, in_group in tickets if in_group and id in scored}
+    rows = connection.execute(_IN_FIRST_BATCH, {"ids": compared}).all() if compared else []
+    in_batch = {(row.group_id, row.position): row for row in rows}
+    # Read after the results, so that each of those finds all of its scores.
+    scores = load_scores(connection, scored)
+    rubrics = {id: load_rubric(connection, place.rubric_hash) for id, place in scored.items()}
+    texts = load_rollouts(connection, [id for id, rubric in rubrics.items() if rubric.reward])
 
+    def result(id: int, in_group: bool) -> RolloutResult | RewardlineError | None:
+        if id not in scored:
+            return (
+                None if id in places else RewardlineError("the rollout was pruned before its result was read")
+            )
+        place, rubric = scored[id], rubrics[id]
+        if in_group and place.position is None:
+            replaced = Failure("cancelled", "another rollout took its position")
+            return _rollout_result(rubric, dict.fromkeys(rubric.weights, replaced), None, None, 0.0)
+        if len(scores[id]) < len(rubric.weights):
+            return None
+        if in_group:
+            row = in_batch.get((place.group_id, place.position))
+            return _rollout_result(rubric, scores[id], row.reward, row.error, row.advantage) if row else None
+        rewards = rewards_of(rubric, [scores[id]], [texts.get(id)])
+        return _rollout_result(rubric, scores[id], rewards.totals[0], _error(rewards.errors[0]))
 
-def rollout_result_in_group(connection: Connection, placed: Placed, rubric: Rubric) -> RolloutResult | None:
-    """The rollout's result in the first batch that its group joined, once that has scaled it."""
-    position = connection.scalar(select(rollouts.c.position).where(rollouts.c.id == placed.rollout_id))
-    if position is None:
-        replaced = Failure("cancelled", "another rollout took its position")
-        return _rollout_result(rubric, dict.fromkeys(rubric.weights, replaced), None, None, 0.0)
-    first = select(func.min(members.c.id)).where(members.c.group_id == placed.group_id).scalar_subquery()
-    row = connection.execute(
-        select(results).where(results.c.member_id == first, results.c.position == position)
-    ).first()
-    if row is None or row.advantage is None:
-        return None
-    scores = load_scores(connection, [placed.rollout_id])[placed.rollout_id]
-    return _rollout_result(rubric, scores, row.reward, row.error, row.advantage)
+    return [result(*ticket) for ticket in tickets]
 
 
 def _rollout_result(

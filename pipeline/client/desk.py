@@ -1,0 +1,48 @@
+"""Where single rollouts are handed in and their results picked up, many at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from pipeline.client.session import Session
+from pipeline.errors import InputError, RewardlineError
+from pipeline.results import RolloutResult
+from pipeline.store import assembly, reading
+from pipeline.store.arrivals import Arrival
+from pipeline.store.reading import Ticket
+
+Delivery = Callable[[], list[int | InputError]]
+"""Stores rollouts, and gives each one's id or refusal. Called again after StoreUnavailable, it stores
+nothing twice, even if the first call did commit."""
+
+
+class Desk(Protocol):
+    def delivery(self, arrivals: Sequence[Arrival]) -> Delivery: ...
+
+    def look(self, tickets: Sequence[Ticket], run: str) -> list[RolloutResult | RewardlineError | None]:
+        """None for each rollout that is not ready. `run` is one of those that wait."""
+
+
+class StoreDesk:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def delivery(self, arrivals: Sequence[Arrival]) -> Delivery:
+        places: list[int | InputError] = []
+
+        def deliver() -> list[int | InputError]:
+            nonlocal places
+            for run in {arrival.run for arrival in arrivals}:
+                self._session.state_terms(run)
+            with self._session.database.write() as connection:
+                places, backlog = assembly.add_rollouts(connection, arrivals, unconfirmed=places)
+            self._session.send(backlog)
+            return places
+
+        return deliver
+
+    def look(self, tickets: Sequence[Ticket], run: str) -> list[RolloutResult | RewardlineError | None]:
+        with self._session.database.read() as connection:
+            found = reading.rollout_results(connection, tickets)
+        if not all(found):
+            self._session.look_after(run)
+        return found

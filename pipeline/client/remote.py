@@ -1,0 +1,178 @@
+"""The core of a client that speaks only to a gateway."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from pipeline.client.base import BaseCore, Info
+from pipeline.client.desk import Delivery
+from pipeline.client.link import Link, checked_token, checked_url, encoded
+from pipeline.client.singles import Singles
+from pipeline.client.submitting import NO_ROOM
+from pipeline.client.waiting import Wait
+from pipeline.config.rubric import Rubric
+from pipeline.errors import InputError, RewardlineError
+from pipeline.groups import CheckedGroup
+from pipeline.results import ComponentResult, GroupResult, RolloutResult
+from pipeline.store.arrivals import Arrival
+from pipeline.store.reading import Ticket
+
+WAIT_FOR_ROOM_SECONDS = 10
+
+
+class GatewayDesk:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def delivery(self, arrivals: Sequence[Arrival]) -> Delivery:
+        body = encoded({"rollouts": [_as_sent(arrival) for arrival in arrivals]})
+        places: list[int | InputError] = []
+        if self._link.fits(body):
+            send = partial(self._link.call, "POST", "/v1/rollouts", body, secrets.token_hex(16))
+
+            def deliver() -> list[int | InputError]:
+                if not places:  # as one half, it is called again while the other is retried
+                    places.extend(each.get("id") or InputError(each["error"]) for each in send()["rollouts"])
+                return places
+
+            return deliver
+        if len(arrivals) == 1:
+            return lambda: [self._link.too_large(body)]
+        half = len(arrivals) // 2
+        first, second = self.delivery(arrivals[:half]), self.delivery(arrivals[half:])
+        return lambda: first() + second()
+
+    def look(self, tickets: Sequence[Ticket], run: str) -> list[RolloutResult | RewardlineError | None]:
+        found = self._link.call("POST", "/v1/rollouts/results", {"run": run, "rollouts": tickets})["results"]
+        return [
+            RewardlineError(each) if isinstance(each, str) else each and RolloutResult(**each)
+            for each in found
+        ]
+
+
+class Linked:
+    """What a client holds in one process."""
+
+    def __init__(self, link: Link, info: Info) -> None:
+        self.link, self.info, self.singles = link, info, Singles(GatewayDesk(link))
+
+    def close(self) -> None:
+        self.singles.close()
+        self.link.close()
+
+
+class RemoteCore(BaseCore[Linked]):
+    def __init__(self, url: str, token: str | None, run: str | None) -> None:
+        super().__init__(run)
+        self._url, self._token = checked_url(url), checked_token(token)
+        self._info: Info | None = None
+        self._most_bytes: int | None = None
+
+    @property
+    def info(self) -> Info:
+        if self._info is None:
+            self._info = self._connected.info
+        return self._info
+
+    def _open(self) -> Linked:
+        link = Link(self._url, self._token)
+        try:
+            # A copy in another process does not ask again, so it can wait out a gateway that is away.
+            self._info = self._info or self._ask(link)
+        except BaseException:
+            link.close()
+            raise
+        link.most_bytes = self._most_bytes
+        return Linked(link, self._info)
+
+    def _ask(self, link: Link) -> Info:
+        told = link.call("GET", "/v1/info")
+        try:
+            rubrics = {name: Rubric.model_validate(each) for name, each in told["rubrics"].items()}
+            self._most_bytes = told["max_request_bytes"]
+            return Info(link.name, rubrics, told["colocated"])
+        except (KeyError, ValueError):
+            version = told.get("version", "unknown")
+            raise RewardlineError(f"{link.name}: its version, {version}, does not suit this client") from None
+
+    def call(self, method: str, path: str, body: Any = None, key: str | None = None) -> Any:
+        return self._connected.link.call(method, path, body, key)
+
+    def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str:
+        body, key = (
+            encoded({"run": self.run, "groups": [vars(each) for each in groups]}),
+            secrets.token_hex(16),
+        )
+        wait, started = Wait("room for the batch", timeout, NO_ROOM), time.monotonic()
+
+        def send() -> str | None:
+            left = WAIT_FOR_ROOM_SECONDS if timeout is None else started + timeout - time.monotonic()
+            path = f"/v1/batches?wait={min(max(left, 0), WAIT_FOR_ROOM_SECONDS):.3f}"
+            try:
+                return str(self.call("POST", path, body, key)["id"])
+            except TimeoutError as error:
+                wait.warn_after(WAIT_FOR_ROOM_SECONDS, f"submit waits: {error}")
+                return None
+
+        return wait.until(send)
+
+    def _collect(self, names: list[str], step: int, split: str) -> str:
+        body = {"run": self.run, "groups": names, "step": step, "split": split}
+        return str(self.call("POST", "/v1/collect", body)["id"])
+
+    def _run_of(self, batch_id: str) -> str:
+        return str(self.call("GET", f"/v1/batches/{quote(batch_id, safe='')}?results=false")["run"])
+
+    def poll(self, batch_id: str, run: str) -> list[GroupResult] | None:
+        return _results(self.call("GET", f"/v1/batches/{batch_id}")["results"])
+
+    def newly_done(self, batch_id: str, run: str, seen: set[int]) -> list[GroupResult] | None:
+        answer = self.call("POST", f"/v1/batches/{batch_id}/completed", {"seen": list(seen)})
+        seen.update(answer["seen"])
+        return _results(answer["results"])
+
+    def close_batch(self, batch_id: str) -> None:
+        self.call("POST", f"/v1/batches/{batch_id}/close")
+
+    def lend(self, loan_id: str, models: list[str]) -> None:
+        self.call("PUT", f"/v1/gpu/loans/{loan_id}", {"models": models})
+
+    def end_loan(self, loan_id: str) -> None:
+        self.call("DELETE", f"/v1/gpu/loans/{loan_id}")
+
+    def borrowers(self) -> list[tuple[str, str, str | None]]:
+        return [
+            (each["model"], each["state"], each["problem"]) for each in self.call("GET", "/v1/gpu")["workers"]
+        ]
+
+
+def _as_sent(arrival: Arrival) -> dict[str, Any]:
+    """As `POST /v1/score` takes it."""
+    one = arrival.single
+    return {
+        "run": arrival.run,
+        "group": one.id,
+        "size": arrival.size,
+        "position": arrival.position,
+        "wait_for_group": arrival.compared,
+        "completion": one.completions[0],
+        "length": one.lengths and one.lengths[0],
+        "extra": one.extras and one.extras[0],
+        "scores": {name: values[0] for name, values in one.scores.items()},
+        **{key: getattr(one, key) for key in _GROUP_FIELDS},
+    }
+
+
+_GROUP_FIELDS = ("prompt", "reference", "step", "split", "rubric", "prompt_id", "metadata")
+
+
+def _results(lines: list[dict[str, Any]] | None) -> list[GroupResult] | None:
+    if lines is None:
+        return None
+    for line in lines:
+        line.setdefault("errors", [None] * len(line["rewards"]))
+        line["components"] = {name: ComponentResult(**each) for name, each in line["components"].items()}
+    return [GroupResult(**line) for line in lines]

@@ -1,0 +1,167 @@
+"""Single rollouts that only fill free places in their groups, stored with a fixed number of statements.
+
+That is nearly all of them. Retries, replacements and contradictions are left to `assembly`.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, func, select, update
+
+from pipeline.config.rubric import Rubric
+from pipeline.groups import CheckedGroup
+from pipeline.store.progress import NewWork, advance, lock_groups
+from pipeline.store.rollouts import group_row, rollout_content
+from pipeline.store.sql import Record, among, insert_rows, now
+from pipeline.store.tables import batches, groups, members, rollouts
+from pipeline.vocabulary import Backlog
+
+Key = tuple[str, str, int, str]
+_KEY = ("run", "split", "step", "name")
+
+_LATEST_IDS = (
+    select(func.max(groups.c.id))
+    .where(*(groups.c[part] == bindparam(part) for part in _KEY[:3]))
+    .where(groups.c.name.in_(bindparam("names", expanding=True)))
+    .group_by(groups.c.name)
+)
+_LOCKED = select(groups).where(among(groups.c.id)).order_by(groups.c.id).with_for_update(key_share=True)
+_TAKEN = select(*rollouts.c["group_id", "position"]).where(
+    among(rollouts.c.group_id), rollouts.c.position.is_not(None)
+)
+_NOW = select(now())
+_HEARD_FROM = update(groups).where(among(groups.c.id)).values(assembling_at=bindparam("at"))
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """`single` holds the group's fields and the one completion. `compared`: the caller wants an advantage."""
+
+    run: str
+    single: CheckedGroup
+    rubric: Rubric
+    size: int
+    position: int | None
+    compared: bool
+
+    @property
+    def key(self) -> Key:
+        return self.run, self.single.split, self.single.step, self.single.id or ""
+
+
+@dataclass
+class _Filling:
+    """A group, and the arrivals that it takes, as their indices by position."""
+
+    first: Arrival
+    row: dict[str, Any]
+    positions: dict[int, int]
+    complete: bool
+    id: int = 0  # until a new group is stored
+
+
+def add_plain(connection: Connection, arrivals: Sequence[Arrival]) -> tuple[dict[int, int], list[Backlog]]:
+    """The ids of the rollouts that it stored, by index, and the work now due. The keys are locked."""
+    by_key: dict[Key, dict[int, Arrival]] = defaultdict(dict)
+    for index, arrival in enumerate(arrivals):
+        if arrival.single.id:
+            by_key[arrival.key][index] = arrival
+    latest = _lock_latest(connection, by_key)
+    taken: dict[int, set[int]] = defaultdict(set)
+    if latest:
+        for group_id, position in connection.execute(_TAKEN, {"ids": [each.id for each in latest.values()]}):
+            taken[group_id].add(position)
+    fillings = {}
+    for key, siblings in by_key.items():
+        group = latest.get(key)
+        if filling := _filling(siblings, group, taken[group.id] if group else set()):
+            fillings[key] = filling
+    return _store(connection, arrivals, fillings) if fillings else ({}, [])
+
+
+def _lock_latest(connection: Connection, keys: Collection[Key]) -> dict[Key, Record]:
+    names = defaultdict(list)
+    for run, split, step, name in keys:
+        names[run, split, step].append(name)
+    ids: list[int] = []
+    for (run, split, step), each in names.items():
+        ids += connection.scalars(_LATEST_IDS, {"run": run, "split": split, "step": step, "names": each})
+    rows = connection.execute(_LOCKED, {"ids": ids}).all() if ids else []
+    return {(row.run, row.split, row.step, row.name): row for row in rows}
+
+
+def _filling(siblings: dict[int, Arrival], group: Record | None, taken: set[int]) -> _Filling | None:
+    first = next(iter(siblings.values()))
+    row = group_row(first.run, first.single, first.rubric) | {"size": first.size}
+    if group and (group.assembling_at is None or any(group._mapping[key] != row[key] for key in row)):
+        return None
+    positions: dict[int, int] = {}
+    free = (at for at in range(first.size) if at not in taken and at not in positions)
+    for index, arrival in siblings.items():
+        position = next(free, None) if arrival.position is None else arrival.position
+        if position is None or position in taken or position in positions:
+            return None
+        if arrival is not first and _shared(arrival) != _shared(first):
+            return None
+        positions[position] = index
+    return _Filling(
+        first, row, positions, len(taken) + len(positions) == first.size, group.id if group else 0
+    )
+
+
+def _shared(arrival: Arrival) -> tuple[Any, ...]:
+    one = arrival.single
+    return (
+        arrival.size,
+        arrival.rubric.hash,
+        one.rubric,
+        one.prompt,
+        one.prompt_id,
+        one.reference,
+        one.metadata,
+    )
+
+
+def _store(
+    connection: Connection, arrivals: Sequence[Arrival], fillings: dict[Key, _Filling]
+) -> tuple[dict[int, int], list[Backlog]]:
+    time = connection.execute(_NOW).scalar_one()
+    owed = {run: NewWork(run) for run, *_ in fillings}
+    for complete in (False, True):
+        if ids := [each.id for each in fillings.values() if each.id and each.complete == complete]:
+            connection.execute(_HEARD_FROM, {"ids": ids, "at": None if complete else time})
+    new = [
+        each.row | {"assembling_at": None if each.complete else time}
+        for each in fillings.values()
+        if not each.id
+    ]
+    if new:
+        for run, split, step, name, group_id in insert_rows(connection, groups, new, (*_KEY, "id")).all():
+            each = fillings[run, split, step, name]
+            each.id = group_id
+            owed[run].for_group(each.first.rubric, group_id, step, assembling=not each.complete)
+
+    indices = {(each.id, at): index for each in fillings.values() for at, index in each.positions.items()}
+    rows = [
+        {"group_id": group_id, "position": at, **rollout_content(arrivals[index].single, 0)}
+        for (group_id, at), index in indices.items()
+    ]
+    placed = {}
+    inserted = insert_rows(connection, rollouts, rows, ("id", "group_id", "position"))
+    for rollout_id, group_id, at in sorted(map(tuple, inserted)):
+        placed[indices[group_id, at]], arrival = rollout_id, arrivals[indices[group_id, at]]
+        owed[arrival.run].for_rollout(arrival.rubric, group_id, arrival.single.step, rollout_id)
+    backlog = [due for each in owed.values() for due in each.insert(connection)]
+
+    if whole := {uuid.uuid4().hex: each for each in fillings.values() if each.complete}:
+        rows = [{"id": id, "run": each.first.run, "created_at": time} for id, each in whole.items()]
+        insert_rows(connection, batches, rows)
+        rows = [{"batch_id": id, "ordinal": 0, "group_id": each.id} for id, each in whole.items()]
+        insert_rows(connection, members, rows)
+        # The others have just been given work, and have nothing that waits for their last rollout.
+        gated = [each.id for each in whole.values() if each.first.rubric.needs_siblings]
+        backlog += advance(connection, lock_groups(connection, gated)) if gated else []
+    return placed, backlog
