@@ -1,32 +1,58 @@
 """The gateway's process."""
 
-import os
-from contextlib import closing
+import logging
+import resource
+import signal
+import socket
+import sys
+from contextlib import closing, suppress
 
 import uvicorn
-from fastapi import FastAPI, Response
 
 from pipeline.client.core import Core
+from pipeline.client.link import checked_token
 from pipeline.config.schema import Config
 from pipeline.errors import ConfigError
-from pipeline.store.database import StoreUnavailable
-from pipeline.store.schema import stated_revision
+from pipeline.gateway.app import build_app
+from pipeline.logs import configure_logging
+
+log = logging.getLogger("rewardline")
+
+MOST_CONNECTING = 8192
+# Longer than clients and proxies keep an idle connection, or they would send on one that is closing.
+KEEP_ALIVE_SECONDS = 75
+DRAIN_SECONDS = 8
 
 
-def serve(config: Config, host: str, port: int, run: str | None) -> None:
-    if not os.environ.get("REWARDLINE_TOKEN"):
-        raise ConfigError("REWARDLINE_TOKEN is not set")
-    with closing(Core(config, run)) as core:
-        database, app = core.session.database, FastAPI()
+def serve(config: Config, host: str, port: int, run: str | None, max_request_bytes: int) -> None:
+    token = checked_token()
+    configure_logging(worker="gateway")
+    # Each waiting rollout may hold a connection, and the usual soft limit is 1,024 files.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # uvicorn drains, and then raises the signal again.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with _listener(host, port) as listener, closing(Core(config, run)) as core:
+        core.connect()
+        settings = uvicorn.Config(
+            build_app(core, token, max_request_bytes),
+            backlog=MOST_CONNECTING,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+            log_config=None,
+            # Both of these log URLs, which may hold the token.
+            access_log=False,
+            ws="none",
+        )
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        log.info(
+            "the gateway is ready at %s, with its routes at /docs; the default run is %s", address, core.run
+        )
+        uvicorn.Server(settings).run([listener])
 
-        @app.get("/health")
-        def health(response: Response) -> dict[str, str]:
-            try:
-                with database.read() as connection:
-                    stated_revision(connection)
-            except StoreUnavailable:
-                response.status_code = 503
-                return {"error": "the store does not answer"}
-            return {"status": "ok"}
 
-        uvicorn.run(app, host=host, port=port, access_log=False)
+def _listener(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host}, port {port}: {error.strerror}") from None

@@ -1,0 +1,142 @@
+"""1,000 concurrent single-rollout calls, against one `submit` of as many rollouts.
+
+python -m ops.benchmarks.singles [--rounds N] [--database sqlite|postgresql]
+"""
+
+import argparse
+import asyncio
+import itertools
+import resource
+import statistics
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import aiohttp
+import redis
+
+from rewardline import AsyncClient
+from tests.support.deployment import Deployment, rubric
+from tests.support.gateway import TOKEN, Gateway
+from tests.support.servers import postgres_server, redis_server
+
+CALLS, SIZE = 1000, 8
+CONFIG = {
+    "rubrics": {
+        "default": rubric("grpo", correct={"type": "math"}, layout={"type": "format", "pattern": "boxed"})
+    }
+}
+WORKING = "First we add the tens, then the ones, and then we check the sum. " * 15
+_steps = itertools.count()
+
+Rollouts = list[dict[str, Any]]
+Way = Callable[[Rollouts], Awaitable[list[Any]]]
+
+
+def fresh_rollouts() -> Rollouts:
+    step = next(_steps)
+    return [
+        {
+            "prompt": f"What is {step * CALLS} + {n // SIZE}?",
+            "completion": rf"{WORKING}That gives \boxed{{{step * CALLS + n // SIZE + n % SIZE}}}.",
+            "reference": str(step * CALLS + n // SIZE),
+            "step": step,
+            "group": n // SIZE,
+            "size": SIZE,
+            "position": n % SIZE,
+        }
+        for n in range(CALLS)
+    ]
+
+
+async def submit(client: AsyncClient, rollouts: Rollouts) -> list[Any]:
+    groups = [
+        {key: rollouts[at][key] for key in ("prompt", "reference", "step")}
+        | {"completions": [each["completion"] for each in rollouts[at : at + SIZE]]}
+        for at in range(0, CALLS, SIZE)
+    ]
+    return [reward for result in await (await client.submit(groups)).wait() for reward in result.rewards]
+
+
+async def score(client: AsyncClient, rollouts: Rollouts) -> list[Any]:
+    return [one.reward for one in await asyncio.gather(*(client.score(**each) for each in rollouts))]
+
+
+async def post(session: aiohttp.ClientSession, rollouts: Rollouts) -> list[Any]:
+    async def one(rollout: dict[str, Any]) -> Any:
+        async with session.post("/v1/score", json=rollout) as response:
+            return (await response.json())["reward"]
+
+    return await asyncio.gather(*map(one, rollouts))
+
+
+async def measure(stack: Deployment, gateway: Gateway, broker: redis.Redis, rounds: int) -> None:
+    def tasks_sent() -> int:
+        stats: Any = broker.info("commandstats")
+        return int(stats.get("cmdstat_lpush", {}).get("calls", 0))
+
+    async with (
+        stack.async_client() as local,
+        AsyncClient(url=gateway.url, token=TOKEN) as remote,
+        aiohttp.ClientSession(
+            gateway.url, headers={"Authorization": f"Bearer {TOKEN}"}, connector=aiohttp.TCPConnector(limit=0)
+        ) as session,
+    ):
+        ways: dict[str, Way] = {
+            "baseline: `submit`": partial(submit, local),
+            "`AsyncClient(config).score`": partial(score, local),
+            "`AsyncClient(url=...).score`": partial(score, remote),
+            "`POST /v1/score` on 1,000 connections": partial(post, session),
+        }
+        taken: dict[str, list[tuple[float, int]]] = {name: [] for name in ways}
+        for _ in range(1 + rounds):  # in turn, so that a busy spell falls on all alike; the first warms up
+            for name, way in ways.items():
+                rollouts, tasks, started = fresh_rollouts(), tasks_sent(), time.perf_counter()
+                rewards = await way(rollouts)
+                seconds = time.perf_counter() - started
+                assert rewards == [1 + (each["position"] == 0) for each in rollouts]
+                await asyncio.sleep(0.2)  # the aggregator finishes
+                taken[name].append((seconds, tasks_sent() - tasks))
+    rates = {
+        name: CALLS / statistics.median(seconds for seconds, _ in each[1:]) for name, each in taken.items()
+    }
+    for name, rate in rates.items():
+        sent = statistics.median(tasks for _, tasks in taken[name][1:])
+        ratio = rate / next(iter(rates.values()))
+        print(
+            f"| {stack.database.url.get_backend_name()} | {name} | {rate:,.0f} | {ratio:.2f} | {sent:.0f} |"
+        )
+
+
+@contextmanager
+def database(kind: str) -> Iterator[str]:
+    if kind == "sqlite":
+        yield ""
+    else:
+        with postgres_server() as postgres:
+            yield postgres.new_database()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--database", choices=["sqlite", "postgresql"], action="append")
+    options = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    print("| store | way | rollouts a second | of `submit` | tasks |\n|---|---|---|---|---|")
+    for kind in options.database or ["sqlite", "postgresql"]:
+        with (
+            redis_server() as broker,
+            database(kind) as url,
+            tempfile.TemporaryDirectory() as folder,
+            Deployment(folder, CONFIG, "", url, f"{broker.url}/0") as stack,
+        ):
+            stack.start_workers("rules", "aggregator")
+            asyncio.run(measure(stack, Gateway(stack), redis.Redis.from_url(broker.url), options.rounds))
+
+
+if __name__ == "__main__":
+    main()

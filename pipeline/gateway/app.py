@@ -1,0 +1,61 @@
+"""The gateway's routes, put together.
+
+A module of routes offers `routes(core, retries)`, and is named in `_MODULES`. The token, the size limit and
+the error replies then apply to it. `core.for_run(name)` gives a request's run.
+"""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp
+
+from pipeline.client.core import Core
+from pipeline.gateway import batches, gpu, nemo_gym, openrlhf, rollouts, slime
+from pipeline.gateway.gate import Gate, declare_token
+from pipeline.gateway.replies import Refusal, Reply, answer_errors
+from pipeline.gateway.retries import Retries
+from pipeline.store.database import StoreUnavailable
+from pipeline.store.schema import stated_revision
+
+_MODULES = (batches, rollouts, gpu, nemo_gym, openrlhf, slime)
+
+
+def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:
+    app = FastAPI(
+        title="rewardline",
+        summary="Rewards and advantages for reinforcement learning on language models",
+        version=version("rewardline"),
+        redoc_url=None,
+        default_response_class=Reply,
+        responses={"default": {"model": Refusal, "description": "An error"}},
+        max_body_size=max_request_bytes,
+    )
+    retries = Retries()
+    for module in _MODULES:
+        app.include_router(module.routes(core, retries))
+
+    @app.get("/v1/info", tags=["gateway"])
+    async def info() -> dict[str, Any]:
+        """The rubrics, and what else a client checks its calls against."""
+        return {
+            "version": app.version,
+            "run": core.run,
+            "max_request_bytes": max_request_bytes,
+            "rubrics": {name: each.model_dump(mode="json") for name, each in core.rubrics.items()},
+            "colocated": core.info.colocated,
+        }
+
+    @app.get("/health", tags=["gateway"])
+    def health() -> Reply:
+        """Whether the store answers. It needs no token."""
+        try:
+            with core.session.database.read() as connection:
+                stated_revision(connection)
+        except StoreUnavailable:
+            return Reply({"error": "the store does not answer", "kind": "unavailable"}, 503)
+        return Reply({"status": "ok"})
+
+    answer_errors(app, max_request_bytes)
+    declare_token(app.openapi())
+    return Gate(app, token, max_request_bytes)

@@ -1,0 +1,118 @@
+"""Routes for whole groups. Their contents are checked by the core, in the words that a local client uses."""
+
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field, SkipValidation
+
+from pipeline.client.core import Core
+from pipeline.client.waiting import Wait
+from pipeline.gateway.replies import Reply, Strict
+from pipeline.gateway.retries import Retries
+from pipeline.groups import Group
+from pipeline.results import GroupResult
+
+Run = Annotated[str | None, SkipValidation, Field(description="By default, the gateway's own.")]
+MOST_SUBMITTING = 256
+
+
+class Submission(Strict):
+    """`step`, `split` and `rubric` apply to groups that do not state their own."""
+
+    run: Run = None
+    step: SkipValidation[int] = 0
+    split: SkipValidation[str] = "train"
+    rubric: SkipValidation[str] = "default"
+    groups: list[SkipValidation[Group]] = Field(
+        examples=[[{"prompt": "2+2?", "completions": ["4", "5"], "reference": "4"}]]
+    )
+
+
+class Collection(Strict):
+    run: Run = None
+    step: SkipValidation[int] = 0
+    split: SkipValidation[str] = "train"
+    groups: list[SkipValidation[str | int]] = Field(description="The ids of groups already sent.")
+
+
+class Seen(Strict):
+    seen: set[int] = Field(default_factory=set, description="All that earlier answers gave as `seen`.")
+
+
+class Accepted(BaseModel):
+    id: str
+
+
+class State(BaseModel):
+    run: str
+    status: Literal["open", "final"]
+    results: list[GroupResult] | None = Field(description="Null until the batch is final.")
+
+
+class Completed(BaseModel):
+    seen: list[int]
+    results: list[GroupResult] | None = Field(description="Null if more are to come, and empty if none are.")
+
+
+def routes(core: Core, retries: Retries) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["batches"])
+    # Apart from the other threads, so that a run with a full backlog does not keep polls waiting.
+    submitting = CapacityLimiter(MOST_SUBMITTING)
+
+    @router.post("/batches", response_model=Accepted)
+    async def submit(
+        request: Request,
+        body: Submission,
+        wait: Annotated[float, Query(ge=0, le=10, description="Seconds to wait for room.")] = 10,
+    ) -> Reply:
+        """Store groups as one batch. 429 while the run is past `max_backlog`: send the same request again."""
+        defaults = {"step": body.step, "split": body.split, "rubric": body.rubric}
+        store = partial(core.for_run(body.run).submit, body.groups, wait, **defaults)
+        return Reply(
+            {"id": await retries.once(request, partial(to_thread.run_sync, store, limiter=submitting))}
+        )
+
+    @router.get("/batches/{id}", response_model=State)
+    async def poll(
+        id: str,
+        wait: Annotated[float, Query(ge=0, le=600, description="Seconds to wait for it to be final.")] = 0,
+        results: Annotated[bool, Query(description="False leaves the results out.")] = True,
+    ) -> Reply:
+        """A batch's results, in the order of its input."""
+        run = await to_thread.run_sync(core.run_of, id)
+        try:
+            final = await to_thread.run_sync(core.is_final, id, run)
+            if wait and not final:
+                final = await Wait(f"batch {id}", wait).until_async(lambda: core.is_final(id, run) or None)
+        except TimeoutError:
+            final = False
+        found = await to_thread.run_sync(core.poll, id, run) if final and results else None
+        return Reply({"run": run, "status": "final" if final else "open", "results": _lines(found)})
+
+    @router.post("/batches/{id}/completed", response_model=Completed)
+    def completed(id: str, body: Seen) -> Reply:
+        """The groups that have finished since the last call."""
+        seen = set(body.seen)
+        found = core.newly_done(id, core.run_of(id), seen)
+        return Reply({"seen": list(seen - body.seen), "results": _lines(found)})
+
+    @router.post("/batches/{id}/close", response_model=Accepted)
+    def close(id: str) -> Reply:
+        """Cancel what is not yet scored. Those rollouts are masked, and the batch becomes final."""
+        core.run_of(id)
+        core.close_batch(id)
+        return Reply({"id": id})
+
+    @router.post("/collect", response_model=Accepted)
+    async def collect(request: Request, body: Collection) -> Reply:
+        """A new batch of groups already sent, with no new scoring."""
+        store = partial(core.for_run(body.run).collect, body.groups, body.step, body.split)
+        return Reply({"id": await retries.once(request, partial(to_thread.run_sync, store))})
+
+    return router
+
+
+def _lines(results: list[GroupResult] | None) -> list[dict[str, Any]] | None:
+    return None if results is None else [each.to_dict() for each in results]

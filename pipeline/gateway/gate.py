@@ -1,0 +1,63 @@
+"""What a request must pass before its body is read. Nothing behind the gate sees the token."""
+
+import hashlib
+import hmac
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from pipeline.gateway.replies import refusal, too_large
+
+PUBLIC = ("/health", "/docs", "/openapi.json")
+# Their trainers take a URL, and cannot be given a header.
+TOKEN_IN_QUERY = ("/openrlhf", "/slime")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: str, max_request_bytes: int) -> None:
+        self._app, self._most_bytes = app, max_request_bytes
+        self._digest = hashlib.sha256(token.encode()).digest()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            path, headers = scope["path"].rstrip("/") or "/", dict(scope["headers"])
+            scheme, _, bearer = headers.pop(b"authorization", b"").partition(b" ")
+            offered = [bearer.strip()] if scheme.lower() == b"bearer" else []
+            pairs = scope["query_string"].split(b"&")
+            if path in TOKEN_IN_QUERY:
+                # Not as a form is decoded: a + in a pasted token is no space.
+                offered += [unquote_to_bytes(pair[6:]) for pair in pairs if pair.startswith(b"token=")][:1]
+            # Every body is JSON, whatever `curl -d` calls it.
+            headers[b"content-type"] = b"application/json"
+            query = b"&".join(pair for pair in pairs if not pair.startswith(b"token="))
+            scope = {**scope, "path": path, "headers": list(headers.items()), "query_string": query}
+            if path not in PUBLIC and not any(map(self._is_the_token, offered)):
+                app = refusal(path, 401, "config", _why_not(path, bool(offered)))
+                app.headers["WWW-Authenticate"] = "Bearer"
+            elif int(headers.get(b"content-length", 0)) > self._most_bytes:
+                app = refusal(path, 413, "input", too_large(self._most_bytes))
+        await app(scope, receive, send)
+
+    def _is_the_token(self, offered: bytes) -> bool:
+        # Digests have one length, so the time taken does not tell the token's either.
+        return hmac.compare_digest(hashlib.sha256(offered).digest(), self._digest)
+
+
+def _why_not(path: str, offered: bool) -> str:
+    if offered:
+        return "the token is not the gateway's REWARDLINE_TOKEN"
+    other_way = ", or `?token=TOKEN`" if path in TOKEN_IN_QUERY else ""
+    return f"the gateway needs the header `Authorization: Bearer TOKEN`{other_way}"
+
+
+def declare_token(openapi: dict[str, Any]) -> None:
+    openapi["components"]["securitySchemes"] = {
+        "bearer": {"type": "http", "scheme": "bearer"},
+        "query": {"type": "apiKey", "in": "query", "name": "token"},
+    }
+    for path, operations in openapi["paths"].items():
+        schemes = [] if path in PUBLIC else ["bearer", "query"] if path in TOKEN_IN_QUERY else ["bearer"]
+        for operation in operations.values():
+            operation["security"] = [{scheme: []} for scheme in schemes]

@@ -1,0 +1,149 @@
+"""The routes behind a NeMo Gym resources server."""
+
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from pipeline.client.core import Core
+from pipeline.config.rubric import Rubric
+from pipeline.errors import ConfigError, InputError
+from pipeline.gateway.nemo_gym_metrics import ROLLOUT, TASK, Metrics, aggregate
+from pipeline.gateway.replies import Reply
+from pipeline.gateway.retries import Retries
+from pipeline.gateway.trainers import Handovers, Options
+from pipeline.groups import LARGEST_GROUP
+from pipeline.handover import Handover, Trainer, component_values
+from pipeline.handover.terms import first_error, why_masked
+from pipeline.plain import digest
+from pipeline.results import RolloutResult
+from pipeline.views import as_messages
+
+ALONE = Trainer("NeMo Gym without `?size=`", holds="rollout", masks=True, takes="both")
+GROUPED = Trainer("NeMo Gym", holds="group", masks=True, takes="both")
+USUAL_REFERENCES = ("expected_answer", "ground_truth", "answer", "label")
+
+_ASKED = ("responses_create_params", "response")
+_ANSWERED = ("reward", "reward_components", "mask_sample", "failure_kind", "failure_reason")
+_FOR_TRAINING = ("prompt_token_ids", "generation_token_ids", "generation_log_probs", "routed_experts")
+
+
+class GymOptions(Options):
+    size: int | None = Field(
+        None, ge=1, le=LARGEST_GROUP, description=f"Rollouts for each `{TASK}`, so that they form a group."
+    )
+    step: int = 0
+
+
+class Parameters(BaseModel):
+    input: Any
+    instructions: Any = None
+    tools: Any = None
+
+
+class Usage(BaseModel):
+    output_tokens: int | None = None
+
+
+class Response(BaseModel):
+    output: list[dict[str, Any]]
+    usage: Usage | None = None
+
+
+class Verify(BaseModel):
+    """A dataset row with its rollout, in the format of OpenAI's Responses API."""
+
+    model_config = ConfigDict(extra="allow")
+
+    responses_create_params: Parameters
+    response: Response
+
+
+class Verified(Verify):
+    """The request, with these and each component's score added."""
+
+    reward: float
+    reward_components: dict[str, float] | None = Field(None, description="Weighted: their sum is `reward`.")
+    mask_sample: bool
+    failure_kind: str | None
+    failure_reason: str | None
+
+
+class Responses(BaseModel):
+    verify_responses: list[dict[str, Any]]
+
+
+def routes(core: Core, retries: Retries) -> APIRouter:
+    router, handovers = APIRouter(prefix="/nemo-gym", tags=["trainers"]), Handovers(core)
+
+    @router.post("/verify", response_model=Verified)
+    async def verify(request: Request, body: Verify, options: Annotated[GymOptions, Query()]) -> Reply:
+        """Score one rollout. A failure that masks it gives `mask_sample`."""
+        handover, started = handovers.get(GROUPED if options.size else ALONE, options), time.monotonic()
+        row = await request.json()
+        call = _call(handover, options, body, row)
+        rubric = handover.rubrics[call["rubric"]]
+        if taken := rubric.weights.keys() & {*_ASKED, *_ANSWERED, "agent_ref"}:
+            raise ConfigError(f"NeMo Gym has a field `{min(taken)}` of its own; rename that component")
+        one = await retries.once(request, lambda: handover.score(**call))
+        # A row that is verified again must not keep its earlier scores.
+        echo = {
+            key: value for key, value in row.items() if key not in _ANSWERED and key not in rubric.weights
+        }
+        return Reply(echo | _answer(handover, rubric, one) | _logs(one, time.monotonic() - started))
+
+    @router.post("/aggregate_metrics", response_model=Metrics)
+    def aggregate_metrics(body: Responses) -> Reply:
+        """Statistics of the rows' top-level numbers, for each task and for all."""
+        return Reply(vars(aggregate(body.verify_responses)))
+
+    return router
+
+
+def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, Any]) -> dict[str, Any]:
+    asked, response = body.responses_create_params, body.response
+    own = [key for key in row if key.startswith(("_ng_", "rewardline/"))]
+    call = options.fields(handover, row, *USUAL_REFERENCES, skip=(*_ASKED, *_ANSWERED, *own))
+    if asked.tools:
+        call["metadata"].setdefault("tools", asked.tools)
+    prompt = asked.input
+    if asked.instructions and isinstance(prompt, str | list):
+        prompt = as_messages(asked.instructions, "system") + as_messages(prompt, "user")
+    call.update(
+        prompt=prompt,
+        completion=[{k: v for k, v in item.items() if k not in _FOR_TRAINING} for item in response.output],
+        length=response.usage and response.usage.output_tokens,
+        step=options.step,
+    )
+    if options.size:
+        name = row.get("_ng_group_id", row.get(TASK))
+        if name is None:
+            raise InputError(f"?size: needs each row's `{TASK}` or `_ng_group_id`")
+        # Each dataset, and each collection, counts its tasks from 0.
+        which = digest([prompt, row.get("agent_ref"), row.get("_ng_group_attempt")])[:8]
+        call.update(group=f"{name}-{which}", size=options.size, position=row.get(ROLLOUT))
+    return call
+
+
+def _answer(handover: Handover, rubric: Rubric, one: RolloutResult) -> dict[str, Any]:
+    scores: dict[str, Any] = {name: score for name, score in one.scores.items() if score is not None}
+    if (value := handover.value(one)) is None:
+        # Gym requires a number here, and its own masked rows have this one.
+        failure = {"failure_kind": "judge_failed", "failure_reason": why_masked(one)}
+        return scores | {"reward": 0.0, "reward_components": {}, "mask_sample": True} | failure
+    answer = scores | {"reward": value, "mask_sample": False, "failure_kind": None, "failure_reason": None}
+    # NeMo RL insists that they add up to the reward. A `neutral` one's value is not known here.
+    [values] = component_values(rubric, [one])
+    unknown = any(error and values[name] is None for name, error in one.errors.items())
+    if handover.output == "reward" and not rubric.reward and not unknown:
+        answer["reward_components"] = {k: rubric.weights[k] * v for k, v in values.items() if v is not None}
+    return answer
+
+
+def _logs(one: RolloutResult, waited: float) -> dict[str, float]:
+    return {
+        "rewardline/wait_seconds": waited,
+        "rewardline/failure_rate": float(first_error(one) is not None),
+        **{f"rewardline/{name}/failure_rate": float(bool(error)) for name, error in one.errors.items()},
+    }

@@ -1,0 +1,83 @@
+"""The route for OpenRLHF's `--reward.remote_url`."""
+
+import asyncio
+import time
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, model_validator
+
+from pipeline.client.core import Core
+from pipeline.gateway.decoded import after_prompt, without_end_token
+from pipeline.gateway.replies import Reply
+from pipeline.gateway.retries import Retries
+from pipeline.gateway.slime import DecodedOptions
+from pipeline.gateway.trainers import Handovers
+from pipeline.handover import Handover, Trainer
+from pipeline.results import RolloutResult
+
+OPENRLHF = Trainer("OpenRLHF", holds="rollout", masks=False)
+
+
+class Queries(BaseModel):
+    """Each `query` is its prompt and the response, decoded together."""
+
+    query: list[str]
+    prompts: list[str]
+    labels: list[Any] | None = None
+
+    @model_validator(mode="after")
+    def _lists_run_parallel(self) -> Self:
+        if any(each is not None and len(each) != len(self.query) for each in (self.prompts, self.labels)):
+            raise ValueError("`query`, `prompts` and `labels` should have the same length")
+        return self
+
+
+class Rewards(BaseModel):
+    """Numbers for one query, and lists for several."""
+
+    rewards: float | list[float]
+    scores: float | list[float]
+    extra_logs: dict[str, float | list[float]]
+
+
+def routes(core: Core, retries: Retries) -> APIRouter:
+    router, handovers = APIRouter(tags=["trainers"]), Handovers(core)
+
+    @router.post("/openrlhf", response_model=Rewards)
+    async def openrlhf(request: Request, body: Queries, options: Annotated[DecodedOptions, Query()]) -> Reply:
+        """Rewards, and figures to log. OpenRLHF has no mask, so every `on_failure` must be a number."""
+        handover, started = handovers.get(OPENRLHF, options), time.monotonic()
+        labels = body.labels or [None] * len(body.query)
+        calls: list[dict[str, Any]] = [
+            {
+                "prompt": prompt,
+                "completion": without_end_token(after_prompt(query, prompt), options.end_token),
+            }
+            | options.fields(handover, {"label": label}, "label")
+            for query, prompt, label in zip(body.query, body.prompts, labels, strict=True)
+        ]
+
+        async def scored() -> list[RolloutResult]:
+            return await asyncio.gather(*(handover.score(**call) for call in calls))
+
+        found = await retries.once(request, scored)
+        rewards = [handover.value(one) for one in found]
+        logs = [_logs(handover, one, time.monotonic() - started) for one in found]
+        if len(found) == 1:
+            return Reply({"rewards": rewards[0], "scores": rewards[0], "extra_logs": logs[0]})
+        columns = {key: [each[key] for each in logs] for key in (logs[0] if logs else ())}
+        return Reply({"rewards": rewards, "scores": rewards, "extra_logs": columns})
+
+    return router
+
+
+def _logs(handover: Handover, one: RolloutResult, waited: float) -> dict[str, float]:
+    """OpenRLHF stacks each key over a batch, so every rollout has them all, whatever its rubric."""
+    logs = {"wait_seconds": waited, "failure_rate": float(any(one.errors.values()))}
+    for rubric in handover.rubrics.values():
+        for name in rubric.weights:
+            logs[f"{name}/score"] = one.scores.get(name) or 0.0
+            logs[f"{name}/scored_rate"] = float(one.scores.get(name) is not None)
+            logs[f"{name}/failure_rate"] = float(one.errors.get(name) is not None)
+    return {f"rewardline/{key}": value for key, value in logs.items()}

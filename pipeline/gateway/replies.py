@@ -1,0 +1,101 @@
+"""Answers as JSON, and every error in one shape."""
+
+import json
+import logging
+import time
+from functools import lru_cache
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.exceptions import HTTPException
+
+from pipeline.client.link import ERROR_KINDS
+from pipeline.errors import RewardlineError
+from pipeline.handover import RewardsDown
+from pipeline.plain import DEEPEST_NESTING, plain
+from pipeline.store.reading import UnknownBatch
+from pipeline.validation import cause, dotted
+
+log = logging.getLogger("rewardline")
+
+_STATUS = {"input": 422, "config": 422, "unavailable": 503, "backlog": 429, "other": 409}
+_OWN_STATUS: dict[type, int] = {UnknownBatch: 404, RewardsDown: 503}
+
+
+class Strict(BaseModel):
+    """A request in which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Refusal(BaseModel):
+    error: str
+    kind: str = Field(description=f"One of: {', '.join(ERROR_KINDS)}.")
+
+
+class Reply(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        try:
+            return super().render(content)
+        except ValueError:  # it repeats a caller's NaN or lone surrogate
+            return super().render(plain(content))
+
+
+def refusal(path: str, status: int, kind: str, message: str) -> Reply:
+    # Trainers log no more than the status, so their users look here for the cause.
+    if path.startswith(("/nemo-gym/", "/openrlhf", "/slime")) or status >= 500:
+        seen = _seen_in(int(time.monotonic() // 60))
+        if (key := (path.split("/")[1][:8], status)) not in seen:
+            seen.add(key)
+            log.warning("%s answered %d: %s", key[0], status, json.dumps(message[:500], ensure_ascii=False))
+    headers = {"Retry-After": "1"} if status in (429, 503) else None
+    return Reply({"error": message, "kind": kind}, status, headers)
+
+
+@lru_cache(1)
+def _seen_in(minute: int) -> set[tuple[str, int]]:
+    return set()
+
+
+def too_large(most_bytes: int) -> str:
+    return f"the request is larger than {most_bytes:,} bytes; send less, or raise --max-request-mib"
+
+
+def answer_errors(app: FastAPI, max_request_bytes: int) -> None:
+    @app.exception_handler(RewardlineError)
+    @app.exception_handler(TimeoutError)
+    async def ours(request: Request, error: Exception) -> Reply:
+        kind = next(kind for kind, each in ERROR_KINDS.items() if isinstance(error, each))
+        return refusal(request.scope["path"], _OWN_STATUS.get(type(error), _STATUS[kind]), kind, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def malformed(request: Request, error: RequestValidationError) -> Reply:
+        first, path = error.errors()[0], request.scope["path"]
+        where, *keys = first["loc"]
+        if first["type"] == "json_invalid":
+            problem = f"{first['ctx']['error'].removesuffix(' at')} at character {keys[0] + 1}"
+            return refusal(path, 400, "input", f"the body is not valid JSON: {problem}")
+        place = f"{'?' if where == 'query' else ''}{dotted(keys)}" or "the body"
+        return refusal(path, 422, "input", f"{place}: {cause(first)}")
+
+    @app.exception_handler(HTTPException)
+    async def refused(request: Request, error: HTTPException) -> Reply:
+        messages = {
+            400: f"the body should be uncompressed JSON in UTF-8, nested at most {DEEPEST_NESTING} deep",
+            404: "the gateway has no such route; see /docs",
+            405: f"this route does not take {request.method}; see /docs",
+            413: too_large(max_request_bytes),
+        }
+        status = error.status_code
+        reply = refusal(request.scope["path"], status, "input", messages.get(status, error.detail))
+        reply.headers.update(error.headers or {})
+        return reply
+
+    @app.exception_handler(Exception)
+    async def bug(request: Request, error: Exception) -> Reply:
+        return Reply(
+            {"error": f"the gateway failed with {type(error).__name__}; see its log", "kind": "other"}, 500
+        )

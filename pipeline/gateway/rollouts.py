@@ -1,0 +1,106 @@
+"""Routes for single rollouts: one in a request, or many, as `Client(url=...)` sends them."""
+
+import asyncio
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import APIRouter, Request
+from pydantic import Field, SkipValidation
+
+from pipeline.client.base import single_group
+from pipeline.client.core import Core
+from pipeline.client.desk import StoreDesk
+from pipeline.client.singles import MOST_IN_A_COMMIT
+from pipeline.client.waiting import Wait
+from pipeline.errors import InputError
+from pipeline.gateway.batches import Run
+from pipeline.gateway.replies import Reply, Strict
+from pipeline.gateway.retries import Retries
+from pipeline.results import RolloutResult
+from pipeline.store.arrivals import Arrival
+from pipeline.vocabulary import Content
+
+
+class Single(Strict):
+    """The arguments of `Client.score`."""
+
+    run: Run = None
+    prompt: SkipValidation[Content] = Field(examples=["2+2?"])
+    completion: SkipValidation[Content] = Field(examples=["4"])
+    reference: Any = Field(None, examples=["4"])
+    group: SkipValidation[str | int | None] = None
+    size: SkipValidation[int | None] = None
+    position: SkipValidation[int | None] = None
+    step: SkipValidation[int] = 0
+    split: SkipValidation[str] = "train"
+    rubric: SkipValidation[str] = "default"
+    prompt_id: SkipValidation[str | int | None] = None
+    metadata: SkipValidation[dict[str, Any] | None] = None
+    length: SkipValidation[int | None] = None
+    extra: SkipValidation[dict[str, Any] | None] = None
+    scores: SkipValidation[dict[str, float | None] | None] = None
+    wait_for_group: bool = False
+
+    def as_group(self) -> dict[str, Any]:
+        shared = ("prompt", "reference", "step", "split", "rubric", "prompt_id", "metadata")
+        fields = {name: getattr(self, name) for name in shared}
+        return single_group(self.completion, self.length, self.extra, self.scores, id=self.group, **fields)
+
+
+class Many(Strict):
+    rollouts: list[Single] = Field(max_length=MOST_IN_A_COMMIT)
+
+
+class Tickets(Strict):
+    run: Run = None
+    rollouts: list[tuple[Annotated[int, Field(ge=0, lt=2**63)], bool]] = Field(
+        description="Each rollout's id, with its `wait_for_group`."
+    )
+
+
+def routes(core: Core, retries: Retries) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["rollouts"])
+    desk = StoreDesk(core.session)
+
+    @router.post("/score", response_model=RolloutResult)
+    async def score(request: Request, body: Single) -> Reply:
+        """Score one rollout, alone or as one of `size` in `group`, and wait for it."""
+
+        async def scored() -> RolloutResult:
+            add = core.for_run(body.run).add_rollout
+            return await asyncio.wrap_future(
+                add(body.as_group(), body.size, body.position, body.wait_for_group)
+            )
+
+        return Reply(vars(await retries.once(request, scored)))
+
+    def checked(one: Single) -> Arrival | InputError:
+        try:
+            return core.for_run(one.run).arrival(one.as_group(), one.size, one.position, one.wait_for_group)
+        except InputError as error:
+            return error
+
+    @router.post("/rollouts")
+    async def add(request: Request, body: Many) -> Reply:
+        """Store rollouts in one commit. `rollouts` in the answer has an `id` or an `error` for each."""
+
+        async def stored() -> list[int | InputError]:
+            each = await to_thread.run_sync(list, map(checked, body.rollouts))
+            deliver = desk.delivery([one for one in each if isinstance(one, Arrival)])
+            places = iter(await Wait("the store", None).until_async(deliver))
+            return [next(places) if isinstance(one, Arrival) else one for one in each]
+
+        places = await retries.once(request, stored)
+        return Reply(
+            {"rollouts": [{"id": at} if isinstance(at, int) else {"error": str(at)} for at in places]}
+        )
+
+    @router.post("/rollouts/results")
+    def results(body: Tickets) -> Reply:
+        """`results` in the answer has, for each rollout: its result, null if it is not ready, or an error."""
+        found = desk.look(body.rollouts, core.for_run(body.run).run)
+        return Reply(
+            {"results": [vars(one) if isinstance(one, RolloutResult) else one and str(one) for one in found]}
+        )
+
+    return router

@@ -1,0 +1,83 @@
+"""What the trainers' routes share: options in the query, and a Handover for each set of them."""
+
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+from pydantic import Field
+
+from pipeline.client.core import Core
+from pipeline.errors import ConfigError, InputError
+from pipeline.gateway.replies import Strict
+from pipeline.handover import Handover, Output, Trainer
+from pipeline.handover.rows import column
+from pipeline.handover.terms import Terms
+from pipeline.handover.watching import ROLLOUTS_IN_A_STEP
+
+MOST_HANDOVERS = 1024
+
+
+class Options(Strict):
+    run: str | None = Field(None, description="By default, the gateway's own.")
+    split: str = Field("train", description="Give validation rollouts their own.")
+    rubric: list[str] = Field(
+        default_factory=list,
+        description="A name; or, with `rubric_field`, VALUE:NAME for each of its values.",
+    )
+    rubric_field: str | None = Field(None, description="The field that names each rollout's rubric.")
+    reference_field: str | None = Field(
+        None, description="The field of the reference. Dots lead into objects."
+    )
+    output: Output = "reward"
+    rollouts_in_a_step: int = Field(
+        ROLLOUTS_IN_A_STEP, ge=1, description="After three times as many failures running, the answer is 503."
+    )
+
+    def fields(
+        self, handover: Handover, row: Mapping[str, Any], *usual: str, skip: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """A row as keywords of `Handover.score`."""
+        if not (name := self.reference_field):
+            return handover.fields(row, *usual, skip=skip) | {"split": self.split}
+        if (reference := column(row, name)) is None:
+            raise InputError(f"reference_field: a row has no `{name}`, only {', '.join(row)}")
+        return handover.fields(row, name, skip=skip) | {"split": self.split, "reference": reference}
+
+
+class Handovers:
+    """Requests with the same options share a Handover, and so its guard."""
+
+    def __init__(self, core: Core) -> None:
+        self._core, self._kept = core, lru_cache(MOST_HANDOVERS)(self._new)
+
+    def get(self, trainer: Trainer, given: Options) -> Handover:
+        return self._kept(
+            trainer,
+            given.run,
+            given.output,
+            tuple(given.rubric),
+            given.rubric_field,
+            given.rollouts_in_a_step,
+        )
+
+    def _new(
+        self,
+        trainer: Trainer,
+        run: str | None,
+        output: str,
+        rubric: tuple[str, ...],
+        field: str | None,
+        step: int,
+    ) -> Handover:
+        terms = Terms(trainer, self._core.rubrics, output, _routes(rubric, field), field)
+        return Handover.on(self._core.for_run(run), terms, step)
+
+
+def _routes(given: tuple[str, ...], field: str | None) -> str | dict[str, str] | None:
+    if not given:
+        return None
+    if field and all(":" in each for each in given):
+        return {value: name for value, _, name in (each.rpartition(":") for each in given)}
+    if field or len(given) > 1:
+        raise ConfigError("?rubric: should be one name or, with `rubric_field`, VALUE:NAME for each value")
+    return given[0]
