@@ -54,7 +54,7 @@ def _content(value: Any) -> Content:
         return value
     if not isinstance(value, list):
         raise ValueError("should be text or a list of chat messages")
-    messages: list[dict[str, Any]] = to_chat([_with_usual_role(item) for item in value])
+    messages = to_chat([_with_usual_role(item) for item in value])
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ValueError(f"message {number} should be an object with a `role`")

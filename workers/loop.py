@@ -111,7 +111,8 @@ class ScoringLoop:
         in_turn = sorted(
             lanes, key=lambda lane: (not lane.suspect, turn(lane.run, 0), lane.step, turn(lane.id, 0))
         )
-        in_turn = [lane for lane in in_turn if lane.suspect or not _gives_way(lane, lanes)]
+        awake = {lane: lanes[lane] for lane in lanes if not self._rests(lane)}
+        in_turn = [lane for lane in in_turn if lane.suspect or not _gives_way(lane, lanes[lane], awake)]
         deadline = time.monotonic() + LOOK_AGAIN_SECONDS
         while self._stop_at is None and time.monotonic() < deadline:
             self._room.clear()
@@ -121,9 +122,12 @@ class ScoringLoop:
             self._room.wait(LOOK_AGAIN_SECONDS)
         return None
 
+    def _rests(self, lane: Lane) -> bool:
+        return time.monotonic() < self._resting_until.get(lane.id, 0)
+
     def _room_for(self, lane: Lane, rubric: Rubric) -> int:
         chunks = self._chunks.copy()
-        if time.monotonic() < self._resting_until.get(lane.id, 0):
+        if self._rests(lane):
             return 0
         if lane.suspect:
             return 0 if chunks else FEW_SUSPECTS if lane.expiries == SUSPECT_AFTER_EXPIRIES else 1
@@ -192,12 +196,12 @@ class ScoringLoop:
         return Report(chunk.report(), chunk.postponed)
 
 
-def _gives_way(lane: Lane, lanes: dict[Lane, Rubric]) -> bool:
+def _gives_way(lane: Lane, rubric: Rubric, others: dict[Lane, Rubric]) -> bool:
     """Whether all its endpoints are wanted by an older step of its run, whose scorer may just be full."""
+    ours = _endpoints(lane, rubric)
+    older = (each for each in others if each.run == lane.run and each.step < lane.step)
+    return bool(ours) and any(ours <= _endpoints(each, others[each]) for each in older)
 
-    def endpoints(each: Lane) -> set[str]:
-        uses = lanes[each].components[each.component].uses
-        return {name for _, section, name in uses if section == "endpoints"}
 
-    older = (each for each in lanes if each.run == lane.run and each.step < lane.step)
-    return bool(ours := endpoints(lane)) and any(ours <= endpoints(each) for each in older)
+def _endpoints(lane: Lane, rubric: Rubric) -> set[str]:
+    return {name for _, section, name in rubric.components[lane.component].uses if section == "endpoints"}
