@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from celery import bootsteps, signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from sqlalchemy import Connection
 
 from pipeline import counters
@@ -103,6 +103,8 @@ class Service:
         )
         # Celery warns root of pickled messages; ours are JSON.
         warnings.simplefilter("ignore", SecurityWarning)
+        # It also warns of late acknowledgement, which we do not use, whenever the broker is lost.
+        warnings.simplefilter("ignore", CPendingDeprecationWarning)
         app.set_default()
         app.Worker(
             hostname=self._name,
@@ -138,6 +140,7 @@ class Service:
             return {"error": str(error)}
         finally:
             started()
+        log.debug("a task is done: %s", report.result, extra={"task": report.result})
         if report.postponed:
             raise task.retry(exc=NoEndpoint(report.postponed.reason), countdown=report.postponed.seconds)
         return report.result

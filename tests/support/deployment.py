@@ -104,7 +104,11 @@ class Deployment:
     def start_workers(self, *kinds):
         migrate(self.database)
         started = [self.spawn_worker(kind) for kind in kinds]
+        self.await_workers(started)
+        self.workers += started
+        return started
 
+    def await_workers(self, started):
         def all_answer():
             assert all(worker.poll() is None for worker in started), (self.folder / "workers.log").read_text()
             with self.database.read() as connection:
@@ -112,8 +116,6 @@ class Deployment:
             return all(f"-{worker.pid}-" in names for worker in started)
 
         eventually(all_answer)
-        self.workers += started
-        return started
 
     def sql(self, query, **parameters):
         with self.database.write() as connection:

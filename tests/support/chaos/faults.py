@@ -110,6 +110,8 @@ def _round(stage, faults):
         over = time.monotonic()
         stage.await_steps(2)
         seconds = time.monotonic() - over
+    # The old worker may have finished those steps, and the next round must not strike one that is starting.
+    stage.deployment.await_workers([stage.processes[kind] for kind in KINDS])
     bought_again = stage.bought_again() - repeats_before
     unstored = TWO_STEPS if any(fault.target == "postgres" for fault in faults) else MOST_BOUGHT_AGAIN
     allowed = unstored if any(fault.loses_calls for fault in faults) else 0
