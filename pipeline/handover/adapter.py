@@ -34,6 +34,7 @@ class Handover:
                    may map that column's values to rubrics; without it, every rubric must suit the trainer.
 
     `rollouts_in_a_step` is the guard's measure of a step when the trainer gives none.
+    Without `connect`, it connects at its first use, for a process that may never submit.
 
     Attributes: `client` and `async_client`, which share their connections; `run`; `output`; and `rubrics`,
     the Rubrics in use by name.
@@ -51,6 +52,7 @@ class Handover:
         rubric_field: str | None = None,
         default_run: str | None = None,
         rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP,
+        connect: bool = True,
     ) -> None:
         if config is None and url is None:
             config, url = _variable("CONFIG"), _variable("URL")
@@ -63,7 +65,8 @@ class Handover:
             terms = Terms(
                 trainer, core.rubrics, output or _variable("OUTPUT") or "reward", rubric, rubric_field
             )
-            core.connect()
+            if connect:
+                core.connect()
         except BaseException:
             core.close()
             raise

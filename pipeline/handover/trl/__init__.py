@@ -1,0 +1,5 @@
+"""TRL's reward functions.
+
+`functions` has the callables, `scoring` brings all processes' rollouts into one batch, `rows` reads
+TRL's arguments, and `settings` checks that the trainer's settings keep a rubric's meaning.
+"""

@@ -1,0 +1,145 @@
+"""The callables that go in `reward_funcs`."""
+
+import inspect
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from pipeline.config.loading import ConfigSource
+from pipeline.config.rubric import Rubric
+from pipeline.errors import ConfigError
+from pipeline.handover.adapter import Handover
+from pipeline.handover.terms import Masked, Trainer
+from pipeline.handover.trl import settings
+from pipeline.handover.trl.scoring import Outcome, Scoring
+
+# Kept outside the functions, which must stay picklable.
+_checked: WeakKeyDictionary[Scoring, WeakSet[Any]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Share:
+    """What one function hands over: a component of some rubrics or, with none, the whole."""
+
+    name: str = "rewardline"
+    weight: float = 1.0
+    component: str | None = None
+    rubrics: list[str] = field(default_factory=list)
+
+    def of(self, outcome: Outcome) -> float | None:
+        if self.component is None:
+            return outcome.value
+        return outcome.components[self.component] if outcome.rubric in self.rubrics else None
+
+
+class RewardFunction:
+    """`run` names the run that it records, and `weight` is its entry in `reward_weights`."""
+
+    def __init__(self, scoring: Scoring, share: _Share, shares: Sequence[_Share]) -> None:
+        self.__name__, self.weight, self.run = share.name, share.weight, scoring.handover.run
+        self._scoring, self._share, self._shares = scoring, share, shares
+
+    def __repr__(self) -> str:
+        return f"RewardFunction({self.__name__!r})"
+
+    def __call__(
+        self, prompts: Sequence[Any], completions: Sequence[Any], **given: Any
+    ) -> list[float | None]:
+        trainer = settings.trainer_of(given)
+        masks = trainer is None or self._check(trainer)
+        outcomes = self._scoring.outcomes(self.__name__, trainer, prompts, completions, given)
+        if not masks and (
+            lost := next((each for each in outcomes if each.value is None and each.error), None)
+        ):
+            raise Masked(f"a rollout has no reward, and TRL would count that as 0: {lost.error}")
+        return [self._share.of(each) for each in outcomes]
+
+    def close(self) -> None:
+        """Disconnect, together with the functions made with this one. Ending the process does the same."""
+        self._scoring.handover.close()
+
+    def _check(self, trainer: Any) -> bool:
+        """Whether this trainer leaves a None out, where it might take it for 0."""
+        handover = self._scoring.handover
+        ours = {
+            at: each._share
+            for at, each in enumerate(map(_unwrapped, trainer.reward_funcs))
+            if isinstance(each, RewardFunction) and each._scoring is self._scoring
+        }
+        masks = len(trainer.reward_funcs) == len(self._shares) or settings.normalises_each(trainer)
+        checked = _checked.setdefault(self._scoring, WeakSet())
+        if trainer in checked:
+            return masks
+        if self._share.component is not None:
+            if absent := [share.name for share in self._shares if share not in ours.values()]:
+                raise ConfigError(
+                    f"reward_funcs: lacks `{absent[0]}`; pass all of reward_functions(), as they are or "
+                    "under functools.wraps"
+                )
+            settings.hand_over_weights(trainer, {at: share.weight for at, share in ours.items()})
+        if handover.output == "advantage":
+            settings.require_advantages_unchanged(trainer)
+        else:
+            if not masks:
+                settings.require_no_masks(handover.rubrics)
+            settings.match_estimator(trainer, handover.rubrics)
+        checked.add(trainer)
+        return masks
+
+
+def total(config: ConfigSource | None, run: str | None, **options: Any) -> RewardFunction:
+    with _opened(Trainer("TRL", holds="batch", masks=True), config, run, options) as handover:
+        if handover.output == "advantage":
+            settings.require_centred(handover.rubrics)
+        return RewardFunction(Scoring(handover), _Share(), [_Share()])
+
+
+def by_component(config: ConfigSource | None, run: str | None, **options: Any) -> list[RewardFunction]:
+    trainer = Trainer("TRL", holds="batch", masks=True, takes="components")
+    with _opened(trainer, config, run, options | {"output": "reward"}) as handover:
+        uses_gdpo = {rubric.advantage.estimator == "gdpo": name for name, rubric in handover.rubrics.items()}
+        if len(uses_gdpo) > 1:
+            raise ConfigError(
+                f"the rubric '{uses_gdpo[True]}' uses gdpo and '{uses_gdpo[False]}' does not, and TRL has one "
+                'estimator for all; use reward_function(output="advantage")'
+            )
+        scoring, shares = Scoring(handover), _shares_of(handover.rubrics)
+        return [RewardFunction(scoring, share, shares) for share in shares]
+
+
+@contextmanager
+def _opened(
+    trainer: Trainer, config: ConfigSource | None, run: str | None, options: Mapping[str, Any]
+) -> Iterator[Handover]:
+    # Only the main process submits, and another node could not join its embedded stack.
+    handover = Handover(trainer, config, run, connect=os.environ.get("RANK", "0") == "0", **options)
+    try:
+        yield handover
+    except BaseException:
+        handover.close()
+        raise
+
+
+def _shares_of(rubrics: Mapping[str, Rubric]) -> list[_Share]:
+    """A function has one weight, so a component that rubrics weigh differently gets one for each."""
+    weights: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, rubric in rubrics.items():
+        for component, weight in rubric.weights.items():
+            weights[component][name] = weight
+    shares = []
+    for component, by_rubric in weights.items():
+        if len(distinct := set(by_rubric.values())) == 1:
+            shares.append(_Share(component, distinct.pop(), component, list(by_rubric)))
+        else:
+            shares += [_Share(f"{name}/{component}", w, component, [name]) for name, w in by_rubric.items()]
+    return shares
+
+
+def _unwrapped(function: Callable[..., Any]) -> Any:
+    function = inspect.unwrap(function)
+    return _unwrapped(function.func) if isinstance(function, partial) else function

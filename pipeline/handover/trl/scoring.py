@@ -1,0 +1,145 @@
+"""One generation of TRL's is one batch, however many processes share it.
+
+A process may hold part of a group. So all hand their rows to the main one, which alone submits, and
+which hands back the results. An error is raised in every process, so that none is left waiting.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from pipeline.errors import ConfigError, RewardlineError
+from pipeline.handover.adapter import Handover
+from pipeline.handover.terms import component_values, first_error
+from pipeline.handover.trl.rows import Row, form_groups, group_fields, read_rows
+
+T = TypeVar("T")
+
+# By trainer, then by split and step. Adapters share it, so that two in one run take different ids, and a
+# trainer that resumes counts afresh, so that its groups supersede those of the steps that it repeats.
+_groups_sent: WeakKeyDictionary[Any, Counter[tuple[str, int | None]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rubric: str
+    value: float | None
+    components: dict[str, float | None]
+    error: str | None
+
+
+class Scoring:
+    """Shared by the functions of one adapter, which TRL calls in turn with the same rollouts."""
+
+    def __init__(self, handover: Handover) -> None:
+        self.handover = handover
+        self._latest: tuple[int | None, list[Row]] | None = None
+        self._outcomes: list[Outcome] = []
+        self._served: set[str] = set()
+
+    def outcomes(
+        self,
+        asker: str,
+        trainer: Any,
+        prompts: Sequence[Any],
+        completions: Sequence[Any],
+        given: Mapping[str, Any],
+    ) -> list[Outcome]:
+        step = getattr(given.get("trainer_state"), "global_step", None)
+        read = partial(read_rows, self.handover, prompts, completions, given)
+        # A function that asks again has a new generation, even if the model wrote the same again.
+        if self._latest is None or asker in self._served or self._latest != (step, read()):
+            self._latest, self._served = None, set()
+            shared = trainer is not None and trainer.accelerator.num_processes > 1
+            score = self._score_together if shared else self._score_alone
+            rows, self._outcomes, summary = score(trainer, read, step)
+            self._latest = step, rows
+            _log(given, self._outcomes, summary)
+        self._served.add(asker)
+        return self._outcomes
+
+    def _score_alone(
+        self, trainer: Any, read: Callable[[], list[Row]], step: int | None
+    ) -> tuple[list[Row], list[Outcome], dict[str, float]]:
+        if trainer is None and os.environ.get("WORLD_SIZE", "1") != "1":
+            self._refuse_parts_of_groups()
+        rows = read()
+        return rows, *self._score(trainer, rows, step)
+
+    def _score_together(
+        self, trainer: Any, read: Callable[[], list[Row]], step: int | None
+    ) -> tuple[list[Row], list[Outcome], dict[str, float]]:
+        from accelerate.utils import broadcast_object_list, gather_object
+
+        parts: list[list[Row]] = [_unless_error(part) for part in gather_object([_or_error(read)])]
+        score = partial(self._score, trainer, [row for part in parts for row in part], step)
+        [answer] = broadcast_object_list([_or_error(score) if trainer.accelerator.is_main_process else None])
+        outcomes, summary = _unless_error(answer)
+        rank = trainer.accelerator.process_index
+        start = sum(map(len, parts[:rank]))
+        return parts[rank], outcomes[start : start + len(parts[rank])], summary
+
+    def _score(
+        self, trainer: Any, rows: list[Row], step: int | None
+    ) -> tuple[list[Outcome], dict[str, float]]:
+        if not rows:
+            return [], {}
+        split, size = "train", None
+        if trainer is not None:
+            training = trainer.model.training
+            split, size = (
+                (split, trainer.num_generations) if training else ("eval", trainer.num_generations_eval)
+            )
+        own_columns = getattr(trainer, "rollout_func", None) is not None
+        groups = [group_fields(each, own_columns) for each in form_groups(self.handover, rows, size)]
+        if trainer is not None:
+            sent = _groups_sent.setdefault(trainer, Counter())
+            for group in groups:
+                group["id"] = f"{split}-{step}-{sent[split, step]}"
+                sent[split, step] += 1
+        outcomes = []
+        for group, results in zip(
+            groups, self.handover.score_groups(groups, step=step, split=split), strict=True
+        ):
+            values = component_values(self.handover.rubrics[group["rubric"]], results)
+            outcomes += [
+                Outcome(group["rubric"], self.handover.value(one), components, first_error(one))
+                for one, components in zip(results, values, strict=True)
+            ]
+        return outcomes, self.handover.summary(split)
+
+    def _refuse_parts_of_groups(self) -> None:
+        if needy := next(filter(self.handover.waits_for_group, self.handover.rubrics), None):
+            raise ConfigError(
+                f"the rubric '{needy}' needs whole groups, and this process may hold part of one; "
+                "pass on all of TRL's keywords, `log_metric` included"
+            )
+
+
+def _log(given: Mapping[str, Any], outcomes: list[Outcome], summary: Mapping[str, float]) -> None:
+    if log_metric := given.get("log_metric"):
+        for name, value in summary.items():
+            log_metric(name, value)
+    if log_extra := given.get("log_extra"):
+        log_extra("rewardline/error", [each.error or "" for each in outcomes])
+
+
+def _or_error(work: Callable[[], T]) -> T | RewardlineError:
+    try:
+        return work()
+    except RewardlineError as error:
+        return error
+    except Exception as error:  # which may not survive pickling
+        wrapped = RewardlineError(f"{type(error).__name__}: {error}")
+        wrapped.__cause__ = error
+        return wrapped
+
+
+def _unless_error(value: T | RewardlineError) -> T:
+    if isinstance(value, RewardlineError):
+        raise value
+    return value

@@ -1,0 +1,89 @@
+"""Whether a trainer's settings keep the meaning of the rubrics. They are first seen at its first call."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.config.advantage import AdvantageOptions
+from pipeline.config.rubric import Rubric
+from pipeline.errors import ConfigError
+from pipeline.handover.terms import Terms, Trainer
+
+log = logging.getLogger("rewardline")
+
+_GDPO = 'multi_objective_aggregation="normalize_then_sum"'
+_BESIDE_OTHERS = Trainer("TRL with other reward functions", holds="batch", masks=False, takes="both")
+
+
+def trainer_of(given: Mapping[str, Any]) -> Any:
+    """TRL passes neither the group size nor the mode, but `log_metric` is a method of its trainer."""
+    trainer = getattr(given.get("log_metric"), "__self__", None)
+    return trainer if hasattr(trainer, "num_generations") else None
+
+
+def normalises_each(trainer: Any) -> bool:
+    return getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum"
+
+
+def require_centred(rubrics: Mapping[str, Rubric]) -> None:
+    for name, rubric in rubrics.items():
+        if rubric.advantage.leave_one_out or rubric.advantage.needs_lengths:
+            raise ConfigError(
+                f"the rubric '{name}' has advantages whose mean in a group is not 0, and TRL would subtract "
+                "that mean; use `convention: trl`"
+            )
+
+
+def require_advantages_unchanged(trainer: Any) -> None:
+    if getattr(trainer, "scale_rewards", None) != "none" or normalises_each(trainer):
+        raise ConfigError(
+            'output="advantage": TRL would scale the advantages again; use GRPOTrainer with '
+            'scale_rewards="none" and the default multi_objective_aggregation'
+        )
+    if trainer.reward_weights.tolist() != [1]:
+        raise ConfigError('output="advantage": should be the only one of `reward_funcs`, with no weight')
+
+
+def require_no_masks(rubrics: Mapping[str, Rubric]) -> None:
+    """TRL masks a rollout only if every function gives None. Otherwise its sum takes None for 0."""
+    for name in rubrics:
+        Terms(_BESIDE_OTHERS, rubrics, rubric=name)
+
+
+def match_estimator(trainer: Any, rubrics: Mapping[str, Rubric]) -> None:
+    for name, rubric in rubrics.items():
+        if rubric.advantage.estimator == "gdpo" and not normalises_each(trainer):
+            raise ConfigError(
+                f"the rubric '{name}' uses gdpo, and TRL would sum its components first; "
+                f"use GRPOTrainer with {_GDPO}"
+            )
+        theirs = _estimator_of(trainer)
+        if rubric.advantage != theirs and trainer.accelerator.is_main_process:
+            log.warning(
+                "TRL trains on its own advantages, and the rubric '%s' records others; to record the same, "
+                "give it `advantage: {estimator: %s, batch_norm: %s}`",
+                *(name, theirs.estimator, str(theirs.batch_norm).lower()),
+            )
+
+
+def hand_over_weights(trainer: Any, weights: Mapping[int, float]) -> None:
+    """By place in `reward_funcs`. Scores cannot carry their weight: GDPO would normalise it away."""
+    for at, weight in weights.items():
+        if trainer.args.reward_weights is None:
+            trainer.reward_weights[at] = weight
+        elif not math.isclose(stated := float(trainer.reward_weights[at]), weight, rel_tol=1e-6):
+            raise ConfigError(
+                f"reward_weights: gives `{trainer.reward_func_names[at]}` {stated:g}, and its rubric gives "
+                f"it {weight:g}; leave `reward_weights` out, and the rubric's are used"
+            )
+
+
+def _estimator_of(trainer: Any) -> AdvantageOptions:
+    if normalises_each(trainer):
+        return AdvantageOptions(estimator="gdpo")
+    if not hasattr(trainer, "scale_rewards"):
+        return AdvantageOptions(estimator="rloo", batch_norm=bool(trainer.normalize_advantages))
+    if trainer.scale_rewards == "group":
+        return AdvantageOptions(estimator="grpo")
+    return AdvantageOptions(estimator="dr_grpo", batch_norm=trainer.scale_rewards == "batch")

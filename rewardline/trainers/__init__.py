@@ -1,0 +1,1 @@
+"""One adapter for each trainer. Importing one needs no other trainer."""
