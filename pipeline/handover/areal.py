@@ -1,0 +1,72 @@
+"""AReaL runs a group's episodes side by side on one event loop. Here they meet, and are scored together."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.errors import ConfigError, RewardlineError
+from pipeline.handover import Handover, Trainer
+from pipeline.handover.per_process import PerProcess
+from pipeline.handover.whole_groups import Scored, WholeGroups
+
+_AREAL = Trainer("AReaL", holds="group", masks=True)
+_LEAVE_ADVANTAGES_ALONE = {
+    "reward_norm": None,
+    "adv_norm": None,
+    "reward_bias": 0,
+    "reward_scaling": 1,
+    "overlong_reward_penalty": False,
+}
+
+
+class Scoring:
+    """One for a process, since AReaL builds a workflow anew for each prompt."""
+
+    def __init__(self, rollouts_in_a_step: int, **options: Any) -> None:
+        self.handover = Handover(_AREAL, **options, connect=False)
+        self.groups = WholeGroups(self.handover, rollouts_in_a_step)
+        self.stopped: RewardlineError | None = None
+
+    def check(self, actor: Any) -> None:
+        for key, needed in _LEAVE_ADVANTAGES_ALONE.items():
+            if self.handover.output == "advantage" and getattr(actor, key) != needed:
+                word = str(needed).lower().replace("none", "null")
+                raise ConfigError(f"actor.{key}: would change our advantages; set it to {word}")
+
+
+class Meeting:
+    """The episodes of one task. They are counted, since `n_samples` of the workflow's `gconfig` need not be
+    the size of its groups: evaluation has its own."""
+
+    def __init__(self, scoring: Scoring, task_id: int | None, step: int, split: str) -> None:
+        self._scoring, self._step, self.split = scoring, step, split
+        # Each rank counts its tasks from 0.
+        self._id = f"{task_id}-{secrets.token_hex(6)}"
+        self._rollouts: list[tuple[str, int] | None] = []
+        self._over = asyncio.Event()
+        self.scored: Scored | None = None
+
+    def join(self) -> int:
+        self._rollouts.append(None)
+        return len(self._rollouts) - 1
+
+    def end(self) -> None:
+        """An episode that ends early, by an error, must not leave its siblings waiting."""
+        self._over.set()
+
+    async def score(self, position: int, row: Mapping[str, Any], prompt: Any, text: str, length: int) -> bool:
+        """Waits until `scored` is set or the meeting has ended. True for the last to come, which submits."""
+        self._rollouts[position] = text, length
+        if self._over.is_set() or None in self._rollouts:
+            await self._over.wait()
+            return False
+        completions, lengths = zip(*filter(None, self._rollouts), strict=True)
+        group = self._scoring.handover.fields(row, "answer", skip=["messages"])
+        group.update(id=self._id, prompt=prompt, completions=completions, lengths=lengths)
+        self.scored = await self._scoring.groups.score(group, self._step, self.split)
+        self.end()
+        return True
+
+
+scoring = PerProcess(Scoring)

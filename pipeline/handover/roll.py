@@ -1,0 +1,104 @@
+"""A call of ROLL's reward worker, in plain lists."""
+
+import asyncio
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, groupby
+from typing import Any
+
+from pipeline.errors import ConfigError
+from pipeline.handover import Handover, Trainer
+from pipeline.handover.tokens import completion_of, prompt_of
+from pipeline.handover.watching import ROLLOUTS_IN_A_STEP
+from pipeline.handover.whole_groups import WholeGroups, filled_rewards
+
+LOOP = "rewardline.trainers.roll.RolloutLoop"
+_NOT_METADATA = ("messages", "prompt", "rollout_id", "multi_modal_data", "multi_modal_inputs")
+
+
+@dataclass(frozen=True)
+class Row:
+    prompt: list[int]
+    response: list[int]
+    length: int
+    columns: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Reply:
+    values: list[float]
+    """NaN in a group that the loop must drop."""
+    scores: list[float]
+    metrics: dict[str, float]
+
+
+class Scoring:
+    """`pipeline` and `worker` are ROLL's configs, and `looped` says whether our RolloutLoop makes the calls."""
+
+    def __init__(self, pipeline: Any, worker: Any, looped: bool) -> None:
+        # At generate_opt_level 0 a call holds a slice of the step, and no loop runs.
+        sliced = getattr(pipeline, "generate_opt_level", 1) == 0
+        self._looped = looped and not sliced
+        whole = self._looped or not (sliced or getattr(pipeline, "is_num_return_sequences_expand", False))
+        name = "ROLL" if self._looped else f"ROLL without `user_defined_rollout_loop_cls: {LOOP}`"
+        trainer = Trainer(
+            "ROLL at `generate_opt_level: 0`" if sliced else name,
+            holds="group" if whole else "rollout",
+            masks=self._looped,
+        )
+        self.handover = Handover(trainer, default_run=getattr(pipeline, "exp_name", None), connect=False)
+        if self.handover.output == "advantage":
+            _check_advantages_pass(pipeline, worker)
+        self._groups = WholeGroups(self.handover, _rollouts_in_a_step(pipeline, worker))
+
+    async def score(self, tokenizer: Any, rows: Sequence[Row], meta: Mapping[str, Any]) -> Reply:
+        split, step = "validation" if _validates(meta) else "train", meta.get("global_step")
+        groups = [self._group(tokenizer, list(each)) for _, each in groupby(rows, _what_siblings_share)]
+        values, scores = [], []
+        for scored in await asyncio.gather(*(self._groups.score(group, step, split) for group in groups)):
+            if split == "train":
+                values += scored.values or [math.nan] * len(scored.rollouts)
+                scores += filled_rewards(scored.rollouts)
+            else:
+                rewards = [math.nan if one.reward is None else one.reward for one in scored.rollouts]
+                values += rewards
+                scores += rewards
+        return Reply(values, scores, self.handover.summary(split))
+
+    def _group(self, tokenizer: Any, rows: Sequence[Row]) -> dict[str, Any]:
+        first = rows[0]
+        ids = list(dropwhile(lambda token: token == tokenizer.pad_token_id, first.prompt))
+        return self.handover.fields(first.columns, "ground_truth", skip=_NOT_METADATA) | {
+            "id": first.columns.get("rollout_id"),
+            "prompt": prompt_of(first.columns, tokenizer.decode(ids, skip_special_tokens=False)),
+            "completions": [completion_of(tokenizer, row.response) for row in rows],
+            "lengths": [row.length for row in rows],
+        }
+
+
+def _what_siblings_share(row: Row) -> tuple[list[int], str]:
+    return row.prompt, repr([value for name, value in row.columns.items() if name not in _NOT_METADATA])
+
+
+def _validates(meta: Mapping[str, Any]) -> bool:
+    """ROLL does not tell a worker, but its pipelines begin the two kinds of batch with different keys."""
+    return bool(meta.get("is_val", "is_offload_states" in meta and "collect_unfinished" not in meta))
+
+
+def _rollouts_in_a_step(pipeline: Any, worker: Any) -> int:
+    """The share of one worker, since they take turns."""
+    step = getattr(pipeline, "rollout_batch_size", 0) * getattr(pipeline, "num_return_sequences_in_group", 0)
+    return math.ceil(step / (getattr(worker, "world_size", None) or 1)) or ROLLOUTS_IN_A_STEP
+
+
+def _check_advantages_pass(pipeline: Any, worker: Any) -> None:
+    if getattr(pipeline, "adv_estimator", "reinforce") != "reinforce":
+        raise ConfigError(
+            f"adv_estimator: {pipeline.adv_estimator} would take our advantages for rewards; choose reinforce"
+        )
+    for key in ("norm_mean_type", "norm_std_type", "whiten_rewards", "whiten_advantages"):
+        if getattr(pipeline, key, None):
+            raise ConfigError(f"{key}: would normalise our advantages again; leave it unset")
+    if hasattr(worker, "query_filter_config") and worker.query_filter_config.type == "mean_filter":
+        raise ConfigError("query_filter_config: a group's mean advantage is always 0; choose std_filter")

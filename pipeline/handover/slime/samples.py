@@ -1,0 +1,56 @@
+"""slime's Samples as rollouts and groups."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.gateway.decoded import without_end_token
+from pipeline.handover import Handover
+from pipeline.plain import plain
+
+# Keys of `metadata` in which slime itself lets siblings differ.
+_OF_ONE_SAMPLE = ("start_rollout_id", "raw_reward", "round_number")
+
+
+def split_of(sample: Any) -> str:
+    """Only the data source of training numbers its groups."""
+    return "validation" if sample.group_index is None else "train"
+
+
+def rollout_fields(handover: Handover, sample: Any) -> dict[str, Any]:
+    """Keywords of `Handover.score`."""
+    row = dict(sample.metadata) if isinstance(sample.metadata, Mapping) else {}
+    extra = {key: row.pop(key) for key in _OF_ONE_SAMPLE if key in row}
+    if isinstance(row.get("extra"), Mapping):
+        extra |= row.pop("extra")
+    if sample.label is not None:
+        row["label"] = sample.label
+    return handover.fields(row, "label") | {
+        "prompt": sample.prompt,
+        "completion": without_end_token(sample.response, None),
+        "length": getattr(sample, "response_length", None),
+        "extra": extra,
+    }
+
+
+def group_fields(handover: Handover, samples: Sequence[Any]) -> dict[str, Any]:
+    each = [rollout_fields(handover, sample) for sample in samples]
+    own = {f"{key}s": [one.pop(key) for one in each] for key in ("completion", "length", "extra")}
+    index = samples[0].group_index
+    if key := next((key for one in each for key in one if not _same(one[key], each[0][key])), None):
+        hint = '; what belongs to one sample goes in `metadata["extra"]`' if key == "metadata" else ""
+        raise InputError(f"{key}: differs among the samples of group {index}{hint}")
+    return each[0] | own | {"id": index, "lengths": None if None in own["lengths"] else own["lengths"]}
+
+
+def _same(one: Any, other: Any) -> bool:
+    return plain(one) == plain(other)  # a label from Parquet may be an array
+
+
+def by_group(samples: Sequence[Any]) -> dict[int | None, list[int]]:
+    """The places in `samples` of each group's members."""
+    places = defaultdict(list)
+    for place, sample in enumerate(samples):
+        places[sample.group_index].append(place)
+    return places

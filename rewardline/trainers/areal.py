@@ -1,0 +1,124 @@
+"""AReaL.
+
+trainer.train(
+    workflow="rewardline.trainers.areal.Workflow",
+    workflow_kwargs=dict(gconfig=config.gconfig, tokenizer=config.tokenizer_path, config="rewards.yaml"),
+)
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from areal import workflow_context
+from areal.utils import stats_tracker
+from areal.utils.perf_tracer import trace_session
+from areal.workflow.rlvr import RLVRWorkflow
+
+from pipeline.config.loading import ConfigSource
+from pipeline.errors import RewardlineError
+from pipeline.handover import areal as _areal
+from pipeline.handover import tokens as _tokens
+from pipeline.handover import watching as _watching
+from pipeline.handover import whole_groups as _whole_groups
+
+__all__ = ["Workflow"]
+
+_seat: ContextVar[tuple[_areal.Meeting, int]] = ContextVar("rewardline_seat")
+
+
+class _Dropped(Exception):
+    """Leaves RLVRWorkflow's episode before it logs a reward."""
+
+
+class Workflow(RLVRWorkflow):  # type: ignore[misc]
+    """AReaL's single-turn workflow, with a rubric in place of `reward_fn` and no limit on its time.
+
+    `config`, `run`, `url`, `output`, `rubric` and `rubric_field` default to their REWARDLINE_ variables.
+    `actor`, AReaL's `config.actor`, is checked for settings that would change our advantages.
+    Training stops when every group has been dropped for three times `rollouts_in_a_step` rollouts.
+    Other keywords go to RLVRWorkflow.
+    """
+
+    def __init__(
+        self,
+        gconfig: Any,
+        tokenizer: Any,
+        config: ConfigSource | None = None,
+        run: str | None = None,
+        *,
+        url: str | None = None,
+        output: str | None = None,
+        rubric: str | Mapping[str, str] | None = None,
+        rubric_field: str | None = None,
+        actor: Any = None,
+        rollouts_in_a_step: int = _watching.ROLLOUTS_IN_A_STEP,
+        **options: Any,
+    ) -> None:
+        # Given a name, the base class builds no process pool; given None later, it imports nothing.
+        super().__init__(reward_fn="", gconfig=gconfig, tokenizer=tokenizer, **options)
+        self.reward_fn = None
+        self._meetings: dict[tuple[Any, int], _areal.Meeting] = {}
+        self._scoring = _areal.scoring(
+            config=config,
+            run=run,
+            url=url,
+            output=output,
+            rubric=rubric,
+            rubric_field=rubric_field,
+            rollouts_in_a_step=rollouts_in_a_step,
+        )
+        if actor is not None:
+            self._scoring.check(actor)
+
+    async def arun_episode(self, engine: Any, data: dict[str, Any]) -> dict[str, torch.Tensor] | None:
+        context = workflow_context.get()
+        if self._scoring.stopped and not context.is_eval:
+            return self._without_rewards()
+        key, split = (context, id(data)), "validation" if context.is_eval else "train"
+        if key not in self._meetings:
+            self._meetings[key] = _areal.Meeting(self._scoring, context.task_id, engine.get_version(), split)
+        meeting = self._meetings[key]
+        position = meeting.join()
+        _seat.set((meeting, position))
+        try:
+            await asyncio.sleep(0)  # the siblings were started with this one, and join now
+            self._meetings.pop(key, None)
+            trajectory: dict[str, torch.Tensor] = await super().arun_episode(engine, data)
+        except _Dropped:
+            return None
+        except RewardlineError as error:
+            if not context.is_eval:
+                self._scoring.stopped = error
+            raise
+        finally:
+            meeting.end()
+        assert meeting.scored and meeting.scored.values
+        trajectory["rewards"].fill_(meeting.scored.values[position])
+        if meeting.scored.rollouts[position].reward is None:
+            trajectory["loss_mask"].zero_()
+        return trajectory
+
+    @trace_session("reward")  # type: ignore[untyped-decorator]
+    async def _compute_rewards(self, resp: Any, prompt_str: str, task_data: dict[str, Any]) -> float:
+        """The reward, even under output="advantage", since AReaL logs this number."""
+        meeting, position = _seat.get()
+        prompt = _tokens.prompt_of(task_data, prompt_str)
+        text = _tokens.completion_of(self.tokenizer, resp.output_tokens)
+        if await meeting.score(position, task_data, prompt, text, len(resp.output_tokens)):
+            summary = self._scoring.handover.summary(meeting.split)
+            stats_tracker.get(workflow_context.stat_scope()).scalar(**summary)
+        if not (meeting.scored and meeting.scored.values):
+            raise _Dropped
+        return _whole_groups.filled_rewards(meeting.scored.rollouts)[position]
+
+    def _without_rewards(self) -> dict[str, torch.Tensor]:
+        """AReaL logs a workflow's exception and samples on for ever. A trajectory is all that reaches the
+        trainer, and one without `rewards` stops it before any update."""
+        logging.getLogger("rewardline").error("stopping the trainer: %s", self._scoring.stopped)
+        ones = torch.ones(1, 2, dtype=torch.int32)
+        tensors = {"input_ids": ones, "loss_mask": ones, "versions": ones, "attention_mask": ones.bool()}
+        return tensors | {"logprobs": torch.zeros(1, 2)}

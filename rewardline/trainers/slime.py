@@ -1,0 +1,24 @@
+"""slime. Importing this needs no slime. It reads REWARDLINE_CONFIG and the other variables.
+
+--custom-rm-path rewardline.trainers.slime.reward
+--custom-reward-post-process-path rewardline.trainers.slime.post_process
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.handover.slime.scoring import scoring as _scoring
+from pipeline.handover.slime.settings import Settings as _Settings
+
+__all__ = ["post_process", "reward"]
+
+
+async def reward(args: Any, sample: Any, **_: Any) -> Any:
+    """A sample's reward or, for a list of samples, a list of rewards."""
+    scoring = _scoring(settings=_Settings.of(args))
+    return await (scoring.many(args, sample) if isinstance(sample, list) else scoring.one(args, sample))
+
+
+def post_process(args: Any, samples: Sequence[Any]) -> tuple[list[float], list[float]]:
+    """A step's rewards and our advantages. It sets `remove_sample` on the masked samples."""
+    return _scoring(settings=_Settings.of(args)).post_process(args, samples)
