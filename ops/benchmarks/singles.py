@@ -24,10 +24,10 @@ from tests.support.gateway import TOKEN, Gateway
 from tests.support.servers import postgres_server, redis_server
 
 CALLS, SIZE = 1000, 8
+LAYOUT = {"type": "format", "pattern": "boxed"}
+# `format` costs next to nothing, so that rubric shows the most overhead there can be.
 CONFIG = {
-    "rubrics": {
-        "default": rubric("grpo", correct={"type": "math"}, layout={"type": "format", "pattern": "boxed"})
-    }
+    "rubrics": {"math": rubric("grpo", correct={"type": "math"}), "format": rubric("grpo", layout=LAYOUT)}
 }
 WORKING = "First we add the tens, then the ones, and then we check the sum. " * 15
 _steps = itertools.count()
@@ -36,7 +36,7 @@ Rollouts = list[dict[str, Any]]
 Way = Callable[[Rollouts], Awaitable[list[Any]]]
 
 
-def fresh_rollouts() -> Rollouts:
+def fresh_rollouts(rubric: str) -> Rollouts:
     step = next(_steps)
     return [
         {
@@ -44,6 +44,7 @@ def fresh_rollouts() -> Rollouts:
             "completion": rf"{WORKING}That gives \boxed{{{step * CALLS + n // SIZE + n % SIZE}}}.",
             "reference": str(step * CALLS + n // SIZE),
             "step": step,
+            "rubric": rubric,
             "group": n // SIZE,
             "size": SIZE,
             "position": n % SIZE,
@@ -54,7 +55,7 @@ def fresh_rollouts() -> Rollouts:
 
 async def submit(client: AsyncClient, rollouts: Rollouts) -> list[Any]:
     groups = [
-        {key: rollouts[at][key] for key in ("prompt", "reference", "step")}
+        {key: rollouts[at][key] for key in ("prompt", "reference", "step", "rubric")}
         | {"completions": [each["completion"] for each in rollouts[at : at + SIZE]]}
         for at in range(0, CALLS, SIZE)
     ]
@@ -73,7 +74,7 @@ async def post(session: aiohttp.ClientSession, rollouts: Rollouts) -> list[Any]:
     return await asyncio.gather(*map(one, rollouts))
 
 
-async def measure(stack: Deployment, gateway: Gateway, broker: redis.Redis, rounds: int) -> None:
+async def measure(stack: Deployment, gateway: Gateway, broker: redis.Redis, rubric: str, rounds: int) -> None:
     def tasks_sent() -> int:
         stats: Any = broker.info("commandstats")
         return int(stats.get("cmdstat_lpush", {}).get("calls", 0))
@@ -86,29 +87,28 @@ async def measure(stack: Deployment, gateway: Gateway, broker: redis.Redis, roun
         ) as session,
     ):
         ways: dict[str, Way] = {
-            "baseline: `submit`": partial(submit, local),
-            "`AsyncClient(config).score`": partial(score, local),
-            "`AsyncClient(url=...).score`": partial(score, remote),
-            "`POST /v1/score` on 1,000 connections": partial(post, session),
+            "submit": partial(submit, local),
+            "local": partial(score, local),
+            "remote": partial(score, remote),
+            "post": partial(post, session),
         }
         taken: dict[str, list[tuple[float, int]]] = {name: [] for name in ways}
         for _ in range(1 + rounds):  # in turn, so that a busy spell falls on all alike; the first warms up
             for name, way in ways.items():
-                rollouts, tasks, started = fresh_rollouts(), tasks_sent(), time.perf_counter()
+                rollouts, tasks, started = fresh_rollouts(rubric), tasks_sent(), time.perf_counter()
                 rewards = await way(rollouts)
                 seconds = time.perf_counter() - started
-                assert rewards == [1 + (each["position"] == 0) for each in rollouts]
+                assert rewards == [rubric == "format" or each["position"] == 0 for each in rollouts]
                 await asyncio.sleep(0.2)  # the aggregator finishes
                 taken[name].append((seconds, tasks_sent() - tasks))
     rates = {
         name: CALLS / statistics.median(seconds for seconds, _ in each[1:]) for name, each in taken.items()
     }
-    for name, rate in rates.items():
-        sent = statistics.median(tasks for _, tasks in taken[name][1:])
-        ratio = rate / next(iter(rates.values()))
-        print(
-            f"| {stack.database.url.get_backend_name()} | {name} | {rate:,.0f} | {ratio:.2f} | {sent:.0f} |"
-        )
+    baseline = next(iter(rates.values()))
+    cells = [f"{rate:,.0f} ({rate / baseline:.2f})" for rate in rates.values()]
+    most_tasks = max(statistics.median(tasks for _, tasks in each[1:]) for each in taken.values())
+    store = "SQLite" if stack.database.file else "PostgreSQL"
+    print(f"| {store}, `{rubric}` | {' | '.join(cells)} | {most_tasks:.0f} |", flush=True)
 
 
 @contextmanager
@@ -122,11 +122,12 @@ def database(kind: str) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--database", choices=["sqlite", "postgresql"], action="append")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    print("| store | way | rollouts a second | of `submit` | tasks |\n|---|---|---|---|---|")
+    print("| | `submit` | `AsyncClient(config)` | `AsyncClient(url=...)` | `POST /v1/score` | most tasks |")
+    print("|---|---|---|---|---|---|")
     for kind in options.database or ["sqlite", "postgresql"]:
         with (
             redis_server() as broker,
@@ -135,7 +136,9 @@ def main() -> None:
             Deployment(folder, CONFIG, "", url, f"{broker.url}/0") as stack,
         ):
             stack.start_workers("rules", "aggregator")
-            asyncio.run(measure(stack, Gateway(stack), redis.Redis.from_url(broker.url), options.rounds))
+            gateway = Gateway(stack)
+            for name in CONFIG["rubrics"]:
+                asyncio.run(measure(stack, gateway, redis.Redis.from_url(broker.url), name, options.rounds))
 
 
 if __name__ == "__main__":

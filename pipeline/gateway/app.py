@@ -18,7 +18,8 @@ from pipeline.gateway.retries import Retries
 from pipeline.store.database import StoreUnavailable
 from pipeline.store.schema import stated_revision
 
-_MODULES = (batches, rollouts, gpu, nemo_gym, openrlhf, slime)
+# Routes are tried in order, so those called for each rollout come first.
+_MODULES = (rollouts, nemo_gym, openrlhf, slime, batches, gpu)
 
 
 def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:
@@ -30,6 +31,7 @@ def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:
         default_response_class=Reply,
         responses={"default": {"model": Refusal, "description": "An error"}},
         max_body_size=max_request_bytes,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     retries = Retries()
     for module in _MODULES:

@@ -32,7 +32,7 @@ class Submission(Strict):
 
 class Collection(Strict):
     run: Run = None
-    step: SkipValidation[int] = 0
+    step: SkipValidation[int | None] = Field(0, description="Null: the last step that has each id.")
     split: SkipValidation[str] = "train"
     groups: list[SkipValidation[str | int]] = Field(description="The ids of groups already sent.")
 

@@ -84,14 +84,14 @@ def routes(core: Core, retries: Retries) -> APIRouter:
         row = await request.json()
         call = _call(handover, options, body, row)
         rubric = handover.rubrics[call["rubric"]]
-        if taken := rubric.weights.keys() & {*_ASKED, *_ANSWERED, "agent_ref"}:
+        if taken := rubric.weights.keys() & {*_ASKED, *_ANSWERED, "agent_ref", "instance_config"}:
             raise ConfigError(f"NeMo Gym has a field `{min(taken)}` of its own; rename that component")
         one = await retries.once(request, lambda: handover.score(**call))
         # A row that is verified again must not keep its earlier scores.
         echo = {
             key: value for key, value in row.items() if key not in _ANSWERED and key not in rubric.weights
         }
-        return Reply(echo | _answer(handover, rubric, one) | _logs(one, time.monotonic() - started))
+        return Reply(echo | _answer(handover, rubric, one, row) | _logs(one, time.monotonic() - started))
 
     @router.post("/aggregate_metrics", response_model=Metrics)
     def aggregate_metrics(body: Responses) -> Reply:
@@ -126,12 +126,24 @@ def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, 
     return call
 
 
-def _answer(handover: Handover, rubric: Rubric, one: RolloutResult) -> dict[str, Any]:
+def _masked(one: RolloutResult, row: dict[str, Any]) -> dict[str, Any]:
+    cause = next((error for error in (*one.errors.values(), one.error) if error), "not_applicable")
+    older = row.get("instance_config")
+    return {
+        "reward": 0.0,  # Gym requires a number, and its own masked rows have this one
+        "reward_components": {},
+        "mask_sample": True,
+        "failure_kind": f"rewardline:{cause.partition(':')[0]}",
+        "failure_reason": why_masked(one),
+        # Where older releases of NeMo RL look for the mask.
+        "instance_config": (older if isinstance(older, dict) else {}) | {"mask_sample": True},
+    }
+
+
+def _answer(handover: Handover, rubric: Rubric, one: RolloutResult, row: dict[str, Any]) -> dict[str, Any]:
     scores: dict[str, Any] = {name: score for name, score in one.scores.items() if score is not None}
     if (value := handover.value(one)) is None:
-        # Gym requires a number here, and its own masked rows have this one.
-        failure = {"failure_kind": "judge_failed", "failure_reason": why_masked(one)}
-        return scores | {"reward": 0.0, "reward_components": {}, "mask_sample": True} | failure
+        return scores | _masked(one, row)
     answer = scores | {"reward": value, "mask_sample": False, "failure_kind": None, "failure_reason": None}
     # NeMo RL insists that they add up to the reward. A `neutral` one's value is not known here.
     [values] = component_values(rubric, [one])

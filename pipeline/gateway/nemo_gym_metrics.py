@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.vocabulary import LARGEST_SCORE
 
 TASK, ROLLOUT = "_ng_task_index", "_ng_rollout_index"
+MASKED_RATE = "rewardline/masked_rate"
 
 
 class Metrics(BaseModel):
@@ -27,13 +28,21 @@ def aggregate(rows: Sequence[Mapping[str, Any]]) -> Metrics:
             raise InputError(f"verify_responses[{index}].{TASK}: should be a whole number")
         tasks[task].append(_numbers(row))
     overall = _statistics([each for task in tasks.values() for each in task])
+    measured = [sum(not one[MASKED_RATE] for one in each) for each in tasks.values()]
+    coverage = {
+        "coverage/measured_rollouts": sum(measured),
+        "coverage/masked_rollouts": len(rows) - sum(measured),
+        "coverage/measured_tasks": len(measured) - measured.count(0),
+        "coverage/fully_masked_tasks": measured.count(0),
+    }
+    overall |= coverage if sum(measured) < len(rows) else {}
     return Metrics(
         group_level_metrics=[
-            {TASK: task, "num_rollouts": sum("reward" in one for one in each), **_statistics(each)}
+            {TASK: task, "num_rollouts": sum(not one[MASKED_RATE] for one in each), **_statistics(each)}
             for task, each in sorted(tasks.items())
         ],
         agent_metrics=overall,
-        key_metrics={key: value for key, value in overall.items() if key.startswith("mean/")},
+        key_metrics={key: value for key, value in overall.items() if key.startswith(("mean/", "coverage/"))},
     )
 
 
@@ -46,7 +55,7 @@ def _numbers(row: Mapping[str, Any]) -> dict[str, float]:
         if isinstance(value, int | float) and abs(value) <= LARGEST_SCORE
         if not key.startswith("_ng_") and key != "mask_sample"
         if not masked or key.startswith("rewardline/")
-    } | {"rewardline/masked_rate": float(masked)}
+    } | {MASKED_RATE: float(masked)}
 
 
 def _statistics(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:

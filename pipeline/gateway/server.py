@@ -1,5 +1,6 @@
 """The gateway's process."""
 
+import gc
 import logging
 import resource
 import signal
@@ -22,6 +23,8 @@ MOST_CONNECTING = 8192
 # Longer than clients and proxies keep an idle connection, or they would send on one that is closing.
 KEEP_ALIVE_SECONDS = 75
 DRAIN_SECONDS = 8
+# A waiting request holds hundreds of objects, which frequent collections would walk again and again.
+GARBAGE_BETWEEN_COLLECTIONS = 200_000
 
 
 def serve(config: Config, host: str, port: int, run: str | None, max_request_bytes: int) -> None:
@@ -40,6 +43,7 @@ def serve(config: Config, host: str, port: int, run: str | None, max_request_byt
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
             log_config=None,
+            proxy_headers=False,
             # Both of these log URLs, which may hold the token.
             access_log=False,
             ws="none",
@@ -48,6 +52,8 @@ def serve(config: Config, host: str, port: int, run: str | None, max_request_byt
         log.info(
             "the gateway is ready at %s, with its routes at /docs; the default run is %s", address, core.run
         )
+        gc.freeze()
+        gc.set_threshold(GARBAGE_BETWEEN_COLLECTIONS)
         uvicorn.Server(settings).run([listener])
 
 
