@@ -96,7 +96,7 @@ class AsyncClient:
         return AsyncBatch(self._core, id, await to_thread(self._core.run_of, id))
 
     async def collect(
-        self, groups: Iterable[str | int], *, step: int = 0, split: str = "train"
+        self, groups: Iterable[str | int], *, step: int | None = 0, split: str = "train"
     ) -> AsyncBatch:
         return AsyncBatch(self._core, await to_thread(self._core.collect, groups, step, split), self.run)
 

@@ -104,8 +104,11 @@ class Client:
         """A batch of any run, by its id."""
         return Batch(self._core, id, self._core.run_of(id))
 
-    def collect(self, groups: Iterable[str | int], *, step: int = 0, split: str = "train") -> Batch:
-        """A new batch of groups already sent, by id. Rollouts that they still await are cancelled."""
+    def collect(self, groups: Iterable[str | int], *, step: int | None = 0, split: str = "train") -> Batch:
+        """A new batch of groups already sent, by id. Rollouts that they still await are cancelled.
+
+        With `step=None`, each group is taken from the last step that has its id.
+        """
         return Batch(self._core, self._core.collect(groups, step, split), self.run)
 
     @contextmanager

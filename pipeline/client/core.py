@@ -50,7 +50,7 @@ class Core(BaseCore[Connected]):
         """One batch. `groups` may be lazy: it is iterated once, and then read in slices."""
         return self._connected.submitter.submit(self.run, groups, timeout)
 
-    def _collect(self, names: list[str], step: int, split: str) -> str:
+    def _collect(self, names: list[str], step: int | None, split: str) -> str:
         with self.session.database.write() as connection:
             batch_id, backlog = assembly.collect(connection, self.run, split, step, names)
         self.session.send(backlog)

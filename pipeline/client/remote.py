@@ -119,7 +119,7 @@ class RemoteCore(BaseCore[Linked]):
 
         return wait.until(send)
 
-    def _collect(self, names: list[str], step: int, split: str) -> str:
+    def _collect(self, names: list[str], step: int | None, split: str) -> str:
         body = {"run": self.run, "groups": names, "step": step, "split": split}
         return str(self.call("POST", "/v1/collect", body)["id"])
 

@@ -129,13 +129,31 @@ def _add_rollout(
 
 
 def collect(
-    connection: Connection, run: str, split: str, step: int, names: Sequence[str]
+    connection: Connection, run: str, split: str, step: int | None, names: Sequence[str]
 ) -> tuple[str, list[Backlog]]:
-    _lock_keys(connection, [(run, split, step, name) for name in names])
-    group_ids = [connection.scalar(_latest_id(run, split, step, name)) for name in names]
+    steps = _last_steps(connection, run, split, names) if step is None else dict.fromkeys(names, step)
+    keys = [(run, split, steps[name], name) for name in names]
+    _lock_keys(connection, keys)
+    group_ids = [connection.scalar(_latest_id(*key)) for key in keys]
     if missing := [name for name, group_id in zip(names, group_ids, strict=True) if group_id is None]:
         raise InputError(f"collect: run '{run}' has no group '{missing[0]}' in split '{split}', step {step}")
     return _into_batch(connection, run, group_ids)
+
+
+def _last_steps(connection: Connection, run: str, split: str, names: Sequence[str]) -> dict[str, int]:
+    """Step by step from the last, because the index leads with the step and recent groups are wanted."""
+    ours = groups.c.run == run, groups.c.split == split
+    last = select(func.max(groups.c.step)).where(*ours)
+    steps: dict[str, int] = {}
+    missing, step = set(names), connection.scalar(last)
+    while missing and step is not None:
+        sent = connection.scalars(select(groups.c.name).where(*ours, groups.c.step == step)).all()
+        steps |= dict.fromkeys(missing.intersection(sent), step)
+        missing.difference_update(sent)
+        step = connection.scalar(last.where(groups.c.step < step))
+    if missing:
+        raise InputError(f"collect: run '{run}' has no group '{min(missing)}' in split '{split}'")
+    return steps
 
 
 def finish_silent(connection: Connection) -> list[Backlog]:
