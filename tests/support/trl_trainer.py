@@ -1,0 +1,79 @@
+"""TRL's real trainers around a tiny model that says what it is told. As a script, one of several ranks."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.models import TURNS_TEMPLATE, byte_tokenizer
+
+SUMS = [{"prompt": "2+2?", "answer": "4"}, {"prompt": "1+3?", "answer": "4"}]
+
+
+def make_trainer(functions, says, rows=SUMS, kind="GRPO", eval_rows=None, rollout_func=None, **settings):
+    """Each generation's completions, over all processes, are `says`, repeated as need be."""
+    import torch
+    import trl
+    from datasets import Dataset
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    tokenizer = byte_tokenizer(chat_template=TURNS_TEMPLATE)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
+
+    def generate(input_ids, **_):
+        start = int(os.environ.get("RANK", 0)) * len(input_ids)
+        texts = [says[at % len(says)] + tokenizer.eos_token for at in range(start, start + len(input_ids))]
+        said = tokenizer(texts, add_special_tokens=False, padding=True, padding_side="right")
+        return torch.cat([input_ids, torch.tensor(said["input_ids"])], dim=1)
+
+    model.generate = generate
+    defaults = {
+        "output_dir": tempfile.gettempdir(),  # nothing is saved
+        "max_steps": 1,
+        "num_generations": 4,
+        "per_device_train_batch_size": 8,
+        "shuffle_dataset": False,
+        "beta": 0.0,
+        "use_cpu": True,
+        "bf16": False,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+    return getattr(trl, f"{kind}Trainer")(
+        model=model,
+        processing_class=tokenizer,
+        reward_funcs=functions,
+        train_dataset=Dataset.from_list(rows),
+        eval_dataset=eval_rows and Dataset.from_list(eval_rows),
+        args=getattr(trl, f"{kind}Config")(**defaults | settings),
+        **({"rollout_func": rollout_func} if rollout_func else {}),
+    )
+
+
+def advantages_of(trainer):
+    """What the latest generation was trained on, over all processes."""
+    return list(trainer._logs["advantages"])
+
+
+def be_a_rank(jobs):
+    """Train once for each job, and write what came of it to `rank-N.json`."""
+    from rewardline import RewardlineError
+    from rewardline.trainers import trl
+
+    found = []
+    for job in jobs:
+        trainer = make_trainer(getattr(trl, job["make"])("rewards.yaml", **job["options"]), **job["trainer"])
+        try:
+            trainer.train()
+            found.append({"advantages": advantages_of(trainer), "log": trainer.state.log_history[0]})
+        except RewardlineError as error:
+            found.append({"error": f"{type(error).__name__}: {error}"})
+    Path(f"rank-{os.environ['RANK']}.json").write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    be_a_rank(json.loads(sys.argv[1]))
