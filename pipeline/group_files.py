@@ -1,10 +1,9 @@
-"""Reading a file of groups: one JSON object a line, plain or gzipped, from a path or standard input."""
+"""Reading `score`'s input, from a path or standard input: JSON Lines, plain or gzipped, or Parquet."""
 
 import gzip
 import json
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BufferedIOBase
 from itertools import count
 from pathlib import Path
@@ -26,22 +25,24 @@ def file_name(path: Path) -> str:
 
 
 def read_group_file(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each group as it was given, with its place as `file:line`. The file is read once, line by line."""
+    """Each row as it was given, with its place as `file:line`. The file is read once, line by line."""
     name = file_name(path)
     try:
-        with _opened(path) as stream:
-            for place, line in _lines(stream, name):
+        piped = path == STANDARD_INPUT
+        with open(0 if piped else path, "rb", closefd=not piped) as stream:
+            # By content, since a pipe has no suffix. It may have only one byte ready, which begins no JSON.
+            start = stream.peek(4)
+            if start.startswith(b"PAR1"):
+                from pipeline.parquet_files import parquet_rows
+
+                yield from parquet_rows(stream, name)
+                return
+            for place, line in _lines(
+                gzip.GzipFile(fileobj=stream) if start[:1] == b"\x1f" else stream, name
+            ):
                 yield place, _parsed(line, place)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BufferedIOBase]:
-    piped = path == STANDARD_INPUT
-    with open(0 if piped else path, "rb", closefd=not piped) as stream:
-        # By content, since a pipe has no suffix. It may have only one byte ready, which begins no JSON.
-        yield gzip.GzipFile(fileobj=stream) if stream.peek(1).startswith(b"\x1f") else stream
 
 
 def _lines(stream: BufferedIOBase, name: str) -> Iterator[tuple[str, str]]:

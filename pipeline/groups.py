@@ -187,15 +187,18 @@ def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> No
     rubric = rubrics.get(group.rubric)
     if rubric is None:
         raise InputError(f"rubric: the config has no '{group.rubric}', only {', '.join(rubrics)}")
-    if group.lengths is not None:
-        return
+    if group.lengths is None and (why := why_lengths_are_needed(rubric)):
+        raise InputError(f"lengths: are required{why}")
+
+
+def why_lengths_are_needed(rubric: Rubric) -> str | None:
+    """The end of a sentence that begins "they are required"."""
     if rubric.advantage.needs_lengths:
-        raise InputError(
-            f"lengths: are required, since {rubric.advantage.convention} scales a batch by token"
-        )
+        return f", since {rubric.advantage.convention} scales a batch by token"
     for name, component in rubric.components.items():
         if isinstance(component, Length) and component.unit == "tokens" and not component.when:
-            raise InputError(f"lengths: are required by `{name}`, unless it has `unit: characters`")
+            return f" by `{name}`, unless it has `unit: characters`"
+    return None
 
 
 def check_placed(

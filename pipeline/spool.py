@@ -37,7 +37,7 @@ class Spool:
         self.groups = self.scores = 0
         # With no name, SQLite unlinks its file at once, so not even `kill -9` leaves it behind.
         self._database = sqlite3.connect("")
-        with _on_disk():
+        with on_disk():
             self._database.executescript(_SCHEMA)
 
     def close(self) -> None:
@@ -45,7 +45,7 @@ class Spool:
 
     def fill(self, placed: Iterable[tuple[str, Any]], rubrics: Mapping[str, Rubric]) -> None:
         """Check groups, each given with the place by which an error should name it."""
-        with _on_disk():
+        with on_disk():
             for place, given in placed:
                 group = check_placed(place, given, {}, rubrics)
                 # The same each time, so that scoring a file again in its run supersedes, and does not double.
@@ -60,7 +60,7 @@ class Spool:
 
     def name(self, batch: "SpooledBatch", batch_id: str) -> None:
         """Note the id under which the store has taken a batch."""
-        with _on_disk():
+        with on_disk():
             self._database.execute("UPDATE batches SET id = ? WHERE number = ?", (batch_id, batch.number))
 
     def batch_ids(self) -> Iterator[str]:
@@ -81,7 +81,7 @@ class Spool:
             yield page
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Any]:
-        with _on_disk():
+        with on_disk():
             cursor = self._database.execute(query, parameters)
             # Not `yield from`, which would close the cursor of a database that is already closed.
             while row := cursor.fetchone():
@@ -137,7 +137,7 @@ class SpooledBatch(Sequence[CheckedGroup]):
 
 
 @contextmanager
-def _on_disk() -> Iterator[None]:
+def on_disk() -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:

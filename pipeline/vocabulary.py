@@ -39,6 +39,8 @@ class Failure:
         return f"{self.kind}: {self.message}"
 
 
+NEVER_ARRIVED = Failure("cancelled", "the rollout never arrived")
+
 Score = float | Failure | None
 """One component's result for one rollout. None means that the component does not apply."""
 

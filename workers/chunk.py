@@ -11,13 +11,13 @@ from typing import Any
 from pipeline.config.rubric import Rubric
 from pipeline.counters import SCORE_SECONDS, SCORES
 from pipeline.errors import first_line
+from pipeline.gates import stopped_by_gate
 from pipeline.store.budgets import fund, funded_work_is_due, has_budget
 from pipeline.store.database import Database
 from pipeline.store.leases import Lane, Lease, Release
 from pipeline.store.rollouts import load_groups, load_rollouts
 from pipeline.store.scores import load_scores
 from pipeline.vocabulary import JUDGE_QUEUE, Failure, Outcome, Rollout
-from workers.gates import stopped_by_gate
 from workers.outcomes import rows_of
 from workers.recorder import Recorder
 from workers.scorer import Job, Pending, Postponed, Scorer

@@ -52,7 +52,7 @@ Held = TypeVar("Held", bound=Connections)
 
 class BaseCore(ABC, Generic[Held]):
     def __init__(self, run: str | None) -> None:
-        self.run: str = _argument("run", _IDENTIFIER, _fresh_run_name() if run is None else run)
+        self.run: str = checked_run(_fresh_run_name() if run is None else run)
         self._closed = False
         self._identity = secrets.token_hex(8)
         # By process id. A forked child keeps its parent's entry, since closing it would cut the parent off.
@@ -71,7 +71,7 @@ class BaseCore(ABC, Generic[Held]):
         if run is None:
             return self
         other = object.__new__(type(self))
-        vars(other).update(vars(self), run=_argument("run", _IDENTIFIER, run))
+        vars(other).update(vars(self), run=checked_run(run))
         return other
 
     @property
@@ -109,13 +109,14 @@ class BaseCore(ABC, Generic[Held]):
         placed = ((f"groups[{index}]", group) for index, group in enumerate(groups))
         return self.submit_checked(check_groups(placed, defaults, self.rubrics), timeout)
 
-    def collect(self, groups: Iterable[str | int], step: int, split: str) -> str:
+    def collect(self, groups: Iterable[str | int], step: int | None, split: str) -> str:
         if isinstance(groups, str) or not isinstance(groups, Iterable):
             raise InputError("collect takes a list of group ids")
         names = [_argument("collect: a group id", _IDENTIFIER, name) for name in groups]
         if len(set(names)) < len(names):
             raise InputError(f"collect: the group '{max(names, key=names.count)}' is named twice")
-        return self._collect(names, _argument("step", _COUNT, step), _argument("split", _IDENTIFIER, split))
+        step = None if step is None else _argument("step", _COUNT, step)
+        return self._collect(names, step, _argument("split", _IDENTIFIER, split))
 
     def arrival(
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
@@ -152,7 +153,7 @@ class BaseCore(ABC, Generic[Held]):
     def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str: ...
 
     @abstractmethod
-    def _collect(self, names: list[str], step: int, split: str) -> str: ...
+    def _collect(self, names: list[str], step: int | None, split: str) -> str: ...
 
     @abstractmethod
     def _run_of(self, batch_id: str) -> str: ...
@@ -180,6 +181,10 @@ class BaseCore(ABC, Generic[Held]):
 
 
 AnyCore = BaseCore[Any]
+
+
+def checked_run(run: Any) -> str:
+    return str(_argument("run", _IDENTIFIER, run))
 
 
 def _fresh_run_name() -> str:

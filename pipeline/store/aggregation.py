@@ -13,10 +13,12 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
 
 # As literal text, so that a prepared plan knows how few such rows there are.
 _ready = members.c.state == literal_column("'ready'")
+_members = select(
+    *members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash"]
+).join_from(members, groups)
+_BY_ID = _members.where(among(members.c.id))
 _TAKE = (
-    select(*members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash"])
-    .join_from(members, groups)
-    .where(_ready)
+    _members.where(_ready)
     .order_by(members.c.id + 0)  # not by the primary key's index, which walks all that is done
     .limit(chunk_size(AGGREGATOR_QUEUE))
     .with_for_update(of=members, key_share=True, skip_locked=True)
@@ -60,6 +62,11 @@ def ready_backlog(connection: Connection) -> list[Backlog]:
 
 def take_ready(connection: Connection) -> Sequence[Record]:
     return connection.execute(_TAKE).all()
+
+
+def take(connection: Connection, member_ids: Collection[int]) -> Sequence[Record]:
+    """Members that the caller's own transaction has made, and so need no lock."""
+    return connection.execute(_BY_ID, {"ids": member_ids}).all()
 
 
 def group_scores(

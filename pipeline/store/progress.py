@@ -45,14 +45,27 @@ class NewWork:
         self._rows: list[dict[str, Any]] = []
         self._due: Counter[tuple[str, int, str]] = Counter()
 
-    def for_group(self, rubric: Rubric, group_id: int, step: int, assembling: bool) -> None:
-        self._add(rubric, group_id, step, None, assembling)
+    def for_group(
+        self, rubric: Rubric, group_id: int, step: int, assembling: bool, only: Collection[str] = ()
+    ) -> None:
+        self._add(rubric, group_id, step, None, assembling, only)
 
-    def for_rollout(self, rubric: Rubric, group_id: int, step: int, rollout_id: int) -> None:
-        self._add(rubric, group_id, step, rollout_id, False)
+    def for_rollout(
+        self, rubric: Rubric, group_id: int, step: int, rollout_id: int, only: Collection[str] = ()
+    ) -> None:
+        self._add(rubric, group_id, step, rollout_id, False, only)
 
-    def _add(self, rubric: Rubric, group_id: int, step: int, rollout_id: int | None, blocked: bool) -> None:
-        for name, component in rubric.components.items():
+    def _add(
+        self,
+        rubric: Rubric,
+        group_id: int,
+        step: int,
+        rollout_id: int | None,
+        blocked: bool,
+        only: Collection[str],
+    ) -> None:
+        for name in only or rubric.components:
+            component = rubric.components[name]
             if component.whole_group == (rollout_id is None):
                 waits = blocked or bool(rubric.needs[name])
                 lane = lane_id(self._run, rubric.hash, name)

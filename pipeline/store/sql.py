@@ -10,17 +10,20 @@ from functools import cache
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
     Connection,
     CursorResult,
     Dialect,
     Double,
+    FromClause,
     Integer,
     Row,
     Table,
     Text,
     TypeDecorator,
     bindparam,
+    cast,
     func,
     literal_column,
     select,
@@ -80,6 +83,26 @@ def _postgresql_among(element: _Among, compiler: Any, **options: Any) -> str:
     column, keys = (compiler.process(clause, **options) for clause in element.clauses)
     kind = "bigint" if isinstance(next(iter(element.clauses)).type, Integer) else "text"
     return f"{column} = ANY(CAST({keys} AS {kind}[]))"
+
+
+class _Entries(FunctionElement[Any]):
+    inherit_cache = True
+
+
+def id_pairs(parameter: str) -> tuple[FromClause, ColumnElement[int], ColumnElement[int]]:
+    """A table, and its two columns, of the map from id to id that is passed as JSON text."""
+    entries = _Entries(bindparam(parameter, type_=Text)).table_valued("key", "value", name=parameter)
+    return entries, cast(entries.c.key, BigInteger), cast(entries.c.value, BigInteger)
+
+
+@compiles(_Entries, "sqlite")
+def _sqlite_entries(element: _Entries, compiler: Any, **options: Any) -> str:
+    return f"json_each({compiler.process(element.clauses, **options)})"
+
+
+@compiles(_Entries, "postgresql")
+def _postgresql_entries(element: _Entries, compiler: Any, **options: Any) -> str:
+    return f"json_each_text(CAST({compiler.process(element.clauses, **options)} AS json))"
 
 
 def upsert(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:

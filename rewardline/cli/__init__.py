@@ -6,7 +6,18 @@ import sys
 import click
 
 from pipeline.errors import RewardlineError
-from rewardline.cli import _amend, _check, _flower, _inspect, _metrics, _operate, _score, _serve
+from rewardline.cli import (
+    _amend,
+    _check,
+    _export,
+    _flower,
+    _inspect,
+    _metrics,
+    _operate,
+    _replay,
+    _score,
+    _serve,
+)
 from rewardline.cli._terminal import LogToTerminal
 
 
@@ -24,6 +35,8 @@ def _commands() -> None:
 
 for _command in (
     _score.score,
+    _replay.replay,
+    _export.export,
     _check.check,
     _check.recipe,
     _operate.up,

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TextIO
+from typing import BinaryIO
 
 import click
 
 from pipeline.errors import RewardlineError
 from pipeline.results import GroupResult
 
-Writer = Callable[[Iterable[GroupResult]], None]
+Fill = Callable[[BinaryIO], object]
 
 out_option = click.option(
     "--out", type=Path, metavar="FILE", help="Where to write the results. Default: standard output."
@@ -25,10 +25,10 @@ out_option = click.option(
 
 
 @contextmanager
-def result_writer(path: Path | None, inputs: Iterable[Path]) -> Iterator[Writer]:
+def output(path: Path | None, inputs: Iterable[Path]) -> Iterator[Callable[[Fill], None]]:
     """Enter it before any work is done, so that a wrong path costs nothing."""
     if path is None or str(path) == "-":
-        yield partial(_write, "standard output", sys.stdout)
+        yield partial(_write, "standard output", sys.stdout.buffer)
         return
     name = f"--out {path}"
     with _named(name):
@@ -36,7 +36,7 @@ def result_writer(path: Path | None, inputs: Iterable[Path]) -> Iterator[Writer]
         device = path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd")))
         if path.is_file() and any(each.exists() and path.samefile(each) for each in inputs):
             raise RewardlineError(f"{name}: would overwrite the input")
-        stream = path.open("a", encoding="ascii") if path.exists() else None
+        stream = path.open("ab") if path.exists() else None
         if not device:
             TemporaryFile(dir=Path(os.path.realpath(path)).parent).close()
     try:
@@ -47,26 +47,37 @@ def result_writer(path: Path | None, inputs: Iterable[Path]) -> Iterator[Writer]
                 stream.close()
 
 
-def _replace(name: str, path: Path, results: Iterable[GroupResult]) -> None:
+def _replace(name: str, path: Path, fill: Fill) -> None:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".rewardline-{secrets.token_hex(4)}.part")
     try:
         with _named(name):
-            with draft.open("x", encoding="ascii") as stream:
+            with draft.open("xb") as stream:
                 if target.exists():
                     shutil.copymode(target, draft)
-                _write(name, stream, results)
+                _write(name, stream, fill)
                 os.fsync(stream.fileno())
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _write(name: str, stream: TextIO, results: Iterable[GroupResult]) -> None:
+def _write(name: str, stream: BinaryIO, fill: Fill) -> None:
     with _named(name):
-        # ASCII, so that no reader takes a character in an id or an error for the end of a line.
-        stream.writelines(json.dumps(result.to_dict()) + "\n" for result in results)
+        fill(stream)
         stream.flush()
+
+
+def result_lines(results: Iterable[GroupResult], lines: Iterator[list[int]] | None = None) -> Fill:
+    """`lines` says where each group's rollouts stood in an input that had one to a line."""
+
+    def fill(stream: BinaryIO) -> None:
+        for result in results:
+            where = {"lines": found} if lines and (found := next(lines, None)) else {}
+            # ASCII, so that no reader takes a character in an id or an error for the end of a line.
+            stream.write(json.dumps(result.to_dict() | where).encode() + b"\n")
+
+    return fill
 
 
 @contextmanager

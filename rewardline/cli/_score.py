@@ -10,12 +10,21 @@ from pipeline.client.core import Core
 from pipeline.client.spooled import SpoolScoring
 from pipeline.config.loading import load_config
 from pipeline.errors import InputError
+from pipeline.gathering import Gathering
 from pipeline.group_files import STANDARD_INPUT, file_name, read_group_file
+from pipeline.layouts import Layout
 from pipeline.spool import Spool
-from rewardline.cli._output import out_option, result_writer
+from rewardline.cli._output import out_option, output, result_lines
 from rewardline.cli._progress import progress
 from rewardline.cli._summary import Summary
 from rewardline.cli._terminal import config_option, err, shown
+
+
+def _columns(_context: click.Context, _parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = [[part.strip() for part in each.split("=", 1)] for each in given]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise click.BadParameter("should be FIELD=NAME, such as completion=response")
+    return dict(pairs)
 
 
 @click.command()
@@ -23,26 +32,41 @@ from rewardline.cli._terminal import config_option, err, shown
 @config_option
 @out_option
 @click.option("--run", metavar="NAME", help="The run to add to. Default: a fresh name.")
-def score(file: Path, config_path: Path, out: Path | None, run: str | None) -> None:
-    """Score FILE, one group of rollouts a line, and write rewards and advantages.
+@click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=_columns,
+    metavar="FIELD=NAME",
+    help="Where FILE has a field, such as completion=response.text. May be repeated.",
+)
+def score(file: Path, config_path: Path, out: Path | None, run: str | None, columns: dict[str, str]) -> None:
+    """Score FILE, one group or one rollout a line, and write rewards and advantages.
 
-    FILE may be gzipped, and - is standard input.
+    FILE is JSON Lines, plain or gzipped, or Parquet; - is standard input. The dumps of verl and NeMo Gym
+    are read as they are.
 
     Exit code 0: all scored. 1: some rollouts failed; results are written. 2: bad input; nothing is queued.
     """
     config = load_config(config_path)
     inputs = [Path("/dev/stdin") if file == STANDARD_INPUT else file, config_path]
     summary = Summary()
-    with result_writer(out, inputs) as write, closing(Core(config, run)) as core, closing(Spool()) as spool:
+    with (
+        output(out, inputs) as write,
+        closing(Core(config, run)) as core,
+        closing(Spool()) as spool,
+        closing(Gathering()) as gathering,
+    ):
+        layout = Layout(columns, config.sections.rubrics, gathering)
         with progress("groups checked", lambda: spool.groups):
-            spool.fill(read_group_file(file), config.sections.rubrics)
+            spool.fill(layout.groups(read_group_file(file)), config.sections.rubrics)
         if not spool.groups:
             raise InputError(f"{file_name(file)}: holds no groups")
         scoring = SpoolScoring(core, spool)
         try:
             with progress("scores", scoring.scores_done, spool.scores):
                 scoring.run()
-            write(summary.counting(scoring.results()))
+            write(result_lines(summary.counting(scoring.results()), gathering.lines()))
         except KeyboardInterrupt:
             advice = f"interrupted; to go on from here, repeat the command with --run {core.run}"
             err.print(shown(advice), soft_wrap=True)

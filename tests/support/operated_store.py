@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
 from pipeline.config.rubric import Rubric
+from pipeline.gates import stopped_by_gate
 from pipeline.groups import CheckedGroup
 from pipeline.store import assembly, batches, leases, reading
 from pipeline.store.database import Database
@@ -18,7 +19,6 @@ from pipeline.store.scores import load_scores, score_row
 from pipeline.store.tables import metadata
 from pipeline.vocabulary import Failure
 from workers.aggregator import Aggregator
-from workers.gates import stopped_by_gate
 
 FUNCTION = {"type": "function", "function": "f"}
 PLAIN = Rubric(components={"a": FUNCTION}, advantage={"estimator": "gdpo"})

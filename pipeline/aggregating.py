@@ -1,0 +1,81 @@
+"""Turns scored groups into rewards and advantages, and makes their batches final."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection
+
+from pipeline.advantages import group_advantages, scale_batch
+from pipeline.config.rubric import Rubric
+from pipeline.plain import storable
+from pipeline.rewards import Rewards, rewards_of
+from pipeline.store import aggregation
+from pipeline.store.database import IDLE_IN_TRANSACTION_SECONDS, allow_idle
+from pipeline.store.rollouts import load_groups
+from pipeline.store.rubrics import load_rubric
+from pipeline.store.sql import Record
+
+SCALED_IN_A_SECOND = 5000  # on a slow machine
+
+
+def aggregate(connection: Connection, ready: Sequence[Record]) -> None:
+    rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
+    scores = aggregation.group_scores(connection, {member.group_id for member in ready})
+    with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
+    rollouts = {rollout.id: rollout for group in with_text.values() for rollout in group}
+
+    statuses, rows = {}, []
+    for member in ready:
+        rubric, group = rubrics[member.id], scores[member.group_id]
+        rewards = rewards_of(rubric, list(group.values()), [rollouts.get(each) for each in group])
+        statuses[member.id] = rewards.status
+        rows += _result_rows(member.id, rubric, rewards)
+    aggregation.save_results(connection, statuses, rows)
+
+
+def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[str, Any]]:
+    columns = {name: [row.get(name) for row in rewards.values] for name in rubric.weights}
+    advantages = group_advantages(rubric.advantage, rewards.totals, columns, rubric.weights)
+    return [
+        {
+            "member_id": member_id,
+            "position": position,
+            "reward": reward,
+            "group_advantage": advantage,
+            "advantage": None if rubric.advantage.batch_norm else advantage,
+            "component_advantages": {
+                name: values[position] for name, values in advantages.components.items()
+            },
+            "error": error and storable(str(error)),
+        }
+        for position, (reward, advantage, error) in enumerate(
+            zip(rewards.totals, advantages.scalar, rewards.errors, strict=True)
+        )
+    ]
+
+
+def finish(connection: Connection, batch_ids: Collection[str]) -> dict[str, float]:
+    """Scale those whose groups are all done, and make them final. Returns the seconds that each took."""
+    if final := aggregation.finish_complete(connection, batch_ids):
+        _scale(connection, final)
+    return final
+
+
+def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
+    together = defaultdict(list)
+    unscaled = aggregation.unscaled(connection, batch_ids)
+    if len(unscaled) > SCALED_IN_A_SECOND:
+        allow_idle(connection, IDLE_IN_TRANSACTION_SECONDS + len(unscaled) / SCALED_IN_A_SECOND)
+    for row in unscaled:
+        together[row.batch_id, row.rubric, row.rubric_hash].append(row)
+    for (_, _, rubric_hash), rows in together.items():
+        valid = [row for row in rows if row.reward is not None]
+        scaled = scale_batch(
+            load_rubric(connection, rubric_hash).advantage,
+            [row.group_advantage for row in valid],
+            [row.reward for row in valid],
+            [row.length for row in valid],
+        )
+        masked = [(row, 0.0) for row in rows if row.reward is None]
+        aggregation.save_scaled(connection, [*zip(valid, scaled, strict=True), *masked])

@@ -1,0 +1,1 @@
+"""A run out of the store, as JSON Lines, Parquet or CSV."""

@@ -1,0 +1,53 @@
+"""Pages of rows, written in each format."""
+
+import codecs
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO
+
+from pipeline.exporting.reading import Kinds, Page
+from pipeline.plain import to_json
+
+# What a spreadsheet would run. Some look past white space, or take the full-width signs too.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+
+
+def write_jsonl(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None:
+    # ASCII, so that no reader takes a character in a text for the end of a line.
+    stream.writelines(json.dumps(row).encode() + b"\n" for page in pages for row in page)
+
+
+def write_csv(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None:
+    # Excel takes a file for UTF-8 only if it has the mark. Quotes keep `;` from starting a cell.
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(stream), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(kinds)
+    writer.writerows([_cell(row[name]) for name in kinds] for page in pages for row in page)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, dict):
+        return to_json(value)
+    runs = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if runs else value
+
+
+def write_parquet(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = {str: pa.string(), dict: pa.string(), int: pa.int64(), float: pa.float64()}
+    schema = pa.schema([(name, types[kind]) for name, kind in kinds.items()])
+    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+        for page in pages:
+            rows = [row | {"metadata": to_json(row["metadata"])} for row in page]
+            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+
+FORMATS: dict[str, Callable[[Kinds, Iterable[Page], BinaryIO], None]] = {
+    "jsonl": write_jsonl,
+    "parquet": write_parquet,
+    "csv": write_csv,
+}

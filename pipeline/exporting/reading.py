@@ -1,0 +1,99 @@
+"""The views' rows for a run, in pages and in a fixed order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import JSON, ColumnElement, FromClause, column, select, table, tuple_
+
+from pipeline.store.database import Database
+from pipeline.store.rubrics import load_rubric
+from pipeline.store.tables import groups
+
+GROUPS_IN_A_PAGE = 256
+
+Kinds = dict[str, type]
+Page = list[dict[str, Any]]
+
+_COMMON: Kinds = {
+    "run": str, "split": str, "step": int, "group_id": str, "position": int,
+    "prompt_id": str, "batch_id": str, "rubric": str, "metadata": dict,
+}
+_ROLLOUTS: Kinds = _COMMON | {
+    "prompt": str, "completion": str, "reference": str, "length": int,
+    "reward": float, "advantage": float, "mask": int,
+}
+_SCORES: Kinds = _COMMON | {
+    "component": str, "score": float, "advantage": float, "error_kind": str, "error": str,
+    "detail": str, "fingerprint": str, "tokens": int, "cost": float, "latency": float,
+}
+_BESIDE_A_ROLLOUT: Kinds = {"score": float, "advantage": float, "error": str}
+_KEY = ("split", "step", "group_id", "position")
+
+
+def _view(name: str, kinds: Kinds) -> FromClause:
+    return table(name, *(column(key, JSON if kind is dict else None) for key, kind in kinds.items()))
+
+
+_rollouts, _scores = _view("rollout_rewards", _ROLLOUTS), _view("component_scores", _SCORES)
+
+
+@dataclass(frozen=True)
+class Export:
+    database: Database
+    run: str
+    step: int | None
+    split: str | None
+
+    def rollouts(self) -> tuple[Kinds, Iterator[Page]]:
+        """`rollout_rewards`, with each component's score, advantage and error beside it."""
+        with self.database.read() as connection:
+            used = connection.scalars(select(groups.c.rubric_hash).where(*self._of(groups)).distinct()).all()
+            names = sorted({name for each in used for name in load_rubric(connection, each).weights})
+        added = {f"{part}s.{name}": kind for name in names for part, kind in _BESIDE_A_ROLLOUT.items()}
+        return _ROLLOUTS | added, (self._widened(span, added) for span in self._spans())
+
+    def scores(self) -> tuple[Kinds, Iterator[Page]]:
+        return _SCORES, (self._page(_scores, span, *_SCORES) for span in self._spans())
+
+    def is_empty(self) -> bool:
+        return next(self._spans(), None) is None
+
+    def _widened(self, span: tuple[Any, Any], added: Kinds) -> Page:
+        rows = {_key(row): row | dict.fromkeys(added) for row in self._page(_rollouts, span, *_ROLLOUTS)}
+        for score in self._page(_scores, span, *_KEY, "batch_id", "component", *_BESIDE_A_ROLLOUT):
+            row = rows.get(_key(score))
+            # In a live run, the group may have been superseded between the two queries.
+            if row and row["batch_id"] == score["batch_id"] and f"scores.{score['component']}" in added:
+                row |= {f"{part}s.{score['component']}": score[part] for part in _BESIDE_A_ROLLOUT}
+        return list(rows.values())
+
+    def _page(self, view: FromClause, span: tuple[Any, Any], *names: str) -> Page:
+        key = tuple_(*view.c[_KEY[:3]])
+        within = key >= tuple_(*span[0]), key <= tuple_(*span[1])
+        order = view.c[(*_KEY, "component") if "component" in names else _KEY]
+        with self.database.read() as connection:
+            found = connection.execute(
+                select(*view.c[names]).where(*self._of(view), *within).order_by(*order)
+            )
+            return [dict(zip(names, row, strict=True)) for row in found.all()]
+
+    def _spans(self) -> Iterator[tuple[Any, Any]]:
+        """The first and last key of each page."""
+        key, after = list(groups.c["split", "step", "name"]), list[ColumnElement[bool]]()
+        while True:
+            with self.database.read() as connection:
+                page = select(*key).where(*self._of(groups), *after).order_by(*key).limit(GROUPS_IN_A_PAGE)
+                keys = connection.execute(page).all()
+            if not keys:
+                return
+            yield keys[0], keys[-1]
+            after = [tuple_(*key) > tuple_(*keys[-1])]
+
+    def _of(self, rows: FromClause) -> list[ColumnElement[bool]]:
+        wanted = {"run": self.run, "step": self.step, "split": self.split}
+        return [rows.c[name] == value for name, value in wanted.items() if value is not None]
+
+
+def _key(row: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(row[name] for name in _KEY)

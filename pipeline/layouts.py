@@ -1,0 +1,130 @@
+"""Which of a file's columns hold what, and its rows as groups."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from pipeline.config.components import Given
+from pipeline.config.rubric import Rubric
+from pipeline.errors import InputError
+from pipeline.gathering import Gathering, Row
+from pipeline.groups import CheckedGroup, check_placed
+from pipeline.handover.rows import column
+from pipeline.views import as_messages
+
+Placed = Iterable[tuple[str, Any]]
+Columns = Mapping[str, tuple[str, ...]]
+"""For each field, where to look for it, in order."""
+
+_OF_A_GROUP = ("prompt", "reference", "id", "step", "split", "rubric", "prompt_id", "metadata")
+_OF_A_ROLLOUT = ("completion", "length", "position")
+_OWN: Columns = {field: (field,) for field in (*_OF_A_GROUP, *_OF_A_ROLLOUT)} | {"id": ("group_id",)}
+_ASKED = "responses_create_params"
+_VERL: Columns = {"prompt": ("input",), "completion": ("output",), "reference": ("gts", "reference")}
+_NEMO_GYM: Columns = {
+    "prompt": (f"{_ASKED}.input",),
+    "completion": ("response.output",),
+    "reference": ("reference", "expected_answer", "ground_truth", "answer", "label"),
+    "id": ("_ng_group_id", "_ng_task_index"),
+    "position": ("_ng_rollout_index",),
+    "length": ("response.usage.output_tokens",),
+}
+
+
+@dataclass
+class Layout:
+    """`named` maps a field to the user's column for it. The first row decides the rest."""
+
+    named: Mapping[str, str]
+    rubrics: Mapping[str, Rubric]
+    gathering: Gathering
+
+    def groups(self, placed: Placed) -> Iterator[tuple[str, Any]]:
+        rows = iter(placed)
+        if (first := next(rows, None)) is None:
+            return
+        usual = self._usual_columns(first[1])
+        self._check_names(*first, known=_OWN if usual else CheckedGroup.model_fields)
+        if usual is None:
+            yield from ((place, self._renamed(row)) for place, row in chain([first], rows))
+            return
+        columns = {**_OWN, **usual, **{field: (name,) for field, name in self.named.items()}}
+        self.gathering.fill(self._rollout(place, row, columns) for place, row in chain([first], rows))
+        yield from self.gathering.groups()
+
+    def _usual_columns(self, row: Any) -> Columns | None:
+        """None if each row is a group."""
+        if "completions" in self.named or not isinstance(row, Mapping):
+            return None
+        if "completions" in row and "completion" not in self.named:
+            return None
+        if _ASKED in row and "response" in row:
+            return _NEMO_GYM
+        if "input" in row and "output" in row and "completion" not in row:
+            return _VERL
+        return _OWN if "completion" in row or "completion" in self.named else None
+
+    def _check_names(self, place: str, row: Any, known: Collection[str]) -> None:
+        for field, name in self.named.items():
+            if field not in known and not field.startswith("scores."):
+                raise InputError(f"--column: '{field}' is not one of {', '.join(known)}, scores.NAME")
+            if isinstance(row, Mapping) and name not in row and name.partition(".")[0] not in row:
+                raise InputError(f"{place}: --column: there is no `{name}`, only {', '.join(row)}")
+
+    def _renamed(self, row: Any) -> Any:
+        if not (self.named and isinstance(row, Mapping)):
+            return row
+        group = {key: value for key, value in row.items() if key not in self.named.values()}
+        for field, name in self.named.items():
+            if field.startswith("scores."):
+                earlier = group["scores"] if isinstance(group.get("scores"), Mapping) else {}
+                group["scores"] = {**earlier, field.removeprefix("scores."): column(row, name)}
+            else:
+                group[field] = column(row, name)
+        return group
+
+    def _rollout(self, place: str, row: Any, columns: Columns) -> Row:
+        if not isinstance(row, Mapping):
+            raise InputError(f"{place}: should be an object that holds one rollout, like the first")
+        found = {field: _first(row, names) for field, names in columns.items()}
+        for field in ("prompt", "completion"):
+            if found[field][1] is None:
+                lack = f"there is no `{columns[field][0]}`, only {', '.join(row)}"
+                raise InputError(f"{place}: {lack}; name its column with --column {field}=NAME")
+        values = {field: value for field, (_, value) in found.items()}
+        # Of NeMo Gym's request and response, nothing else is the dataset's.
+        used = {name for name, _ in found.values()} | ({_ASKED, "response"} if _ASKED in row else set())
+        others = {key: value for key, value in row.items() if key not in used}
+        if isinstance(asked := row.get(_ASKED), Mapping):
+            others |= {"tools": asked["tools"]} if asked.get("tools") else {}
+            if asked.get("instructions") and isinstance(values["prompt"], str | list):
+                system = as_messages(asked["instructions"], "system")
+                values["prompt"] = system + as_messages(values["prompt"], "user")
+        if isinstance(values["metadata"], str):
+            with suppress(ValueError, RecursionError):  # as `export` writes it to Parquet
+                values["metadata"] = json.loads(values["metadata"])
+        if not isinstance(position := values["position"], int | float | None):
+            raise InputError(f"{place}: {found['position'][0]}: should be a number")
+        single = {field: values[field] for field in _OF_A_GROUP} | {
+            "completions": [values["completion"]],
+            "lengths": None if values["length"] is None else [values["length"]],
+            "extras": [others],
+            "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
+        }
+        return Row(place, position, check_placed(place, single, {}, self.rubrics))
+
+    def _given(self, row: Mapping[str, Any], rubric: Any, columns: Columns) -> Iterator[tuple[str, Any]]:
+        """A `given` component reads the column of its own name, unless another is named."""
+        if found := self.rubrics.get(str(rubric or "default")):
+            for score in (each for each in found.weights if isinstance(found.source_of(each), Given)):
+                names = columns.get(f"scores.{score}", (f"scores.{score}", score))
+                name, value = _first(row, names)
+                if name or not row.keys().isdisjoint(names):
+                    yield score, value
+
+
+def _first(row: Mapping[str, Any], names: Iterable[str]) -> tuple[str | None, Any]:
+    return next(((name, value) for name in names if (value := column(row, name)) is not None), (None, None))

@@ -1,0 +1,1 @@
+"""A run again under other rubrics, from its stored scores."""

@@ -1,0 +1,50 @@
+"""How many calls it takes to score what a replay cannot copy."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from sqlalchemy import Connection
+
+from pipeline.config.judge import Judge
+from pipeline.expressions import ExpressionError, evaluate
+from pipeline.gates import stopped_by_gate
+from pipeline.replay.changes import Change
+from pipeline.replay.planning import Plan, pages
+from pipeline.store.rollouts import load_groups
+from pipeline.store.scores import load_scores
+from pipeline.views import group_variables, variables
+from pipeline.vocabulary import Rollout, Score
+
+
+def most_calls(connection: Connection, plan: Plan) -> Counter[tuple[str, str, str]]:
+    """By component, type and reason. Stored verdicts, and gates on scores yet to come, make them fewer."""
+    calls: Counter[tuple[str, str, str]] = Counter()
+    for page in pages(member for member in plan.groups() if member.change.owed):
+        groups = load_groups(connection, [member.group_id for member in page])
+        scores = load_scores(connection, [rollout.id for group in groups.values() for rollout in group])
+        for member in page:
+            for name, reason in member.change.owed.items():
+                key = name, member.change.rubric.components[name].type, reason
+                calls[key] += _calls(member.change, name, groups[member.group_id], scores)
+    return calls
+
+
+def _calls(change: Change, name: str, group: list[Rollout], scores: Mapping[int, Mapping[str, Score]]) -> int:
+    rubric, component = change.rubric, change.rubric.components[name]
+    if change.owed.keys().isdisjoint(rubric.needs[name]):
+        group = [each for each in group if not stopped_by_gate(rubric, name, each, scores[each.id])]
+    jobs = [group] if component.whole_group and group else [[each] for each in group]
+    if not isinstance(component, Judge):
+        return len(jobs)
+    return component.samples * sum(_criteria(component, job) for job in jobs)
+
+
+def _criteria(judge: Judge, job: list[Rollout]) -> int:
+    if judge.for_each is None:
+        return 1
+    each = [variables(rollout, judge.view) for rollout in job]
+    try:
+        criteria = evaluate(judge.for_each, group_variables(each) if judge.whole_group else each[0])
+    except ExpressionError:
+        return 0
+    return len(criteria) if isinstance(criteria, list | tuple) else 0

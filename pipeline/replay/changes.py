@@ -1,0 +1,48 @@
+"""Which of a stored rubric's scores still hold under another rubric."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from pipeline.config.components import Component
+from pipeline.config.rubric import Rubric
+
+# These decide how a score counts, or how long it is waited for, but not what it is.
+_NO_PART_OF_A_SCORE = {"weight", "outputs", "on_failure", "timeout", "give_up_after", "hedge", "cache"}
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    rubric: Rubric
+    owed: dict[str, str]
+    """The components that must be scored, each after those that its `when` needs, with the reason."""
+
+    @property
+    def kept(self) -> list[str]:
+        """The names of the scores to copy."""
+        return [score for score in self.rubric.weights if score.partition(".")[0] not in self.owed]
+
+
+def owed_components(old: Rubric, new: Rubric, known: Mapping[str, str]) -> dict[str, str]:
+    """`known` has the reasons for changes that the rubrics do not show."""
+    owed: dict[str, str] = {}
+    for name in TopologicalSorter(new.needs).static_order():
+        if name not in old.components:
+            owed[name] = "is new"
+        elif keys := _differences(old.components[name], new.components[name]):
+            owed[name] = f"has another {', '.join(f'`{key}`' for key in keys)}"
+        elif name in known:
+            owed[name] = known[name]
+        elif needed := [need for need in new.needs[name] if need in owed]:
+            owed[name] = f"is gated on `{needed[0]}`"
+    return owed
+
+
+def _differences(old: Component, new: Component) -> Collection[str]:
+    if old.type != new.type:
+        return ["type"]
+    before, after = (each.model_dump(mode="json", exclude=_NO_PART_OF_A_SCORE) for each in (old, new))
+    keys = [key for key in after if before[key] != after[key]]
+    # Not even fewer will do: a judge is asked for just these, and one bad output fails them all.
+    return keys if old.weights("").keys() == new.weights("").keys() else [*keys, "outputs"]

@@ -1,0 +1,88 @@
+"""Copies of groups in another run, with the scores that still hold. Texts stay inside the database."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, insert, select
+
+from pipeline.errors import RewardlineError
+from pipeline.plain import to_json
+from pipeline.replay.changes import Change
+from pipeline.replay.planning import Member
+from pipeline.store.progress import NewWork
+from pipeline.store.scores import score_row
+from pipeline.store.sql import among, id_pairs, insert_rows
+from pipeline.store.tables import groups, rollouts, scores
+from pipeline.vocabulary import NEVER_ARRIVED, Backlog
+
+_pairs, _old_group, _new_group = id_pairs("pairs")
+_originals = _pairs.join(rollouts, rollouts.c.group_id == _old_group)
+_content = [column for column in rollouts.c if column.name not in ("id", "group_id", "sent_again")]
+_COPY_ROLLOUTS = insert(rollouts).from_select(
+    ["group_id", *(column.name for column in _content)],
+    select(_new_group, *_content).select_from(_originals).where(rollouts.c.position.is_not(None)),
+)
+_copy = rollouts.alias()
+# Like a reused verdict, a copy has cost nothing.
+_changed: dict[str, Any] = {
+    "rollout_id": _copy.c.id,
+    "tokens": scores.c.tokens * 0,
+    "cost": scores.c.cost * 0,
+}
+_COPY_SCORES = insert(scores).from_select(
+    scores.c.keys(),
+    select(*(_changed.get(column.name, column) for column in scores.c))
+    .select_from(_originals.join(scores, scores.c.rollout_id == rollouts.c.id))
+    .join(_copy, (_copy.c.group_id == _new_group) & (_copy.c.position == rollouts.c.position))
+    # As `component || ''`, so that the planner reads a rollout's scores in one go.
+    .where(scores.c.component.concat("").in_(bindparam("kept", expanding=True))),
+)
+_GROUPS = select(groups).where(among(groups.c.id)).order_by(groups.c.id)
+_PLACES = (
+    select(*rollouts.c["id", "group_id"], groups.c.step, rollouts.c.completion.is_not(None))
+    .join_from(rollouts, groups)
+    .where(among(rollouts.c.group_id))
+    .order_by(rollouts.c.id)
+)
+
+
+def copy_groups(
+    connection: Connection, run: str, page: Sequence[Member]
+) -> tuple[dict[int, int], list[Backlog]]:
+    """Returns each group's new id, and the work now due. The new ids keep the order of the old."""
+    changes = {member.group_id: member.change for member in page}
+    rows = []
+    for row in connection.execute(_GROUPS, {"ids": changes}).all():
+        fields = row._asdict()
+        change = changes[fields.pop("id")]
+        rows.append(
+            fields | {"run": run, "rubric": change.name, "rubric_hash": change.rubric.hash, "funded": None}
+        )
+    if len(rows) < len(changes):
+        raise RewardlineError("the run was pruned while it was being replayed")
+    inserted = insert_rows(connection, groups, rows, returning=("id",)).scalars().all()
+    new = dict(zip(sorted(changes), sorted(inserted), strict=True))
+
+    owed = NewWork(run)
+    for change in {id(change): change for change in changes.values()}.values():
+        alike = {old: copy for old, copy in new.items() if changes[old] is change}
+        connection.execute(_COPY_ROLLOUTS, {"pairs": to_json(alike)})
+        connection.execute(_COPY_SCORES, {"pairs": to_json(alike), "kept": change.kept})
+        if change.owed:
+            _owe(connection, change, list(alike.values()), owed)
+    return new, owed.insert(connection)
+
+
+def _owe(connection: Connection, change: Change, group_ids: list[int], owed: NewWork) -> None:
+    steps, absent = {}, []
+    for rollout_id, group_id, step, arrived in connection.execute(_PLACES, {"ids": group_ids}).all():
+        if arrived:
+            steps[group_id] = step
+            owed.for_rollout(change.rubric, group_id, step, rollout_id, only=change.owed)
+        else:
+            absent.append(rollout_id)
+    for group_id, step in steps.items():
+        owed.for_group(change.rubric, group_id, step, assembling=False, only=change.owed)
+    names = change.rubric.weights.keys() - change.kept
+    if rows := [score_row(rollout_id, name, NEVER_ARRIVED) for rollout_id in absent for name in names]:
+        insert_rows(connection, scores, rows)

@@ -1,0 +1,146 @@
+"""What a replay will copy and what it must score. Nothing is written here."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlalchemy import Connection, exists, func, select
+
+from pipeline.config.components import RewardModel
+from pipeline.config.judge import Judge
+from pipeline.config.rubric import Rubric
+from pipeline.config.schema import Config
+from pipeline.errors import InputError
+from pipeline.groups import why_lengths_are_needed
+from pipeline.replay.changes import Change, owed_components
+from pipeline.settings import Settings
+from pipeline.store.failures import in_later_batch, superseded
+from pipeline.store.rubrics import load_rubric
+from pipeline.store.runs import meanings_of
+from pipeline.store.tables import batches, groups, members, rollouts, scores
+
+ROLLOUTS_IN_A_PAGE = 2048
+
+
+class Member(NamedTuple):
+    id: int
+    batch_id: str
+    ordinal: int
+    group_id: int
+    size: int
+    change: Change
+    current: bool
+    """Whether the views show it. The others are replayed too, since they count in their batch's scaling."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    batches: list[list[Member]]
+    changes: list[Change]
+    unfinished: int
+    """Groups that are left out, since no final batch holds them yet."""
+
+    def groups(self) -> list[Member]:
+        """Each once, oldest first."""
+        each = {member.group_id: member for batch in self.batches for member in batch}
+        return [each[group_id] for group_id in sorted(each)]
+
+
+def pages(many: Iterable[Member]) -> Iterator[list[Member]]:
+    page, size = [], 0
+    for member in many:
+        page.append(member)
+        if (size := size + member.size) >= ROLLOUTS_IN_A_PAGE:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
+
+
+def plan(
+    connection: Connection, run: str, config: Config, rubric: str | None, changed: Collection[str]
+) -> Plan:
+    """Each group takes the file's rubric of the same name, or else all take `rubric`."""
+    rubrics = config.sections.rubrics
+    if unknown := set(changed).difference(*(each.components for each in rubrics.values())):
+        raise InputError(f"--changed: {config.source} has no component '{min(unknown)}'")
+    found = (
+        select(*members.c["id", "batch_id", "ordinal", "group_id"], groups.c.size)
+        .add_columns(groups.c.rubric, groups.c.rubric_hash, ~superseded & ~in_later_batch)
+        .select_from(groups.join(members).join(batches))
+        .where(groups.c.run == run, batches.c.finished_at.is_not(None))
+        .order_by(members.c.id)
+    )
+    by_batch = defaultdict(list)
+    for row in connection.execute(found):
+        by_batch[row.batch_id].append(tuple(row))
+    shown = [rows for rows in by_batch.values() if any(row[-1] for row in rows)]
+    if not shown:
+        raise InputError(f"run '{run}' has no final batch yet")
+
+    resources, changes = _Resources(connection, run, config), {}
+    for name, stored in sorted({row[5:7] for rows in shown for row in rows}):
+        if (new := rubrics.get(rubric or name)) is None:
+            lack = f"{config.source} has no rubric '{rubric or name}', only {', '.join(rubrics)}"
+            raise InputError(f"{lack}; choose one with --rubric")
+        _check_lengths(connection, run, stored, new)
+        old = load_rubric(connection, stored)
+        known = resources.changed(stored, old) | dict.fromkeys(changed, "is named by --changed")
+        changes[name, stored] = Change(rubric or name, new, owed_components(old, new, known))
+
+    planned = [[Member._make((*row[:5], changes[row[5:7]], bool(row[7]))) for row in rows] for rows in shown]
+    latest = connection.execute(select(func.count()).where(groups.c.run == run, ~superseded)).scalar_one()
+    current = sum(member.current for batch in planned for member in batch)
+    return Plan(planned, list(changes.values()), max(0, latest - current))
+
+
+def _check_lengths(connection: Connection, run: str, stored: str, new: Rubric) -> None:
+    if why := why_lengths_are_needed(new):
+        ours = groups.c.run == run, groups.c.rubric_hash == stored, rollouts.c.group_id == groups.c.id
+        lacking = exists().where(*ours, rollouts.c.length.is_(None), rollouts.c.completion.is_not(None))
+        if connection.scalar(select(lacking)):
+            raise InputError(f"run '{run}' has rollouts without `lengths`, which are required{why}")
+
+
+class _Resources:
+    """Finds the components whose names now stand for another model or function, as far as is on record."""
+
+    def __init__(self, connection: Connection, run: str, config: Config) -> None:
+        self._connection, self._run, self._sections = connection, run, config.sections
+        self._before = meanings_of(connection, run)
+        self._now = config.meanings(Settings.from_environment().home)
+
+    def changed(self, stored: str, old: Rubric) -> dict[str, str]:
+        found = {
+            name: f"uses another {key}"
+            for name, component in old.components.items()
+            for key in (f"{section}.{used}" for _, section, used in component.uses)
+            if key in self._before and key in self._now and self._before[key] != self._now[key]
+        }
+        # A fleet's workers have files of their own, so only the scores tell which models they used.
+        return found if self._before else self._other_models(stored, old)
+
+    def _other_models(self, stored: str, old: Rubric) -> dict[str, str]:
+        allowed = {name: models for name, each in old.components.items() if (models := self._models(each))}
+        if not allowed:
+            return {}
+        used = (
+            select(scores.c.component, scores.c.fingerprint)
+            .select_from(groups.join(rollouts).join(scores))
+            .where(groups.c.run == self._run, groups.c.rubric_hash == stored, scores.c.fingerprint != "")
+        )
+        found = {}
+        for score, fingerprint in self._connection.execute(used.distinct()):
+            name, model = score.partition(".")[0], fingerprint.rpartition("@")[0]
+            if name in allowed and model not in allowed[name]:
+                found[name] = f"was scored by the model {model}"
+        return found
+
+    def _models(self, component: object) -> set[str]:
+        endpoints = self._sections.judge_endpoints
+        if isinstance(component, Judge):
+            return {endpoints[name].model for name in component.endpoints if name in endpoints}
+        if isinstance(component, RewardModel) and component.model in self._sections.models:
+            return {self._sections.models[component.model].path}
+        return set()

@@ -1,0 +1,148 @@
+"""A plan's way into the store, and its results."""
+
+import uuid
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import Connection, select, update
+
+from pipeline import aggregating
+from pipeline.client.waiting import Wait
+from pipeline.replay.copying import copy_groups
+from pipeline.replay.planning import Member, Plan, pages
+from pipeline.results import GroupResult
+from pipeline.store import aggregation, reading
+from pipeline.store.database import Database
+from pipeline.store.pacing import Pace
+from pipeline.store.presence import live_workers
+from pipeline.store.progress import advance, lock_groups
+from pipeline.store.rubrics import save_rubric
+from pipeline.store.sql import among, insert_rows, now
+from pipeline.store.tables import batches, members, results
+from pipeline.vocabulary import Backlog
+
+# Smaller advantages are rounding error.
+ZERO = 1e-9
+
+_FILLED = update(batches).where(among(batches.c.id)).values(filling_at=None)
+_HEARD_FROM = update(batches).where(among(batches.c.id)).values(filling_at=now())
+_ADVANTAGES = (
+    select(results.c.member_id, results.c.advantage)
+    .where(among(results.c.member_id))
+    .order_by(results.c.member_id, results.c.position)
+)
+
+
+@dataclass
+class Signs:
+    """How the advantages compare with those of the original run."""
+
+    rollouts: int = 0
+    flipped: int = 0
+    lost: int = 0
+    gained: int = 0
+
+    def add(self, before: list[float], after: list[float]) -> None:
+        self.rollouts += len(before)
+        for old, new in zip(before, after, strict=True):
+            if abs(old) <= ZERO:
+                self.gained += abs(new) > ZERO
+            elif abs(new) <= ZERO:
+                self.lost += 1
+            else:
+                self.flipped += (old > 0) != (new > 0)
+
+
+class Replay:
+    """Groups that owe no score are aggregated here, so only rescoring needs workers."""
+
+    def __init__(self, database: Database, plan: Plan, run: str) -> None:
+        self.signs, self.stored = Signs(), 0
+        self._database, self._plan, self._run = database, plan, run
+        self._rescoring = any(change.owed for change in plan.changes)
+        self._groups = plan.groups()
+        self._last = {batch[-1].id for batch in plan.batches}
+        self._batch_ids: dict[str, str] = {}
+        self._group_ids: dict[int, int] = {}
+        self._member_ids: dict[int, int] = {}
+
+    def store(self, send: Callable[[list[Backlog]], None]) -> None:
+        with self._database.write() as connection:
+            for change in self._plan.changes:
+                save_rubric(connection, self._run, change.rubric)
+            shared = self._rescoring or live_workers(connection)
+        write = Pace(self._database).write if shared else self._database.write
+        for page in pages(member for batch in self._plan.batches for member in batch):
+            # In the order of their ids, which decides what supersedes what.
+            newest = max(member.group_id for member in page)
+            upto = bisect_right(self._groups, newest, key=lambda member: member.group_id)
+            *earlier, last = [*pages(self._groups[len(self._group_ids) : upto])] or [[]]
+            for groups in earlier:
+                with write() as connection:
+                    backlog = self._copy(connection, groups)
+                send(backlog)
+            with write() as connection:
+                backlog = self._copy(connection, last) + self._enrol(connection, page)
+            send(backlog)
+            self.stored += len(page)
+
+    def wait(self, look_after: Callable[[], None]) -> None:
+        def final(batch_id: str) -> bool | None:
+            look_after()
+            with self._database.read() as connection:
+                return reading.is_final(connection, batch_id) or None
+
+        for batch_id in self._batch_ids.values():
+            Wait(f"batch {batch_id}", None).until(partial(final, batch_id))
+
+    def results(self) -> Iterator[GroupResult]:
+        """Of the groups that the views show, batch by batch. Fills `signs`."""
+        for page in pages(member for batch in self._plan.batches for member in batch if member.current):
+            before: dict[int, list[float]] = {member.id: [] for member in page}
+            with self._database.read() as connection:
+                found = reading.group_results(connection, [self._member_ids[old] for old in before])
+                for member_id, advantage in connection.execute(_ADVANTAGES, {"ids": before}).all():
+                    before[member_id].append(advantage)
+            for old, result in zip(before.values(), found, strict=True):
+                if old:  # unless it has just been pruned
+                    self.signs.add(old, result.advantages or [])
+                yield result
+
+    def _copy(self, connection: Connection, groups: list[Member]) -> list[Backlog]:
+        if not groups:
+            return []
+        copies, backlog = copy_groups(connection, self._run, groups)
+        self._group_ids |= copies
+        return backlog
+
+    def _enrol(self, connection: Connection, page: list[Member]) -> list[Backlog]:
+        self._open_batches(connection, page)
+        places = {(self._batch_ids[member.batch_id], member.ordinal): member for member in page}
+        rows = [
+            {"batch_id": batch_id, "ordinal": ordinal, "group_id": self._group_ids[member.group_id]}
+            for (batch_id, ordinal), member in places.items()
+        ]
+        inserted = insert_rows(connection, members, rows, returning=("batch_id", "ordinal", "id")).all()
+        self._member_ids |= {places[batch_id, ordinal].id: new for batch_id, ordinal, new in inserted}
+        whole = [self._batch_ids[member.batch_id] for member in page if member.id in self._last]
+        connection.execute(_FILLED, {"ids": whole})
+        if self._rescoring:
+            return advance(
+                connection, lock_groups(connection, [self._group_ids[each.group_id] for each in page])
+            )
+        aggregating.aggregate(connection, aggregation.take(connection, [row.id for row in inserted]))
+        aggregating.finish(connection, whole)
+        return []
+
+    def _open_batches(self, connection: Connection, page: list[Member]) -> None:
+        old = dict.fromkeys(member.batch_id for member in page)
+        connection.execute(
+            _HEARD_FROM, {"ids": [self._batch_ids[each] for each in old if each in self._batch_ids]}
+        )
+        if new := {each: uuid.uuid4().hex for each in old if each not in self._batch_ids}:
+            time = connection.execute(select(now())).scalar_one()
+            row = {"run": self._run, "created_at": time, "filling_at": time}
+            insert_rows(connection, batches, [{"id": each, **row} for each in new.values()])
+            self._batch_ids |= new

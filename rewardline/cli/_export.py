@@ -1,0 +1,41 @@
+"""The command that writes a run to a file."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import click
+
+from pipeline.errors import InputError
+from pipeline.exporting.formats import FORMATS
+from pipeline.exporting.reading import Export
+from pipeline.plain import storable
+from rewardline.cli._inspect import existing_store, require_run
+from rewardline.cli._output import out_option, output
+from rewardline.cli._terminal import shown
+
+
+@click.command()
+@click.argument("run", type=storable)
+@out_option
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: by the suffix of --out.")
+@click.option("--scores", is_flag=True, help="A row for each component of a rollout, with the judge's words.")
+@click.option("--step", type=click.IntRange(0, 2**31 - 1), metavar="N")
+@click.option("--split", type=storable, metavar="NAME")
+def export(
+    run: str, out: Path | None, form: str | None, scores: bool, step: int | None, split: str | None
+) -> None:
+    """Write RUN's rollouts, one to a row, with their rewards, advantages and components."""
+    form = form or (out and out.suffix[1:].lower()) or "jsonl"
+    if form not in FORMATS:
+        raise click.UsageError(f"--out should end in .{', .'.join(FORMATS)}, or else give --format")
+    with (
+        closing(existing_store()) as database,
+        output(out, [database.file] if database.file else []) as write,
+    ):
+        with database.read() as connection:
+            require_run(connection, run)
+        chosen = Export(database, run, step, split)
+        if chosen.is_empty():
+            raise InputError(f"run '{shown(run)}' has no group of that step and split")
+        write(partial(FORMATS[form], *(chosen.scores() if scores else chosen.rollouts())))

@@ -1,0 +1,101 @@
+"""The command that tries another rubric on a stored run."""
+
+import secrets
+import sys
+from collections import Counter
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import click
+
+from pipeline.client.base import checked_run
+from pipeline.client.session import Session
+from pipeline.config.loading import load_config
+from pipeline.config.schema import Config
+from pipeline.errors import InputError
+from pipeline.plain import storable
+from pipeline.replay.calls import most_calls
+from pipeline.replay.planning import plan
+from pipeline.replay.running import Replay
+from pipeline.settings import Settings
+from pipeline.store.overview import has_run
+from rewardline.cli._inspect import existing_store, require_run
+from rewardline.cli._output import out_option, output, result_lines
+from rewardline.cli._progress import progress
+from rewardline.cli._summary import Summary
+from rewardline.cli._terminal import config_option, err, shown, table
+
+
+@click.command()
+@click.argument("source", metavar="RUN", type=storable)
+@config_option
+@out_option
+@click.option("--run", metavar="NAME", help="The new run. Default: a fresh name.")
+@click.option("--rubric", metavar="NAME", help="For all groups. Default: the one of the same name as theirs.")
+@click.option("--rescore", is_flag=True, help="Score the components that are new or changed.")
+@click.option(
+    "--changed",
+    multiple=True,
+    metavar="COMPONENT",
+    help="Count it as changed, as when its function was edited. May be repeated.",
+)
+def replay(
+    source: str,
+    config_path: Path,
+    out: Path | None,
+    run: str | None,
+    rubric: str | None,
+    rescore: bool,
+    changed: tuple[str, ...],
+) -> None:
+    """Recompute RUN's rewards and advantages from its stored scores, into a new run.
+
+    It writes what `score` would, and has the same exit codes.
+    """
+    config, summary = load_config(config_path), Summary()
+    run = checked_run(run or f"{source[:180]}-replay-{secrets.token_hex(3)}")
+    with output(out, [config_path]) as write, closing(existing_store()) as database:
+        with database.read() as connection:
+            require_run(connection, source)
+            if has_run(connection, run):
+                raise InputError(f"--run: '{shown(run)}' exists; a replay goes into a new run")
+            planned = plan(connection, source, config, rubric, changed)
+            calls = most_calls(connection, planned)
+        if planned.unfinished:
+            _say(f"left out, since they are not final: {planned.unfinished} groups")
+        if calls:
+            _announce(calls, rescore)
+        again = Replay(database, planned, run)
+        try:
+            with progress("groups", lambda: again.stored, sum(map(len, planned.batches))):
+                _rescore(again, config, run) if calls else again.store(lambda _: None)
+            write(result_lines(summary.counting(again.results())))
+        except KeyboardInterrupt:
+            _say(f"interrupted; run {run} may be incomplete: `cancel` and `prune` it, and replay again")
+            raise
+    summary.print(run)
+    signs = again.signs
+    _say(
+        f"against {source}: {signs.flipped} of {signs.rollouts} advantages changed sign; "
+        f"{signs.lost} became 0, and {signs.gained} are no longer 0"
+    )
+    sys.exit(summary.exit_code)
+
+
+def _announce(calls: Counter[tuple[str, str, str]], rescore: bool) -> None:
+    rows = [[name, kind, f"it {reason}", count] for (name, kind, reason), count in calls.items()]
+    err.print(table(["to be scored", "type", "why", "calls, at most"], rows))
+    if not rescore:
+        raise InputError(f"nothing was replayed; pass --rescore to make up to {calls.total()} calls")
+
+
+def _rescore(again: Replay, config: Config, run: str) -> None:
+    with closing(Session(config, Settings.from_environment())) as session:
+        session.state_terms(run)
+        again.store(session.send)
+        again.wait(partial(session.look_after, run))
+
+
+def _say(line: str) -> None:
+    err.print(shown(line), soft_wrap=True)

@@ -1,0 +1,59 @@
+import csv
+import json
+
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.exporting import reading
+from rewardline.cli._export import export
+from tests.support.operated_store import checked
+
+FORMULAS = ["=1+1", " @SUM(A1)", "-2+3", "+x", "\t=1", "\uff1d1"]
+HARMLESS = ["-5", 'é, "a"\n\u2028;=b', "a=b"]
+
+
+@pytest.fixture
+def exported(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "GROUPS_IN_A_PAGE", 2)
+    store.scored(checked("a", "7", step=1))
+    store.scored(*(checked(name, "1", "timeout", step=1, metadata={"topic": "é"}) for name in "abc"))
+    store.submit(checked("texts", *FORMULAS, *HARMLESS, step=2, split="test"))
+    store.work(lambda *_: -1.5)
+
+    def exported(name, *arguments):
+        assert store.command(export, "run", "--out", str(tmp_path / name), *arguments).exit_code == 0
+        return tmp_path / name
+
+    return exported
+
+
+def test_jsonl_and_parquet_hold_the_views_rows_with_their_components(store, exported):
+    rows = [json.loads(line) for line in exported("out.jsonl").read_text().splitlines()]
+    shown = store.sql("SELECT group_id, completion, reward FROM rollout_rewards ORDER BY split, 1, position")
+    assert [(row["group_id"], row["completion"], row["reward"]) for row in rows] == shown
+    assert [(row["scores.a"], row["errors.a"], row["mask"]) for row in rows[-2:]] == [
+        (1, None, 1),
+        (None, "timeout: as written", 0),
+    ]
+    table = pq.read_table(exported("out.PARQUET")).to_pylist()
+    assert [row | {"metadata": json.loads(row["metadata"])} for row in table] == rows
+
+
+def test_csv_text_that_a_spreadsheet_would_run_stays_text(exported):
+    with exported("out.csv", "--split", "test").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["completion"] for row in rows] == [f"'{text}" for text in FORMULAS] + HARMLESS
+    assert {row["reward"] for row in rows} == {"-1.5"}
+
+
+def test_scores_go_to_standard_output_and_mistakes_are_named(store, exported):
+    rows = [
+        json.loads(line)
+        for line in store.command(export, "run", "--scores", "--step", "1").stdout.splitlines()
+    ]
+    assert [(row["component"], row["error_kind"]) for row in rows] == [("a", None), ("a", "timeout")] * 3
+    assert rows[0]["metadata"] == {"topic": "é"}
+    assert "--out should end in" in store.command(export, "run", "--out", "out.xlsx").stderr
+    with pytest.raises(InputError, match="no group of that step"):
+        store.command(export, "run", "--step", "5")
