@@ -34,7 +34,8 @@ class FakeVllm:
         """Replace the faults, also for a server that is running.
 
         At a start: `fails_with` (a log), `never_starts`, `no_sleep_mode`, `no_head`.
-        Later: `broken` (routes that answer 500), `dies_on` (an input's ids), `labels` (how many logits).
+        Later: `broken` (routes that answer 500), `dies_on` (an input's ids), `labels` (how many logits),
+        `replies` (a chat's reply, by a word in its question).
         """
         draft = self._folder / "faults.draft"
         draft.write_text(json.dumps(faults))
@@ -109,7 +110,9 @@ class Routes(BaseHTTPRequestHandler):
         elif route == "/classify":
             self.classify(body["input"], raw=body.get("use_activation") is False)
         elif route == "/v1/chat/completions":
-            choice = {"index": 0, "message": {"role": "assistant", "content": REPLY}, "finish_reason": "stop"}
+            replies, asked = self.server.faults().get("replies", {}), body["messages"][-1]["content"]
+            text = next((reply for word, reply in replies.items() if word in asked), REPLY)
+            choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
             usage = {"prompt_tokens": 10, "completion_tokens": 3, "total_tokens": 13}
             self.reply({"model": body["model"], "choices": [choice], "usage": usage})
         else:

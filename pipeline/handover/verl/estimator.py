@@ -1,0 +1,50 @@
+"""The advantage estimator `rewardline`: the groups that verl trains on become one batch of ours."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.errors import ConfigError, InputError
+from pipeline.handover import rollouts_of
+from pipeline.handover.verl.results import advantages_of
+from pipeline.handover.verl.settings import ESTIMATOR, Settings
+
+
+def estimate(
+    token_level_rewards: Any, response_mask: Any, index: Sequence[Any], config: Any = None, **_: Any
+) -> tuple[Any, Any]:
+    """Advantages and returns for each token. `config` is only the section `algorithm`."""
+    settings = Settings(_whole(config))
+    handover, started = settings.handover(), time.monotonic()
+    rows = defaultdict(list)
+    for row, uid in enumerate(map(str, index)):
+        if not uid.startswith("pad"):  # verl's own ids are hexadecimal
+            rows[uid].append(row)
+    try:
+        groups = handover.client.collect(rows, step=None).wait()
+    except InputError as error:
+        raise ConfigError(
+            f"the estimator {ESTIMATOR} needs every rollout scored by rewardline's RewardManager, "
+            f"in the same store, run and split; {error}"
+        ) from None
+    if groups and not settings.in_our_mode:
+        results = [one for group in groups for one in rollouts_of(group) if not _never_came(one.errors)]
+        handover.record(results, started, step=max(group.step for group in groups))
+
+    rewards = token_level_rewards.sum(dim=-1)
+    advantages = rewards.new_zeros(len(rewards))
+    for group in groups:
+        own = rows[group.id]
+        advantages[own] = rewards.new_tensor(advantages_of(group, rewards[own].tolist()))
+    per_token = advantages.unsqueeze(-1) * response_mask
+    return per_token, per_token
+
+
+def _whole(algorithm: Any) -> Any:
+    whole = algorithm._get_root() if hasattr(algorithm, "_get_root") else {}
+    return whole if "algorithm" in whole else {"algorithm": {"adv_estimator": ESTIMATOR}}
+
+
+def _never_came(errors: dict[str, str | None]) -> bool:
+    return all(error and error.startswith("cancelled") for error in errors.values())

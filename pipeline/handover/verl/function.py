@@ -1,0 +1,56 @@
+"""Scoring for verl's reward function, which is given no prompt, group or step."""
+
+from asyncio import to_thread
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.config.components import Length, RewardModel
+from pipeline.config.judge import Judge
+from pipeline.config.rubric import Rubric
+from pipeline.errors import ConfigError, InputError
+from pipeline.expressions import template_names
+from pipeline.handover import Trainer
+from pipeline.handover.verl.results import scores_of
+from pipeline.handover.verl.rows import prompt_of, split_of
+from pipeline.handover.verl.settings import colocated_models, shared_handover
+
+_FUNCTION = Trainer("verl's compute_score", holds="rollout", masks=True)
+_PROMPT_KEYS = ("raw_prompt", "prompt", "question")
+_OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_rewards")
+
+
+async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
+    handover = await to_thread(shared_handover, _FUNCTION, options, output="reward")
+    if models := colocated_models(handover):
+        raise ConfigError(f"the model '{models[0]}' is colocated, which compute_score cannot lend the GPU")
+    info = row["extra_info"]
+    fields = handover.fields(row, "ground_truth")
+    rubric = handover.rubrics[fields["rubric"]]
+    prompt = next((info[key] for key in _PROMPT_KEYS if info.get(key) is not None), None)
+    _check(rubric, has_prompt=prompt is not None)
+    one = await handover.score(
+        "" if prompt is None else prompt_of(prompt),
+        completion,
+        split=split_of(row),
+        extra={key: info[key] for key in _OF_ONE_ROLLOUT if key in info},
+        **fields,
+    )
+    return scores_of(one)
+
+
+def _check(rubric: Rubric, has_prompt: bool) -> None:
+    for name, component in rubric.components.items():
+        if isinstance(component, Length) and component.unit == "tokens":
+            raise ConfigError(f"`{name}` counts tokens, which compute_score is not given; use RewardManager")
+        if not has_prompt and _reads_prompt(component):
+            raise InputError(
+                f"`{name}` reads the prompt, which compute_score is not given; use RewardManager, "
+                "or put it in the dataset's `extra_info` as `prompt` or `question`"
+            )
+
+
+def _reads_prompt(component: object) -> bool:
+    if isinstance(component, Judge):
+        names = template_names(component.prompt) | template_names(component.system or "")
+        return not names.isdisjoint(["prompt", "messages"])
+    return isinstance(component, RewardModel)

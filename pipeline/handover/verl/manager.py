@@ -1,0 +1,98 @@
+"""verl's reward manager. Each of its Ray actors has one, and a group's rollouts meet in the store."""
+
+import time
+from asyncio import to_thread
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from verl.experimental.reward_loop.reward_manager.base import RewardManagerBase
+
+from pipeline.errors import InputError, RewardlineError
+from pipeline.handover import Masked
+from pipeline.handover.verl.results import handed_reward, scores_of
+from pipeline.handover.verl.rows import read_rollout, split_of, stated_size
+from pipeline.handover.verl.settings import Settings
+from pipeline.results import RolloutResult
+
+
+@dataclass
+class Report:
+    """What an actor has seen. verl swallows an actor's exceptions, so our trainer modes come and ask."""
+
+    results: list[tuple[RolloutResult, float, str]] = field(default_factory=list)
+    """Each with its wait and its split."""
+    error: str | None = None
+
+
+class RewardManager(RewardManagerBase):  # type: ignore[misc]
+    """Scores each rollout with its prompt, group and step. A masked rollout raises, and verl drops it."""
+
+    def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
+        super().__init__(config, tokenizer, compute_score)
+        self._settings = Settings(config)
+        self._handover = self._settings.handover()
+        self._report = Report()
+
+    async def run_single(self, data: Any) -> dict[str, Any]:
+        try:
+            return await self._score(data[-1:][0])
+        except Masked:
+            raise
+        except Exception as error:
+            self._report.error = self._report.error or f"{type(error).__name__}: {error}"
+            raise
+
+    def _take_report(self) -> Report:
+        report, self._report = self._report, Report()
+        return report
+
+    async def _score(self, item: Any) -> dict[str, Any]:
+        row, tokens = item.non_tensor_batch, item.batch["responses"]
+        if "raw_prompt" not in row:
+            raise RewardlineError("verl sent no `raw_prompt`, which a dataset of its own kind always has")
+        # With several outputs in a session, the attention mask does not line up with the responses.
+        length = int(row.get("response_len", item.batch["attention_mask"][-len(tokens) :].sum()))
+        text = await to_thread(self.tokenizer.decode, tokens[:length], skip_special_tokens=True)
+        rollout = read_rollout(self._handover, row, text, length)
+        rubric, split = self._handover.rubrics[rollout.shared["rubric"]], split_of(row)
+        step = int(row["global_steps"]) if "global_steps" in row else None
+        place = self._place(row, split, rubric.needs_siblings)
+
+        started = time.monotonic()
+        one = await self._handover.async_client.score(
+            completion=text,
+            length=length,
+            extra=rollout.extra,
+            step=step or 0,
+            split=split,
+            wait_for_group=rubric.needs_siblings,
+            **place,
+            **rollout.shared,
+        )
+        if self._settings.in_our_mode:
+            self._report.results.append((one, time.monotonic() - started, split))
+        else:
+            self._handover.record([one], started, step=step, split=split)
+        scores = scores_of(one)
+        assert one.reward is not None
+        return {
+            "reward_score": handed_reward(one.reward, place.get("position", 0), rubric),
+            "reward_extra_info": scores,
+        }
+
+    def _place(self, row: Mapping[str, Any], split: str, needs_siblings: bool) -> dict[str, Any]:
+        """Nothing for a rollout that stands alone."""
+        size = stated_size(row) or self._settings.group_size(split)
+        if size is None or "uid" not in row or "session_id" not in row:
+            problem = "verl sent no `uid` and `session_id`, or no size of the group"
+        elif (position := int(row["session_id"])) >= size:
+            problem = (
+                f"rollout {position} is past its group's size, {size}; for `__rollout_n__`, or validation "
+                "that the dataset does not mark, set trainer.v1.trainer_mode=rewardline_sync"
+            )
+        else:
+            return {"group": str(row["uid"]), "size": size, "position": position}
+        if needs_siblings or (self._settings.ours_estimates and split == "train"):
+            raise InputError(problem)
+        return {}

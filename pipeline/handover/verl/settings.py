@@ -1,0 +1,107 @@
+"""What verl's configuration asks of us, and whether its other settings keep the rubrics' meaning."""
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.errors import ConfigError
+from pipeline.handover import Handover, Trainer
+from pipeline.handover.rows import column
+
+ESTIMATOR = "rewardline"
+MODE_KEY = "trainer.v1.rewardline"
+"""Set by our trainer modes, before verl copies the configuration to its actors."""
+OPTIONS = ("config", "url", "run", "rubric", "rubric_field")
+
+# verl leaves out a rollout whose reward raises. Its deprecated trainer stops instead.
+VERL = Trainer("verl", holds="batch", masks=True)
+_LEGACY = Trainer("verl with trainer.use_v1=false", holds="rollout", masks=False)
+
+_opened: dict[str, Handover] = {}
+_opening = threading.Lock()
+
+
+def shared_handover(trainer: Trainer, options: Mapping[str, Any], **fixed: Any) -> Handover:
+    """One for each process and set of options, for hooks that are plain functions."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("REWARDLINE_"))
+    key = repr((trainer, options, fixed, variables))
+    with _opening:
+        if key not in _opened:
+            _opened[key] = open_handover(trainer, options, **fixed)
+        return _opened[key]
+
+
+def open_handover(trainer: Trainer, options: Mapping[str, Any], *, output: str, **fixed: Any) -> Handover:
+    if unknown := options.keys() - set(OPTIONS):
+        raise ConfigError(f"rewardline: has no option '{min(unknown)}', only {', '.join(OPTIONS)}")
+    use_ours = f"algorithm.adv_estimator={ESTIMATOR}"
+    if output == "reward" and os.environ.get("REWARDLINE_OUTPUT") == "advantage":
+        raise ConfigError(f"REWARDLINE_OUTPUT: verl takes advantages only from RewardManager with {use_ours}")
+    try:
+        return Handover(trainer, **options, output=output, **fixed)
+    except ConfigError as error:
+        raise ConfigError(str(error).replace('output="advantage"', use_ours)) from None
+
+
+def colocated_models(handover: Handover) -> list[str]:
+    """Those that the rubrics in use call, as reward models or as judges."""
+    components = [each for rubric in handover.rubrics.values() for each in rubric.components.values()]
+    used = {name for each in components for _, section, name in each.uses if section != "functions"}
+    return [name for name in handover.client._core.info.colocated if name in used]
+
+
+class Settings:
+    """`config` is verl's whole configuration."""
+
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        self.ours_estimates = self.get("algorithm.adv_estimator") == ESTIMATOR
+        self.in_our_mode = bool(self.get(MODE_KEY))
+        self.is_legacy = self.get("trainer.use_v1") is False
+        self.filters_groups = bool(self.get("algorithm.filter_groups.enable"))
+
+    def get(self, key: str) -> Any:
+        return column(self._config, key)
+
+    def group_size(self, split: str) -> int | None:
+        size = self.get(f"actor_rollout_ref.rollout.{'n' if split == 'train' else 'val_kwargs.n'}")
+        return None if size is None else int(size)
+
+    def handover(self) -> Handover:
+        """Shared within the process. Raises ConfigError where verl would change the rubrics' meaning."""
+        self._check_verl()
+        names = [self.get("trainer.project_name"), self.get("trainer.experiment_name")]
+        handover = shared_handover(
+            _LEGACY if self.is_legacy else VERL,
+            dict(self.get("rewardline") or {}),
+            output="advantage" if self.ours_estimates else "reward",
+            default_run="/".join(str(name) for name in names if name) or None,
+        )
+        self._check_rubrics(handover)
+        return handover
+
+    def _check_verl(self) -> None:
+        if self.get("reward.reward_model.enable"):
+            raise ConfigError(
+                "reward.reward_model.enable: verl would score with that model in place of the rubric; "
+                "turn it off, and name the model under `models` in rewardline's config"
+            )
+        if self.ours_estimates and self.get("algorithm.use_kl_in_reward"):
+            raise ConfigError(
+                f"algorithm.use_kl_in_reward: the estimator {ESTIMATOR} would ignore that penalty; "
+                "use actor_rollout_ref.actor.use_kl_loss"
+            )
+
+    def _check_rubrics(self, handover: Handover) -> None:
+        if (models := colocated_models(handover)) and not self.in_our_mode:
+            raise ConfigError(
+                f"the model '{models[0]}' is colocated, and nothing would lend it the GPU; "
+                "set trainer.v1.trainer_mode=rewardline_sync"
+            )
+        uses_gdpo = any(rubric.advantage.estimator == "gdpo" for rubric in handover.rubrics.values())
+        if uses_gdpo and self.filters_groups and self.get("algorithm.filter_groups.metric") == "reward":
+            raise ConfigError(
+                "algorithm.filter_groups.metric: under gdpo no two rollouts have quite the same `reward`; "
+                "filter on `score`, or on a component"
+            )
