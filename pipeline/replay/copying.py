@@ -75,7 +75,7 @@ def copy_groups(
 
 def _owe(connection: Connection, change: Change, group_ids: list[int], owed: NewWork) -> None:
     steps, absent = {}, []
-    for rollout_id, group_id, step, arrived in connection.execute(_PLACES, {"ids": group_ids}).all():
+    for rollout_id, group_id, step, arrived in map(tuple, connection.execute(_PLACES, {"ids": group_ids})):
         if arrived:
             steps[group_id] = step
             owed.for_rollout(change.rubric, group_id, step, rollout_id, only=change.owed)

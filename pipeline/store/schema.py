@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from sqlalchemy import Connection, func, inspect, select
 
 from pipeline.errors import RewardlineError
+from pipeline.settings import Settings
 from pipeline.store.database import Database, allow_idle
 
 # Stated here so that an up-to-date database opens without loading Alembic.
@@ -33,6 +34,14 @@ def open_store(url: str) -> Database:
         raise RewardlineError(f"database {database} {state}; run `rewardline migrate`")
     migrate(database)
     return database
+
+
+def existing_store() -> Database:
+    """For what only reads or amends, and so must not make a store in the wrong folder."""
+    url = Settings.from_environment().database_url
+    if (file := Database(url).file) and not file.exists():
+        raise RewardlineError(f"there is no store at {file}; is this the right folder, or REWARDLINE_HOME?")
+    return open_store(url)
 
 
 def revision(database: Database) -> str | None:

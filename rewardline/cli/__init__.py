@@ -9,6 +9,7 @@ from pipeline.errors import RewardlineError
 from rewardline.cli import (
     _amend,
     _check,
+    _evaluate,
     _export,
     _flower,
     _inspect,
@@ -35,6 +36,9 @@ def _commands() -> None:
 
 for _command in (
     _score.score,
+    _evaluate.evaluate,
+    _evaluate.compare,
+    _evaluate.report,
     _replay.replay,
     _export.export,
     _check.check,

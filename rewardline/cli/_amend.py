@@ -20,9 +20,10 @@ from pipeline.settings import Settings
 from pipeline.store import cancelling, failures, overview, pruning, retrying
 from pipeline.store.database import Database
 from pipeline.store.presence import live_workers
+from pipeline.store.schema import existing_store
 from pipeline.store.sql import now
 from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, FailureKind
-from rewardline.cli._inspect import existing_store, require_run
+from rewardline.cli._inspect import require_run
 from rewardline.cli._terminal import out, shown, table
 
 # No minutes, which someone would type for months.

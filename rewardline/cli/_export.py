@@ -10,7 +10,8 @@ from pipeline.errors import InputError
 from pipeline.exporting.formats import FORMATS
 from pipeline.exporting.reading import Export
 from pipeline.plain import storable
-from rewardline.cli._inspect import existing_store, require_run
+from pipeline.store.schema import existing_store
+from rewardline.cli._inspect import require_run
 from rewardline.cli._output import out_option, output
 from rewardline.cli._terminal import shown
 

@@ -14,13 +14,12 @@ from rich.table import Table
 from rich.text import Text
 from sqlalchemy import Connection
 
-from pipeline.errors import InputError, RewardlineError
+from pipeline.errors import InputError
 from pipeline.plain import storable
-from pipeline.settings import Settings
 from pipeline.store import overview
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.presence import live_workers
-from pipeline.store.schema import open_store
+from pipeline.store.schema import existing_store
 from rewardline.cli._terminal import json_option, out, shown, table
 
 RUNS_SHOWN = 20
@@ -31,13 +30,6 @@ WATCH_SECONDS = 2.0
 _ONLY_IN_JSON = {"groups", "counted", "superseded", "final_batches"}
 _ONLY_IF_ANY = {"assembling", "judge_tokens", "judge_cost"}
 _HEADINGS = {"last_step": "step", "open_batches": "open", "judge_tokens": "tokens", "judge_cost": "cost"}
-
-
-def existing_store() -> Database:
-    url = Settings.from_environment().database_url
-    if (file := Database(url).file) and not file.exists():
-        raise RewardlineError(f"there is no store at {file}; is this the right folder, or REWARDLINE_HOME?")
-    return open_store(url)
 
 
 def require_run(connection: Connection, run: str) -> None:

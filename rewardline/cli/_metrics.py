@@ -9,7 +9,7 @@ import click
 
 from pipeline.errors import RewardlineError
 from pipeline.logs import configure_logging
-from rewardline.cli._inspect import existing_store
+from pipeline.store.schema import existing_store
 
 log = logging.getLogger("rewardline")
 

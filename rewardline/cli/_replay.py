@@ -20,7 +20,8 @@ from pipeline.replay.planning import plan
 from pipeline.replay.running import Replay
 from pipeline.settings import Settings
 from pipeline.store.overview import has_run
-from rewardline.cli._inspect import existing_store, require_run
+from pipeline.store.schema import existing_store
+from rewardline.cli._inspect import require_run
 from rewardline.cli._output import out_option, output, result_lines
 from rewardline.cli._progress import progress
 from rewardline.cli._summary import Summary

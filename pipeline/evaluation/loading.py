@@ -1,0 +1,159 @@
+"""A run's numbers as data frames: what the views show of its aggregated groups, without their texts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import Connection, exists, func, select
+
+from pipeline.config.rubric import Rubric
+from pipeline.errors import InputError
+from pipeline.handover.rows import column
+from pipeline.plain import to_json
+from pipeline.store.failures import in_later_batch, superseded
+from pipeline.store.overview import has_run
+from pipeline.store.rubrics import load_rubric
+from pipeline.store.sql import among
+from pipeline.store.tables import groups, members, results, results_with_rollouts, rollouts, scores
+
+REWARD = "(reward)"
+OWN_KEYS = ("split", "step", "rubric", "prompt_id")
+GROUPS_IN_A_PAGE = 1024
+
+_SCORES = (
+    select(*scores.c["rollout_id", "component", "score", "error_kind", "tokens", "cost", "latency"])
+    .join_from(rollouts, scores)
+    .where(among(rollouts.c.group_id))
+)
+_METADATA = select(groups.c.id, groups.c.metadata).where(among(groups.c.id))
+
+
+@dataclass(frozen=True)
+class Choice:
+    run: str
+    split: str | None = None
+    first_step: int | None = None
+    last_step: int | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    groups: pd.DataFrame
+    """By id: `name`, `rubric_hash` and OWN_KEYS."""
+    rollouts: pd.DataFrame
+    """By id: `group`, `position`, `reward` (NaN if masked) and `length`."""
+    scores: pd.DataFrame
+    """`rollout`, `group`, `component`, `score`, `kind`, `tokens`, `cost`, `latency`, `length`, `masked`.
+
+    The reward is among them as REWARD, with the tokens and cost of all its components.
+    """
+    length_unit: str
+    rubrics: dict[str, Rubric]
+
+    @cached_property
+    def components(self) -> list[str]:
+        return list(self.scores["component"].cat.categories)
+
+    @cached_property
+    def binary(self) -> list[str]:
+        """The components whose every score is 0 or 1."""
+        scored = self.scores.dropna(subset="score")
+        only = scored["score"].isin([0, 1]).groupby(scored["component"], observed=True).all()
+        return list(only.index[only])
+
+
+def load_run(connection: Connection, choice: Choice) -> Run:
+    if not has_run(connection, choice.run):
+        raise InputError(f"the store has no run {choice.run!r}")
+    wanted = [groups.c.run == choice.run, ~superseded]
+    wanted += [] if choice.split is None else [groups.c.split == choice.split]
+    wanted += [] if choice.first_step is None else [groups.c.step >= choice.first_step]
+    wanted += [] if choice.last_step is None else [groups.c.step <= choice.last_step]
+    shown = (
+        select(members.c.id.label("member"), *groups.c[("id", "name", "rubric_hash", *OWN_KEYS)])
+        .join_from(groups, members)
+        # As `state || ''`, so that the planner goes by the run and not through all that is done.
+        .where(*wanted, members.c.state.concat("") == "done", ~in_later_batch)
+        .order_by(groups.c.id)
+    )
+    found = _frame(connection, shown).set_index("id")
+    if found.empty:
+        which = "" if choice == Choice(choice.run) else " of that split and those steps"
+        raise InputError(f"run {choice.run!r} has no scored group{which}")
+    rubrics = {each: load_rubric(connection, each) for each in found["rubric_hash"].unique()}
+    names = [*dict.fromkeys(name for rubric in rubrics.values() for name in rubric.weights), REWARD]
+
+    unknown = rollouts.c.length.is_(None), rollouts.c.completion.is_not(None), rollouts.c.position >= 0
+    in_tokens = not connection.scalar(
+        select(exists().where(*wanted, rollouts.c.group_id == groups.c.id, *unknown))
+    )
+    length = rollouts.c.length if in_tokens else func.length(rollouts.c.completion)
+    of_members = (
+        select(rollouts.c.id, rollouts.c.group_id.label("group"), results.c.position, results.c.reward)
+        .add_columns(length.label("length"))
+        .select_from(results_with_rollouts)
+        .where(among(members.c.id))
+    )
+    each_rollout = (
+        pd.concat(
+            _frame(connection, of_members, ids=page).astype({"reward": float, "length": float})
+            for page in _pages(found["member"])
+        )
+        .set_index("id")
+        .sort_index()
+    )
+    kinds = {"component": pd.CategoricalDtype(names), "error_kind": object}
+    kinds |= dict.fromkeys(["score", "tokens", "cost", "latency"], float)
+    each_score = pd.concat(
+        _frame(connection, _SCORES, ids=page).astype(kinds) for page in _pages(found.index)
+    )
+    each_score = _with_rewards(
+        each_score.rename(columns={"rollout_id": "rollout", "error_kind": "kind"}), each_rollout
+    )
+    return Run(choice.run, found, each_rollout, each_score, "tokens" if in_tokens else "characters", rubrics)
+
+
+def _with_rewards(found: pd.DataFrame, each_rollout: pd.DataFrame) -> pd.DataFrame:
+    found = found[found["rollout"].isin(each_rollout.index)]  # not those that another has replaced
+    by_rollout = found.groupby("rollout")
+    totals = by_rollout[["tokens", "cost"]].sum(min_count=1).assign(kind=by_rollout["kind"].first())
+    rewards = totals.reindex(each_rollout.index).assign(score=each_rollout["reward"], component=REWARD)
+    rewards = rewards.rename_axis("rollout").reset_index().astype({"component": found["component"].dtype})
+    both = pd.concat([found, rewards], ignore_index=True)
+    theirs = each_rollout.loc[both["rollout"]]
+    return both.assign(
+        group=theirs["group"].to_numpy(),
+        length=theirs["length"].to_numpy(),
+        masked=theirs["reward"].isna().to_numpy(),
+    )
+
+
+def key_values(connection: Connection, run: Run, keys: Sequence[str]) -> list[tuple[Any, ...]]:
+    """For each group, its value of each key. A key that is not one of OWN_KEYS is looked up in `metadata`."""
+    columns = {key: run.groups[key].tolist() if key in OWN_KEYS else [] for key in keys}
+    in_metadata = [key for key in columns if key not in OWN_KEYS]
+    for page in _pages(run.groups.index) if in_metadata else ():
+        found = {row[0]: row[1] for row in connection.execute(_METADATA, {"ids": page})}
+        for key in in_metadata:
+            values = (column(found.get(group, {}), key.removeprefix("metadata.")) for group in page)
+            columns[key] += [to_json(each) if isinstance(each, list | dict) else each for each in values]
+    for key in in_metadata:
+        if all(value is None for value in columns[key]):
+            raise InputError(
+                f"by: {key!r} is in no group's `metadata` in run {run.name!r}, nor one of {', '.join(OWN_KEYS)}"
+            )
+    return list(zip(*columns.values(), strict=True)) if keys else [()] * len(run.groups)
+
+
+def _frame(connection: Connection, query: Any, **parameters: Any) -> pd.DataFrame:
+    found = connection.execute(query, parameters)
+    return pd.DataFrame.from_records([tuple(row) for row in found.all()], columns=list(found.keys()))
+
+
+def _pages(ids: Any) -> Iterator[list[int]]:
+    listed = np.asarray(ids).tolist()
+    return (listed[start : start + GROUPS_IN_A_PAGE] for start in range(0, len(listed), GROUPS_IN_A_PAGE))

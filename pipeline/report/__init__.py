@@ -1,0 +1,1 @@
+"""What a run's reward teaches, on one HTML page."""

@@ -1,0 +1,97 @@
+"""Where a judge and a rule disagree, with the rollouts and the judge's words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from sqlalchemy import Connection, select
+
+from pipeline.evaluation.loading import Run
+from pipeline.report.roles import Roles
+from pipeline.store.tables import groups, rollouts, scores
+
+EXAMPLES = 4
+LONGEST_TEXT = 6000
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    opinion: str
+    rule: str
+    middle: float
+    wrong: int
+    wrong_but_liked: int
+    right: int
+    right_but_disliked: int
+    pairs: int
+    """Of a right and a wrong rollout in one group."""
+    pairs_reversed: int
+    liked: list[dict[str, Any]]
+    disliked: list[dict[str, Any]]
+
+
+def disagreements(connection: Connection, run: Run, roles: Roles) -> Iterator[Disagreement]:
+    for opinion, rule in ((opinion, rule) for opinion in roles.opinions for rule in roles.rules):
+        both = pd.DataFrame({"score": roles.values[opinion], "rule": roles.values[rule]}).dropna()
+        if both.empty:
+            continue
+        middle = 0.5 if both["score"].between(0, 1).all() else both["score"].median()
+        both = both.assign(
+            liking=(both["score"] - middle) * roles.signs[opinion],
+            right=both["rule"] > 0.5,
+            group=run.rollouts["group"],
+        )
+        liked = both[~both["right"] & (both["liking"] > 0)].sort_values(
+            "liking", ascending=False, kind="stable"
+        )
+        disliked = both[both["right"] & (both["liking"] < 0)].sort_values("liking", kind="stable")
+        right = int(both["right"].sum())
+        yield Disagreement(
+            opinion,
+            rule,
+            middle,
+            len(both) - right,
+            len(liked),
+            right,
+            len(disliked),
+            *_reversed_pairs(both),
+            _examples(connection, liked, opinion, rule),
+            _examples(connection, disliked, opinion, rule),
+        )
+
+
+def _reversed_pairs(both: pd.DataFrame) -> tuple[int, int]:
+    # Where scores are equal the right ones come last, so that a tie does not count.
+    ordered = both.sort_values(["group", "liking", "right"])
+    right_below = ordered.groupby("group")["right"].cumsum()
+    counts = both.groupby("group")["right"].agg(["sum", "size"])
+    return int((counts["sum"] * (counts["size"] - counts["sum"])).sum()), int(
+        right_below[~ordered["right"]].sum()
+    )
+
+
+def _examples(connection: Connection, found: pd.DataFrame, opinion: str, rule: str) -> list[dict[str, Any]]:
+    examples = []
+    for rollout_id, row in found.drop_duplicates("group").head(EXAMPLES).iterrows():
+        texts = select(
+            *groups.c["name", "step", "split", "prompt", "reference"], *rollouts.c["position", "completion"]
+        )
+        stored = connection.execute(
+            texts.join_from(rollouts, groups).where(rollouts.c.id == rollout_id)
+        ).first()
+        said = select(scores.c.component, scores.c.detail).where(scores.c.rollout_id == rollout_id)
+        details = {each[0]: each[1] for each in connection.execute(said)}
+        if stored:  # unless it has just been pruned
+            fields = stored._asdict() | {"words": details.get(opinion), "found": details.get(rule)}
+            examples.append(
+                {key: _shortened(value) for key, value in fields.items()} | {"score": row["score"]}
+            )
+    return examples
+
+
+def _shortened(value: Any) -> Any:
+    if not isinstance(value, str) or len(value) <= LONGEST_TEXT:
+        return value
+    half = LONGEST_TEXT // 2
+    return f"{value[:half]}\n[... {len(value) - LONGEST_TEXT} characters left out ...]\n{value[-half:]}"

@@ -1,0 +1,86 @@
+"""The page, from a run."""
+
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, StrictUndefined
+from sqlalchemy import Connection
+
+from pipeline.evaluation import tables
+from pipeline.evaluation.loading import REWARD, Choice, Run, key_values, load_run
+from pipeline.report import plots
+from pipeline.report.disagreements import disagreements
+from pipeline.report.roles import Roles, roles_of, within
+from pipeline.report.ties import ties_of
+from pipeline.report.warnings import warnings_of
+
+# XML has no place for these, so one in the name of a split would blank a whole figure.
+_CONTROL = re.compile(r"[\x00-\x1f\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Report:
+    html: str
+    warnings: list[str]
+
+
+def make_report(connection: Connection, choice: Choice, correct: str | None) -> Report:
+    run = load_run(connection, choice)
+    run.groups["split"] = run.groups["split"].map(lambda name: _CONTROL.sub("\ufffd", name))
+    roles, splits = roles_of(run, correct), key_values(connection, run, ["split"])
+    cells = tables.Cells(["split"], splits)
+    scores, warnings = cells.place(run, splits), warnings_of(run, roles)
+    summary = tables.summary(run, scores)
+    with plots.style():
+        figures = _figures(run, roles)
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(number=_number, percent=_percent)
+    html = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8")).render(
+        run=run,
+        steps=run.groups["step"],
+        roles=roles,
+        warnings=warnings,
+        summary=cells.rows(summary),
+        ks=[name for name in summary if name.startswith("pass@")],
+        failures=cells.rows(tables.failures(scores)),
+        disagreements=list(disagreements(connection, run, roles)),
+        ties=ties_of(run, roles),
+        uses_gdpo=all(rubric.advantage.estimator == "gdpo" for rubric in run.rubrics.values()),
+        **figures,
+    )
+    return Report(html, warnings)
+
+
+def _figures(run: Run, roles: Roles) -> dict[str, str]:
+    group = run.rollouts["group"]
+    values = roles.values.assign(**{f"({run.length_unit})": run.rollouts["length"]})
+    rewards, of_reward = run.rollouts["reward"].groupby(group), run.scores[run.scores["component"] == REWARD]
+    health = {
+        "flat groups": (rewards.max() - rewards.min() <= tables.FLAT_TOLERANCE).astype(float),
+        "rollouts with a failure": of_reward["kind"].notna().groupby(of_reward["group"]).mean(),
+        "masked rollouts": of_reward["masked"].groupby(of_reward["group"]).mean(),
+    }
+    both: dict[str, pd.DataFrame] = {
+        "within groups: what the policy learns from": within(values, group).corr(),
+        "over all rollouts": values.corr(),
+    }
+    return {
+        "curves": plots.curves(run, dict(values.groupby(group).mean().items())),
+        "health": plots.curves(run, health, shares=True),
+        "correlations": plots.correlations(both),
+    }
+
+
+def _number(value: Any) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if isinstance(value, int) or 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def _percent(part: float | None, whole: float = 1) -> str:
+    return f"{part / whole:.1%}" if part is not None and whole else "-"

@@ -1,0 +1,50 @@
+"""Which components say whether a rollout is right, and which give an opinion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pipeline.errors import InputError
+from pipeline.evaluation.loading import Run
+
+
+@dataclass(frozen=True)
+class Roles:
+    rules: list[str]
+    opinions: list[str]
+    types: dict[str, str]
+    values: pd.DataFrame
+    """By rollout, a column for each component."""
+    signs: dict[str, int]
+    """-1 for a component with a negative weight, whose lower scores are the better."""
+
+
+def roles_of(run: Run, correct: str | None) -> Roles:
+    types, signs = {}, {}
+    for rubric in run.rubrics.values():
+        for name, weight in rubric.weights.items():
+            types[name], signs[name] = rubric.source_of(name).type, -1 if weight < 0 else 1
+    if correct is not None and correct not in types:
+        raise InputError(f"--correct: run {run.name!r} has no component {correct!r}, only {', '.join(types)}")
+    own = [name for name in types if types[name] in ("function", "given")]
+    checks = [name for name in own if name in run.binary and signs[name] > 0]
+    rules = [correct] if correct else [name for name in types if types[name] == "math"] or checks[:1]
+    opinions = [
+        name
+        for name in types
+        if name not in rules
+        and (types[name] in ("judge", "reward_model") or (name in own and name not in run.binary))
+    ]
+    scores = run.scores
+    grid = np.full((len(run.rollouts), len(run.components)), np.nan)
+    grid[run.rollouts.index.get_indexer(scores["rollout"]), scores["component"].cat.codes] = scores["score"]
+    values = pd.DataFrame(grid, run.rollouts.index, run.components)
+    return Roles(rules, opinions, types, values, signs)
+
+
+def within(values: pd.DataFrame, *sets: pd.Series) -> pd.DataFrame:
+    """Less the mean of their set. A policy learns only from how the rollouts of a group differ."""
+    together = values.groupby(list(sets), dropna=False)
+    varies = together.transform("max") > together.transform("min")  # or rounding error would pass for signal
+    return (values - together.transform("mean")) * varies
