@@ -30,7 +30,7 @@ def estimate(
         ) from None
     if groups and not settings.in_our_mode:
         results = [one for group in groups for one in rollouts_of(group) if not _never_came(one.errors)]
-        handover.record(results, started, step=max(group.step for group in groups))
+        handover.record(results, started, step=max(group.step for group in groups), whole_step=True)
 
     rewards = token_level_rewards.sum(dim=-1)
     advantages = rewards.new_zeros(len(rewards))
