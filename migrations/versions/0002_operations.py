@@ -1,4 +1,4 @@
-"""Batches stored in parts, the age of work, and the fleet's counters."""
+"""Batches stored in parts, the age of work, each prompt's history, and the fleet's counters."""
 
 import time
 
@@ -18,6 +18,7 @@ def upgrade() -> None:
     op.add_column("work", sa.Column("created_at", sa.Double(), server_default="0", nullable=False))
     op.execute(sa.text("UPDATE work SET created_at = :now").bindparams(now=time.time()))
     op.create_index("ix_work_rollout", "work", ["rollout_id"])
+    op.create_index("ix_groups_prompt", "groups", ["prompt_id", "run", "split", "step", "id"])
     op.create_table(
         "counters",
         sa.Column("name", sa.Text(), nullable=False),

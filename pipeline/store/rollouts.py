@@ -14,12 +14,16 @@ from pipeline.plain import digest, to_json
 from pipeline.store.sql import among
 from pipeline.store.tables import groups, rollouts
 from pipeline.views import generated_text, prompt_text
-from pipeline.vocabulary import Rollout
+from pipeline.vocabulary import Content, Rollout
 
 _arrived = select(rollouts).where(rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
 _BY_ID = _arrived.where(among(rollouts.c.id))
 _BY_GROUP = _arrived.where(among(rollouts.c.group_id), rollouts.c.position.is_not(None))
 _GROUPS = select(groups).where(among(groups.c.id))
+
+
+def default_prompt_id(prompt: Content) -> str:
+    return digest(prompt)[:16]
 
 
 def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:
@@ -32,7 +36,7 @@ def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:
         "rubric": group.rubric,
         "rubric_hash": rubric.hash,
         "size": len(group.completions),
-        "prompt_id": group.prompt_id or digest(group.prompt)[:16],
+        "prompt_id": group.prompt_id or default_prompt_id(group.prompt),
         "prompt": prompt_text(group.prompt),
         "prompt_messages": None if isinstance(group.prompt, str) else group.prompt,
         "reference": to_json(group.reference) if structured else group.reference,

@@ -89,6 +89,7 @@ groups = Table(
     Column("assembling_at", Double),
     Column("funded", Boolean),  # null until a budget has had to decide
     Index("ix_groups_key", "run", "split", "step", "name", "id"),
+    Index("ix_groups_prompt", "prompt_id", "run", "split", "step", "id"),
     Index(
         "ix_groups_assembling",
         "assembling_at",

@@ -1,0 +1,140 @@
+"""Prompts' recent results, from the store.
+
+Only the prompts in question are read, and of each only its latest groups, so a call costs the same late in a
+run as early. Failures, superseded groups and replaced rollouts are left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, case, exists, func, select
+
+from pipeline.allocation.rates import REMEMBERED, Counts, recency_weighted
+from pipeline.allocation.request import text_to_embed
+from pipeline.errors import InputError
+from pipeline.store.database import Database
+from pipeline.store.failures import superseded
+from pipeline.store.overview import has_run
+from pipeline.store.rubrics import load_rubric
+from pipeline.store.sql import among
+from pipeline.store.tables import groups, lanes, rollouts, scores
+
+NEIGHBOURS = 1536
+"""How many of the latest prompts a Gaussian process learns from. Its time grows with the cube."""
+GROUPS_SEARCHED_FOR_NEIGHBOURS = 8 * NEIGHBOURS
+PROMPTS_IN_A_QUERY = 1000
+
+
+@dataclass(frozen=True)
+class Query:
+    run: str
+    success: str
+    prompt_ids: Sequence[str]
+    warm_up: str | None = None
+    neighbours: bool = False
+    texts: bool = False
+
+    @property
+    def runs(self) -> list[str]:
+        """Newest first."""
+        return [self.run] if self.warm_up in (None, self.run) else [self.run, str(self.warm_up)]
+
+
+@dataclass(frozen=True)
+class History:
+    """By prompt id, for prompts that have results."""
+
+    counts: dict[str, Counts] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+
+
+def _is_result(group: FromClause) -> list[ColumnElement[bool]]:
+    return [
+        rollouts.c.group_id == group.c.id,
+        rollouts.c.position.is_not(None),
+        scores.c.rollout_id == rollouts.c.id,
+        scores.c.component == bindparam("success"),
+        scores.c.score.is_not(None),
+    ]
+
+
+_in_training = groups.c.run == bindparam("run"), groups.c.split == "train"
+_newest_first = groups.c.step.desc(), groups.c.id.desc()
+_so_far = func.sum(groups.c.size).over(partition_by=groups.c.prompt_id, order_by=_newest_first)
+_visits = (
+    select(groups.c.id, groups.c.prompt_id, groups.c.step, (_so_far - groups.c.size).label("newer"))
+    .where(*_in_training, groups.c.prompt_id.in_(bindparam("prompt_ids", expanding=True)))
+    .where(~superseded, exists().where(*_is_result(groups)))
+    .subquery()
+)
+_other_than_0_or_1 = func.max(case((scores.c.score.not_in([0, 1]), scores.c.score)))
+_RESULTS = (
+    select(_visits.c.prompt_id, _visits.c.id, func.sum(scores.c.score), func.count(), _other_than_0_or_1)
+    .where(_visits.c.newer < REMEMBERED, *_is_result(_visits))
+    .group_by(_visits.c.prompt_id, _visits.c.step, _visits.c.id)
+    .order_by(_visits.c.prompt_id, _visits.c.step.desc(), _visits.c.id.desc())
+)
+_LATEST = (
+    select(groups.c.prompt_id)
+    .where(*_in_training)
+    .order_by(groups.c.step.desc(), groups.c.name.desc())
+    .limit(GROUPS_SEARCHED_FOR_NEIGHBOURS)
+)
+_PROMPTS = select(groups.c.prompt_id, groups.c.prompt, groups.c.prompt_messages).where(among(groups.c.id))
+
+
+def read_history(database: Database, query: Query) -> History:
+    with database.read() as connection:
+        if query.warm_up not in (None, query.run) and not has_run(connection, str(query.warm_up)):
+            raise InputError(f"warm_up: the store has no run '{query.warm_up}'")
+        wanted = {*query.prompt_ids, *(_latest_prompts(connection, query.runs) if query.neighbours else [])}
+        results: dict[str, list[Counts]] = defaultdict(list)
+        last_group: dict[str, int] = {}
+        for run in query.runs:
+            for prompt_id, group_id, counts in _results(connection, run, query.success, sorted(wanted)):
+                results[prompt_id].append(counts)
+                last_group.setdefault(prompt_id, group_id)
+        texts = _texts(connection, last_group.values()) if query.texts else {}
+    return History({prompt_id: recency_weighted(each) for prompt_id, each in results.items()}, texts)
+
+
+def scores_on_record(database: Database, runs: Sequence[str]) -> set[str]:
+    with database.read() as connection:
+        hashes = connection.scalars(select(lanes.c.rubric_hash).where(lanes.c.run.in_(runs)).distinct()).all()
+        return {name for each in hashes for name in load_rubric(connection, each).weights}
+
+
+def require_score(success: str, known: Collection[str]) -> None:
+    """A misspelt name would pass for a run with no history."""
+    if success not in known:
+        raise InputError(f"success: no rubric has the component '{success}', only {', '.join(sorted(known))}")
+
+
+def _results(
+    connection: Connection, run: str, success: str, prompt_ids: Sequence[str]
+) -> Iterator[tuple[str, int, Counts]]:
+    """Each prompt's groups, newest first."""
+    for start in range(0, len(prompt_ids), PROMPTS_IN_A_QUERY):
+        values = {
+            "run": run,
+            "success": success,
+            "prompt_ids": prompt_ids[start : start + PROMPTS_IN_A_QUERY],
+        }
+        for prompt_id, group_id, successes, valid, other in connection.execute(_RESULTS, values).all():
+            if other is not None:
+                raise InputError(
+                    f"success: '{success}' should score 0 or 1, but gave {other:g} in run '{run}'; "
+                    "name a component that says only right or wrong"
+                )
+            yield prompt_id, group_id, Counts(successes, valid)
+
+
+def _latest_prompts(connection: Connection, runs: Sequence[str]) -> list[str]:
+    latest = [prompt_id for run in runs for prompt_id in connection.scalars(_LATEST, {"run": run}).all()]
+    return list(dict.fromkeys(latest))[:NEIGHBOURS]
+
+
+def _texts(connection: Connection, group_ids: Collection[int]) -> dict[str, str]:
+    rows = connection.execute(_PROMPTS, {"ids": group_ids})
+    return {prompt_id: text_to_embed(messages or text) for prompt_id, text, messages in rows}

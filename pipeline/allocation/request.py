@@ -1,0 +1,137 @@
+"""The arguments of `allocate`, checked."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pipeline.allocation.checks import Floats, array
+from pipeline.allocation.encoder import DEFAULT_MODEL
+from pipeline.allocation.solver import Limits, checked_limits
+from pipeline.errors import InputError
+from pipeline.groups import LARGEST_GROUP, LONGEST_NAME, CheckedContent, Group, Identifier
+from pipeline.plain import plain
+from pipeline.store.rollouts import default_prompt_id
+from pipeline.validation import cause
+from pipeline.views import prompt_text
+from pipeline.vocabulary import Content
+
+PREDICTORS = ("counts", "gp")
+LARGEST_BUDGET = 10_000_000
+LONGEST_TEXT = 4000  # more than an encoder reads
+
+AnyPrompt = Content | int | Group | Mapping[str, Any]
+_IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
+_OPTIONAL_IDENTIFIER: TypeAdapter[str | None] = TypeAdapter(Identifier | None)
+_CONTENT: TypeAdapter[Content] = TypeAdapter(CheckedContent)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: tuple[str, ...]
+    """Where its history may be: a bare string is an id, or else a text whose id is its hash."""
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Request:
+    prompts: list[Prompt]
+    limits: Limits
+    success: str
+    warm_up: str | None
+    embeddings: str | Mapping[Any, Any] | Floats | None
+    """A model's name, vectors by prompt, or a row for each of `prompts`. None means counts alone."""
+
+
+def checked_request(
+    prompts: list[Prompt],
+    budget: Any,
+    lower: Any,
+    upper: Any,
+    success: Any,
+    objective: Any,
+    warm_up: Any,
+    predictor: Any,
+    embeddings: Any,
+) -> Request:
+    limits = checked_limits(len(prompts), budget, lower, upper, objective)
+    if min(limits.upper, limits.budget) > LARGEST_GROUP:
+        raise InputError(f"upper: should be at most {LARGEST_GROUP}, the size of the largest group")
+    if limits.budget > LARGEST_BUDGET:
+        raise InputError(f"budget: should be at most {LARGEST_BUDGET}; allocate for fewer prompts at a time")
+    return Request(
+        prompts,
+        limits,
+        _checked("success", _IDENTIFIER, success),
+        None if warm_up is None else _checked("warm_up", _IDENTIFIER, warm_up),
+        _checked_embeddings(predictor, embeddings, len(prompts)),
+    )
+
+
+def checked_prompts(prompts: Any) -> list[Prompt]:
+    if isinstance(prompts, str | bytes | Mapping | Set) or not isinstance(prompts, Iterable):
+        raise InputError("allocate takes a list of prompts, or of their ids")
+    return [checked_prompt(f"prompts[{index}]", each) for index, each in enumerate(prompts)]
+
+
+def checked_prompt(place: str, given: Any) -> Prompt:
+    if isinstance(given, Group):
+        given = vars(given)
+    if isinstance(given, Mapping):
+        return _of_row(place, given)
+    if isinstance(given, str):
+        text = _checked(place, _CONTENT, given)
+        as_id = [text] if 0 < len(text) <= LONGEST_NAME else []
+        return Prompt((*as_id, default_prompt_id(text)), text_to_embed(text))
+    if isinstance(given, list | tuple) or getattr(given, "ndim", 0):
+        messages = _checked(place, _CONTENT, given)
+        return Prompt((default_prompt_id(messages),), text_to_embed(messages))
+    return Prompt((_checked(place, _IDENTIFIER, given),), None)
+
+
+def text_to_embed(prompt: Content) -> str:
+    """Of a chat, the last user turn: a system prompt that all share would crowd it out."""
+    if not isinstance(prompt, str):
+        prompt = [turn for turn in prompt if turn["role"] == "user"][-1:] or prompt
+    return prompt_text(prompt)[:LONGEST_TEXT]
+
+
+def _of_row(place: str, row: Mapping[str, Any]) -> Prompt:
+    name = _checked(f"{place}: prompt_id", _OPTIONAL_IDENTIFIER, row.get("prompt_id"))
+    if row.get("prompt") is None:
+        if name is None:
+            raise InputError(f"{place}: needs `prompt` or `prompt_id`")
+        return Prompt((name,), None)
+    prompt = _checked(f"{place}: prompt", _CONTENT, row["prompt"])
+    return Prompt((name or default_prompt_id(prompt),), text_to_embed(prompt))
+
+
+def _checked_embeddings(predictor: Any, embeddings: Any, prompts: int) -> Any:
+    if predictor is not None and predictor not in PREDICTORS:
+        raise InputError(f"predictor: should be {' or '.join(PREDICTORS)}")
+    if embeddings is None:
+        return DEFAULT_MODEL if predictor == "gp" else None
+    if predictor == "counts":
+        raise InputError("embeddings: only the predictor gp uses them")
+    if isinstance(embeddings, str | PathLike):
+        return fspath(embeddings)
+    if isinstance(embeddings, Mapping):
+        return embeddings
+    rows = array("embeddings", embeddings, dimensions=2)
+    if len(rows) != prompts:
+        raise InputError(
+            f"embeddings: has {len(rows)} rows for {prompts} prompts; "
+            "for a whole dataset, give a mapping from each prompt's id to its vector"
+        )
+    return rows
+
+
+def _checked(place: str, kind: TypeAdapter[Any], value: Any) -> Any:
+    try:
+        return kind.validate_python(plain(value))
+    except ValidationError as error:
+        raise InputError(f"{place}: {cause(error.errors()[0])}") from None
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
