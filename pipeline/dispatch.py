@@ -3,7 +3,6 @@
 A task carries no work, only word of it, so a lost or repeated message costs nothing but time.
 """
 
-import logging
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,9 +11,8 @@ from typing import Any
 from celery import Celery
 
 from pipeline.errors import ConfigError, RewardlineError, first_line
+from pipeline.outages import Outage
 from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, chunk_size
-
-log = logging.getLogger("rewardline")
 
 
 def task_name(queue: str) -> str:
@@ -59,7 +57,7 @@ class Dispatcher:
         self.app = celery_app(broker_url)
         self._lock = threading.Lock()
         self._producer: Any = None
-        self._failing = False
+        self._outage = Outage("the broker")
 
     def check(self) -> None:
         try:
@@ -76,14 +74,16 @@ class Dispatcher:
             try:
                 for due in backlog:
                     self._send(due)
-                    self._failing = False
+                    self._outage.over()
             except Exception as error:
                 self._lost(error)
 
     def is_empty(self, queue: str) -> bool:
         with self._lock:
             try:
-                return not self._connected().channel._size(queue)
+                waiting = self._connected().channel._size(queue)
+                self._outage.over()
+                return not waiting
             except Exception as error:
                 self._lost(error)
                 return False
@@ -114,9 +114,7 @@ class Dispatcher:
         return self._producer
 
     def _lost(self, error: Exception) -> None:
-        if not self._failing:
-            log.warning("the broker is out of reach, but no work is lost: %s", first_line(error))
-        self._failing = True
+        self._outage.met(first_line(error))
         self._disconnect()
 
     def _disconnect(self) -> None:

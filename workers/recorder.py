@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from pipeline.dispatch import Dispatcher
+from pipeline.outages import Outage
 from pipeline.store.budgets import Spending, charge
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.leases import Settlement, settle
@@ -34,6 +35,7 @@ class Recorder:
     def __init__(self, database: Database, dispatcher: Dispatcher, holder: str) -> None:
         self._database, self._dispatcher, self._holder = database, dispatcher, holder
         self._changed = threading.Condition()
+        self._outage = Outage("writing results")
         self._next = Writes()
         self._urgent = self._writing = False
         threading.Thread(target=self._run, name="recorder", daemon=True).start()
@@ -96,7 +98,8 @@ class Recorder:
                         save_verdicts(connection, writes.verdicts)
                     backlog = settle(connection, self._holder, writes.settlements)
                     charge(connection, writes.spent)
+                self._outage.over()
                 return backlog
             except StoreUnavailable as error:
-                log.warning("%s; keeping %d results to write later", error, len(writes.settlements))
+                self._outage.met(error)
                 time.sleep(1)

@@ -20,6 +20,7 @@ from sqlalchemy import Connection
 from pipeline import counters
 from pipeline.dispatch import Dispatcher, task_name
 from pipeline.errors import RewardlineError
+from pipeline.outages import Outage
 from pipeline.store import presence
 from pipeline.store.counters import add_to_counters
 from pipeline.store.database import Database, StoreUnavailable
@@ -74,6 +75,7 @@ class Service:
         self._waiting: set[str] = set()
         self._wake_consumer: Callable[[], None] = lambda: None
         self._stopped = threading.Event()
+        self._outage = Outage("the store")
         self._refusal: RewardlineError | None = None
         self._saving_counters = threading.Lock()
         self._heartbeat_file = os.environ.get("REWARDLINE_HEARTBEAT_FILE")
@@ -136,7 +138,7 @@ class Service:
         try:
             report = self._role.run_task(started)
         except StoreUnavailable as error:
-            log.warning("%s; the work will be sent again", error)
+            self._outage.met(error)
             return {"error": str(error)}
         finally:
             started()
@@ -154,6 +156,8 @@ class Service:
 
             def start(self, consumer: Any) -> None:
                 qos = consumer.task_consumer.channel.qos
+                # The work is in SQL. With the broker away, kombu would dump its messages to a file.
+                qos.restore_at_shutdown = False
                 can_consume = qos.can_consume
                 qos.can_consume = lambda: len(service._waiting) < MOST_TASKS_WAITING and can_consume()
                 if consumer.hub:
@@ -165,12 +169,13 @@ class Service:
         while not self._stopped.is_set():
             try:
                 self._reconcile()
+                self._outage.over()
             except SchemaTooNew as error:
                 self._refusal = error
                 os.kill(os.getpid(), signal.SIGTERM)
                 return
             except StoreUnavailable as error:
-                log.warning("%s", error)
+                self._outage.met(error)
             except Exception:
                 log.exception("could not reconcile")
             time.sleep(RECONCILE_SECONDS)

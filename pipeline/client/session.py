@@ -101,7 +101,9 @@ class Session:
             if model.colocated and gpu_queue(name) in queues and not is_lent(connection, name):
                 found[name] = f"{name} is colocated, so its work waits for `with client.lend_gpu():`"
         for queue in queues - {worker["queue"] for worker in workers}:
-            start = f"start one with `rewardline worker --kind {queue.replace('.', ' --model ')}`"
+            start = (
+                f"start one with `rewardline worker --config FILE --kind {queue.replace('.', ' --model ')}`"
+            )
             advice = f"see {self._membership.home.logs}" if self._membership else start
             found[queue] = f"no worker answers on the queue {queue}, so its work waits; {advice}"
         return found

@@ -121,7 +121,9 @@ def cancel(run: str) -> None:
         if not (done.groups or done.sealed or done.batch_ids):
             _say(f"run {run}: nothing is open")
             return
-        _say(f"run {run}: {_listed({'groups cut short': done.groups, 'groups sealed': done.sealed})}")
+        _say(
+            f"run {run}: {_listed({'groups cut short': done.groups, 'assembling groups ended': done.sealed})}"
+        )
 
         def look() -> list[str] | None:
             with database.read() as connection:

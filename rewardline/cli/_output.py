@@ -6,7 +6,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -22,6 +22,10 @@ Fill = Callable[[BinaryIO], object]
 out_option = click.option(
     "--out", type=Path, metavar="FILE", help="Where to write the results. Default: standard output."
 )
+
+
+class OutputFailed(RewardlineError):
+    """The system refused to open or write the file."""
 
 
 @contextmanager
@@ -42,8 +46,8 @@ def output(path: Path | None, inputs: Iterable[Path]) -> Iterator[Callable[[Fill
     try:
         yield partial(_write, name, stream) if stream and device else partial(_replace, name, path)
     finally:
-        with _named(name):
-            if stream:
+        if stream:
+            with suppress(OSError):  # only after a write that has failed, and said why
                 stream.close()
 
 
@@ -87,4 +91,4 @@ def _named(name: str) -> Iterator[None]:
     except BrokenPipeError:
         raise  # `| head` has seen enough, and click ends quietly
     except OSError as error:
-        raise RewardlineError(f"{name}: {error.strerror}") from None
+        raise OutputFailed(f"{name}: {error.strerror}") from None

@@ -14,7 +14,7 @@ from pipeline.gathering import Gathering
 from pipeline.group_files import STANDARD_INPUT, file_name, read_group_file
 from pipeline.layouts import Layout
 from pipeline.spool import Spool
-from rewardline.cli._output import out_option, output, result_lines
+from rewardline.cli._output import OutputFailed, out_option, output, result_lines
 from rewardline.cli._progress import progress
 from rewardline.cli._summary import Summary
 from rewardline.cli._terminal import config_option, err, shown
@@ -71,5 +71,8 @@ def score(file: Path, config_path: Path, out: Path | None, run: str | None, colu
             advice = f"interrupted; to go on from here, repeat the command with --run {core.run}"
             err.print(shown(advice), soft_wrap=True)
             raise
+        except OutputFailed as error:
+            kept = f"the scores are stored: see `rewardline export {core.run}`"
+            raise OutputFailed(f"{error}\n{kept}") from None
     summary.print(core.run)
     sys.exit(summary.exit_code)

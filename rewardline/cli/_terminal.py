@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -44,7 +45,11 @@ def shown(value: Any) -> str:
     if value is None:
         return "-"
     if isinstance(value, float):
-        return f"{value:.4g}"
+        return (
+            np.format_float_positional(value, 4, fractional=False, trim="-")
+            if 1e-7 < abs(value) < 1e9
+            else f"{value:.4g}"
+        )
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))
 
 

@@ -22,7 +22,7 @@ def test_cancel_ends_all_that_a_run_owes_and_nothing_else(store):
     store.add_single(checked("half", "6"), size=2, run="other")
 
     said = store.command(cancel, "run").output
-    assert "groups cut short 43, groups sealed 2" in said and "no aggregator is running" in said
+    assert "groups cut short 43, assembling groups ended 2" in said and "no aggregator is running" in said
     store.do(leases.settle, "worker", [(late, [score_row(late.rollout_id, "a", 2.0)])])
     assert store.work() == [("a", "5"), ("a", "6")]
 
