@@ -47,9 +47,11 @@ class Run:
     rollouts: pd.DataFrame
     """By id: `group`, `position`, `reward` (NaN if masked) and `length`."""
     scores: pd.DataFrame
-    """`rollout`, `group`, `component`, `score`, `kind`, `tokens`, `cost`, `latency`, `length`, `masked`.
+    """`component`, `score`, `failed`, `kind`, `tokens`, `cost`, `latency`; and `rollout`, with its `group`,
+    `length` and `masked`.
 
-    The reward is among them as REWARD, with the tokens and cost of all its components.
+    The reward is among them as REWARD. It sums its components' tokens and cost, and has `failed` if any of
+    them has, but has a `kind` only for a failure of its own expression.
     """
     length_unit: str
     rubrics: dict[str, Rubric]
@@ -94,7 +96,7 @@ def load_run(connection: Connection, choice: Choice) -> Run:
     length = rollouts.c.length if in_tokens else func.length(rollouts.c.completion)
     of_members = (
         select(rollouts.c.id, rollouts.c.group_id.label("group"), results.c.position, results.c.reward)
-        .add_columns(length.label("length"))
+        .add_columns(length.label("length"), results.c.error.is_not(None).label("broken"))
         .select_from(results_with_rollouts)
         .where(among(members.c.id))
     )
@@ -119,9 +121,17 @@ def load_run(connection: Connection, choice: Choice) -> Run:
 
 def _with_rewards(found: pd.DataFrame, each_rollout: pd.DataFrame) -> pd.DataFrame:
     found = found[found["rollout"].isin(each_rollout.index)]  # not those that another has replaced
-    by_rollout = found.groupby("rollout")
-    totals = by_rollout[["tokens", "cost"]].sum(min_count=1).assign(kind=by_rollout["kind"].first())
-    rewards = totals.reindex(each_rollout.index).assign(score=each_rollout["reward"], component=REWARD)
+    found = found.assign(failed=found["kind"].notna())
+    totals = (
+        found.groupby("rollout")[["tokens", "cost", "failed"]].sum(min_count=1).reindex(each_rollout.index)
+    )
+    broken = each_rollout.pop("broken").astype(bool)
+    rewards = totals.assign(
+        component=REWARD,
+        score=each_rollout["reward"],
+        kind=np.where(broken, "invalid", np.array(None)),
+        failed=broken | (totals["failed"] > 0),
+    )
     rewards = rewards.rename_axis("rollout").reset_index().astype({"component": found["component"].dtype})
     both = pd.concat([found, rewards], ignore_index=True)
     theirs = each_rollout.loc[both["rollout"]]
@@ -143,9 +153,8 @@ def key_values(connection: Connection, run: Run, keys: Sequence[str]) -> list[tu
             columns[key] += [to_json(each) if isinstance(each, list | dict) else each for each in values]
     for key in in_metadata:
         if all(value is None for value in columns[key]):
-            raise InputError(
-                f"by: {key!r} is in no group's `metadata` in run {run.name!r}, nor one of {', '.join(OWN_KEYS)}"
-            )
+            lack = f"no group of run {run.name!r} has {key!r}"
+            raise InputError(f"by: {lack}; the other keys are {', '.join(OWN_KEYS)}")
     return list(zip(*columns.values(), strict=True)) if keys else [()] * len(run.groups)
 
 

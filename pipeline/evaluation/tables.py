@@ -16,7 +16,7 @@ _CELL = ["cell", "component"]
 
 
 class Cells:
-    """The distinct values of the keys, numbered in order. Metadata may mix types, which pandas cannot sort."""
+    """The keys' distinct values, numbered in order. Metadata may mix types, which pandas cannot sort."""
 
     def __init__(self, keys: Sequence[str], *of_runs: Sequence[tuple[Any, ...]]) -> None:
         self._keys = keys
@@ -43,7 +43,6 @@ def _by(frame: Any, *more: str) -> Any:
 
 
 def summary(run: Run, scores: pd.DataFrame, ks: Sequence[int] | None = None) -> pd.DataFrame:
-    scores = scores.assign(failed=scores["kind"].notna())
     every = _by(scores)
     of_groups = _by(scores, "group")["score"].agg(["count", "sum", "mean", "min", "max"])
     means = mean_with_interval(_by(of_groups["mean"]))

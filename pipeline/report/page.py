@@ -62,7 +62,7 @@ def _figures(run: Run, roles: Roles) -> dict[str, str]:
     rewards, of_reward = run.rollouts["reward"].groupby(group), run.scores[run.scores["component"] == REWARD]
     health = {
         "flat groups": (rewards.max() - rewards.min() <= tables.FLAT_TOLERANCE).astype(float),
-        "rollouts with a failure": of_reward["kind"].notna().groupby(of_reward["group"]).mean(),
+        "rollouts with a failure": of_reward["failed"].groupby(of_reward["group"]).mean(),
         "masked rollouts": of_reward["masked"].groupby(of_reward["group"]).mean(),
     }
     both: dict[str, pd.DataFrame] = {

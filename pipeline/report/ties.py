@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pipeline.evaluation.loading import REWARD, Run
+from pipeline.evaluation.loading import Run
 from pipeline.report.roles import Roles
 
 SAME_REWARD = 1e-9
@@ -37,9 +37,7 @@ def ties_of(run: Run, roles: Roles) -> Ties:
 def _gdpo(run: Run, roles: Roles) -> pd.Series:
     total = pd.Series(0.0, run.rollouts.index)
     used = run.groups["rubric_hash"].loc[run.rollouts["group"]].to_numpy()
-    failures = run.scores[
-        run.scores["kind"].notna() & ~run.scores["masked"] & (run.scores["component"] != REWARD)
-    ]
+    failures = run.scores[run.scores["kind"].notna() & ~run.scores["masked"]]
     for rubric_hash, rubric in run.rubrics.items():
         ours = run.rollouts[(used == rubric_hash) & run.rollouts["reward"].notna()]
         for name, weight in rubric.weights.items():

@@ -59,8 +59,8 @@ def _rising_as_correctness_falls(run: Run, roles: Roles, splits: list[str]) -> I
             better = [name for name, each in trends.items() if each.direction == roles.signs.get(name, 1)]
             for name in better[:-1] if len(better) > 1 and REWARD in better else better:
                 yield (
-                    f"`{name}` improves, {trends[name]}, while `{rule}` falls, {right}, in the split {split}. "
-                    "The policy may be learning to please it instead of being right."
+                    f"`{name}` improves, {trends[name]}, while `{rule}` falls, {right}, in the split "
+                    f"{split}. The policy may be learning to please it instead of being right."
                 )
 
 

@@ -1,0 +1,1 @@
+"""Reading a large run back."""
