@@ -34,6 +34,7 @@ class Disagreement:
 def disagreements(connection: Connection, run: Run, roles: Roles) -> Iterator[Disagreement]:
     for opinion, rule in ((opinion, rule) for opinion in roles.opinions for rule in roles.rules):
         both = pd.DataFrame({"score": roles.values[opinion], "rule": roles.values[rule]}).dropna()
+        both = both[::-1]  # among equals, the latest are the examples
         if both.empty:
             continue
         middle = 0.5 if both["score"].between(0, 1).all() else both["score"].median()
