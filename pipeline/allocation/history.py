@@ -5,12 +5,12 @@ run as early. Failures, superseded groups and replaced rollouts are left out.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, case, exists, func, select
 
-from pipeline.allocation.rates import REMEMBERED, Counts, recency_weighted
+from pipeline.allocation.rates import REMEMBERED, Counts, Visits
 from pipeline.allocation.request import text_to_embed
 from pipeline.errors import InputError
 from pipeline.store.database import Database
@@ -45,7 +45,7 @@ class Query:
 class History:
     """By prompt id, for prompts that have results."""
 
-    counts: dict[str, Counts] = field(default_factory=dict)
+    visits: Mapping[str, Visits] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
 
 
@@ -62,7 +62,7 @@ def _is_result(group: FromClause) -> list[ColumnElement[bool]]:
 _in_training = groups.c.run == bindparam("run"), groups.c.split == "train"
 _newest_first = groups.c.step.desc(), groups.c.id.desc()
 _so_far = func.sum(groups.c.size).over(partition_by=groups.c.prompt_id, order_by=_newest_first)
-_visits = (
+_recent = (
     select(groups.c.id, groups.c.prompt_id, groups.c.step, (_so_far - groups.c.size).label("newer"))
     .where(*_in_training, groups.c.prompt_id.in_(bindparam("prompt_ids", expanding=True)))
     .where(~superseded, exists().where(*_is_result(groups)))
@@ -70,10 +70,16 @@ _visits = (
 )
 _other_than_0_or_1 = func.max(case((scores.c.score.not_in([0, 1]), scores.c.score)))
 _RESULTS = (
-    select(_visits.c.prompt_id, _visits.c.id, func.sum(scores.c.score), func.count(), _other_than_0_or_1)
-    .where(_visits.c.newer < REMEMBERED, *_is_result(_visits))
-    .group_by(_visits.c.prompt_id, _visits.c.step, _visits.c.id)
-    .order_by(_visits.c.prompt_id, _visits.c.step.desc(), _visits.c.id.desc())
+    select(
+        _recent.c.prompt_id,
+        func.max(_recent.c.id),
+        func.sum(scores.c.score),
+        func.count(),
+        _other_than_0_or_1,
+    )
+    .where(_recent.c.newer < REMEMBERED, *_is_result(_recent))
+    .group_by(_recent.c.prompt_id, _recent.c.step)
+    .order_by(_recent.c.prompt_id, _recent.c.step.desc())
 )
 _LATEST = (
     select(groups.c.prompt_id)
@@ -96,7 +102,7 @@ def read_history(database: Database, query: Query) -> History:
                 results[prompt_id].append(counts)
                 last_group.setdefault(prompt_id, group_id)
         texts = _texts(connection, last_group.values()) if query.texts else {}
-    return History({prompt_id: recency_weighted(each) for prompt_id, each in results.items()}, texts)
+    return History(dict(results), texts)
 
 
 def scores_on_record(database: Database, runs: Sequence[str]) -> set[str]:
@@ -114,7 +120,7 @@ def require_score(success: str, known: Collection[str]) -> None:
 def _results(
     connection: Connection, run: str, success: str, prompt_ids: Sequence[str]
 ) -> Iterator[tuple[str, int, Counts]]:
-    """Each prompt's groups, newest first."""
+    """Each prompt's steps, newest first, with the id of one of their groups."""
     for start in range(0, len(prompt_ids), PROMPTS_IN_A_QUERY):
         values = {
             "run": run,

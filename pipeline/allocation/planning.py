@@ -10,7 +10,7 @@ from pipeline.allocation.checks import Floats, array
 from pipeline.allocation.encoder import embed
 from pipeline.allocation.history import NEIGHBOURS, History, Query
 from pipeline.allocation.neighbours import from_neighbours
-from pipeline.allocation.rates import Counts, estimate
+from pipeline.allocation.rates import estimate
 from pipeline.allocation.request import Prompt, Request, checked_prompt
 from pipeline.allocation.solver import solve
 from pipeline.errors import InputError
@@ -37,16 +37,16 @@ def plan(run: str, request: Request, read: Reader) -> Plan:
         return Plan([], [], [])
 
     ids = [
-        next((name for name in each.ids if name in history.counts), each.ids[-1]) for each in request.prompts
+        next((name for name in each.ids if name in history.visits), each.ids[-1]) for each in request.prompts
     ]
     prompts = dict(zip(ids, request.prompts, strict=True))
-    everyone = list(dict.fromkeys([*ids, *history.counts]))
-    counts = [history.counts.get(name, Counts()) for name in everyone]
-    estimates = dict(zip(everyone, estimate(counts), strict=True))
+    everyone = list(dict.fromkeys([*ids, *history.visits]))
+    visits = [history.visits.get(name, []) for name in everyone]
+    estimates = dict(zip(everyone, estimate(visits), strict=True))
 
     vectors = _vectors(embeddings, ids, prompts, history) if embeddings is not None else {}
-    seen = [name for name in everyone if name in vectors and name in history.counts][:MOST_TO_LEARN_FROM]
-    unseen = [name for name in prompts if name not in history.counts]
+    seen = [name for name in everyone if name in vectors and name in history.visits][:MOST_TO_LEARN_FROM]
+    unseen = [name for name in prompts if name not in history.visits]
     if seen and unseen:
         points = array("embeddings", [vectors[name] for name in seen + unseen], dimensions=2)
         known = np.array([estimates[name] for name in seen])
@@ -55,7 +55,7 @@ def plan(run: str, request: Request, read: Reader) -> Plan:
         )
 
     rates, variances = np.array([estimates[name] for name in ids]).T
-    return Plan(solve(variances, request.limits), rates.tolist(), [name in history.counts for name in ids])
+    return Plan(solve(variances, request.limits), rates.tolist(), [name in history.visits for name in ids])
 
 
 def _vectors(
@@ -75,12 +75,12 @@ def _vectors(
         raise InputError(
             f"embeddings: has no vector for prompts[{absent[0]}]; its key should be the prompt's id"
         )
-    wanted = [name for name in {*ids, *history.counts} if name in keys]
+    wanted = [name for name in {*ids, *history.visits} if name in keys]
     return {name: array("embeddings: each value", embeddings[keys[name]]) for name in wanted}
 
 
 def _embedded(model: str, prompts: Mapping[str, Prompt], history: History) -> dict[str, Floats]:
-    unseen = {name: each.text for name, each in prompts.items() if name not in history.counts}
+    unseen = {name: each.text for name, each in prompts.items() if name not in history.visits}
     if nameless := [name for name, text in unseen.items() if text is None]:
         raise InputError(f"prompts: '{nameless[0]}' has no history, so its `prompt` is needed, to embed it")
     if not unseen:

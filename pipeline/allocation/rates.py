@@ -2,9 +2,10 @@
 
 A few rollouts are a noisy guide: among equally hard prompts, following them is worse than uniform allocation.
 So the prior is learned from the prompts together, and the solver is given the posterior mean of p(1 - p).
+The policy also improves between a prompt's visits, so older results are moved by the prompts' common trend.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,38 +26,58 @@ _PRIORS = np.exp(
 )
 _PRIORS /= _PRIORS.sum(axis=1, keepdims=True)
 _ROWS_IN_A_BLOCK = 4096
+_DOUBT = 5  # so that a few prompts do not make a trend
 
 
 class Counts(NamedTuple):
-    successes: float = 0
-    rollouts: float = 0
+    successes: float
+    rollouts: float
 
 
-def recency_weighted(newest_first: Iterable[Counts]) -> Counts:
-    """From the counts of one prompt's groups."""
-    successes = rollouts = newer = 0.0
-    for group in newest_first:
-        if newer >= REMEMBERED:
-            break
-        weight = 0.5 ** (newer / HALF_LIFE)
-        successes, rollouts = successes + weight * group.successes, rollouts + weight * group.rollouts
-        newer += group.rollouts
-    return Counts(successes, rollouts)
+Visits = Sequence[Counts]
+"""One prompt's results in each step that had it, newest first."""
 
 
-def estimate(counts: Iterable[Counts]) -> Floats:
-    """A row for each prompt: the means of p and of p(1 - p). One with no rollouts gets the population's."""
+def estimate(prompts: Sequence[Visits]) -> Floats:
+    """A row for each prompt: the means of p and of p(1 - p). One with no visits gets the population's."""
+    counts = _remembered(prompts)
     # Equal counts must give the very same figures, or rounding would decide the solver's ties.
-    distinct, places, repeats = np.unique(
-        np.array(list(counts), dtype=float).reshape(-1, 2), axis=0, return_inverse=True, return_counts=True
-    )
-    logs = distinct[:, :1] * np.log(_RATES) + (distinct[:, 1:] - distinct[:, :1]) * np.log(1 - _RATES)
-    likelihoods = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+    distinct, places, repeats = np.unique(counts, axis=0, return_inverse=True, return_counts=True)
+    likelihoods = _likelihoods(distinct, _progress(counts))
     fit = np.zeros(len(_PRIORS))
     for start in range(0, len(distinct), _ROWS_IN_A_BLOCK):
         block = slice(start, start + _ROWS_IN_A_BLOCK)
         fit += repeats[block] @ np.log(likelihoods[block] @ _PRIORS.T)
-    posteriors = likelihoods * (np.exp(fit - fit.max()) @ _PRIORS)
+    posteriors = likelihoods * (np.exp(np.maximum(fit - fit.max(), -200)) @ _PRIORS)
     posteriors /= posteriors.sum(axis=1, keepdims=True)
     means: Floats = posteriors @ np.stack([_RATES, _RATES * (1 - _RATES)], axis=1)
     return means[places.reshape(-1)]
+
+
+def _remembered(prompts: Sequence[Visits]) -> Floats:
+    """Weighted successes and rollouts, by prompt and visit. Visits that a prompt lacks are 0."""
+    counts = np.zeros((len(prompts), max([1, *map(len, prompts)]), 2))
+    for row, visits in zip(counts, prompts, strict=True):
+        if visits:
+            row[: len(visits)] = visits
+    newer = counts[..., 1:].cumsum(axis=1) - counts[..., 1:]
+    weighted: Floats = counts * np.where(newer < REMEMBERED, 0.5 ** (newer / HALF_LIFE), 0)
+    return weighted
+
+
+def _progress(counts: Floats) -> float:
+    """How far a logit rises from one visit to the next: a Mantel-Haenszel odds ratio, drawn toward 1."""
+    successes, rollouts = counts[..., 0], counts[..., 1]
+    rates = successes / np.where(rollouts > 0, rollouts, 1)
+    paired = rollouts[:, 1:] > 0
+    later, earlier = rates[:, :-1][paired], rates[:, 1:][paired]
+    return float(np.log((later @ (1 - earlier) + _DOUBT) / (earlier @ (1 - later) + _DOUBT)))
+
+
+def _likelihoods(counts: Floats, progress: float) -> Floats:
+    """For each prompt, of each of `_LOGITS` as its logit at the coming visit."""
+    then = _LOGITS - progress * np.arange(1, counts.shape[1] + 1)[:, None]
+    successes, failures = counts[..., 0], counts[..., 1] - counts[..., 0]
+    logs = -successes @ np.logaddexp(0, -then) - failures @ np.logaddexp(0, then)
+    likelihoods: Floats = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+    return likelihoods

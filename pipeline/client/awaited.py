@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
+from pipeline.allocation.request import AnyPrompt
 from pipeline.client.base import AnyCore, single_group
 from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.opening import open_core
@@ -99,6 +100,24 @@ class AsyncClient:
         self, groups: Iterable[str | int], *, step: int | None = 0, split: str = "train"
     ) -> AsyncBatch:
         return AsyncBatch(self._core, await to_thread(self._core.collect, groups, step, split), self.run)
+
+    async def allocate(
+        self,
+        prompts: Iterable[AnyPrompt],
+        budget: int,
+        lower: int,
+        upper: int,
+        success: str = "correct",
+        *,
+        objective: str = "rloo",
+        warm_up: str | None = None,
+        predictor: str | None = None,
+        embeddings: Any = None,
+        timeout: float | None = None,
+    ) -> list[int]:
+        options = success, objective, warm_up, predictor, embeddings
+        planning = await to_thread(self._core.allocation, prompts, budget, lower, upper, *options)
+        return (await Wait("the history", timeout).until_async(planning)).rollouts
 
     @asynccontextmanager
     async def lend_gpu(self, model: str | None = None) -> AsyncIterator[GpuLoan]:

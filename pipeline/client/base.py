@@ -9,13 +9,17 @@ import secrets
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from pipeline.allocation.history import History, Query, require_score
+from pipeline.allocation.planning import Plan, plan
+from pipeline.allocation.request import checked_prompts, checked_request
 from pipeline.client.singles import Singles
 from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError, RewardlineError
@@ -139,6 +143,12 @@ class BaseCore(ABC, Generic[Held]):
     ) -> Future[RolloutResult]:
         return self._connected.singles.add(self.arrival(fields, size, position, wait_for_group))
 
+    def allocation(self, prompts: Any, *arguments: Any, **options: Any) -> Callable[[], Plan]:
+        """Check the arguments once, for a call that may be tried again."""
+        request = checked_request(checked_prompts(prompts), *arguments, **options)
+        require_score(request.success, {name for each in self.rubrics.values() for name in each.weights})
+        return partial(plan, self.run, request, self.history)
+
     def run_of(self, batch_id: str) -> str:
         return self._run_of(_argument("batch", _IDENTIFIER, batch_id))
 
@@ -167,6 +177,9 @@ class BaseCore(ABC, Generic[Held]):
 
     @abstractmethod
     def close_batch(self, batch_id: str) -> None: ...
+
+    @abstractmethod
+    def history(self, query: Query) -> History: ...
 
     @abstractmethod
     def lend(self, loan_id: str, models: list[str]) -> None:

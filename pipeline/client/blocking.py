@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
+from pipeline.allocation.request import AnyPrompt
 from pipeline.client.base import AnyCore, single_group
 from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.opening import open_core
@@ -110,6 +111,30 @@ class Client:
         With `step=None`, each group is taken from the last step that has its id.
         """
         return Batch(self._core, self._core.collect(groups, step, split), self.run)
+
+    def allocate(
+        self,
+        prompts: Iterable[AnyPrompt],
+        budget: int,
+        lower: int,
+        upper: int,
+        success: str = "correct",
+        *,
+        objective: str = "rloo",
+        warm_up: str | None = None,
+        predictor: str | None = None,
+        embeddings: Any = None,
+        timeout: float | None = None,
+    ) -> list[int]:
+        """Rollouts for each prompt, `budget` in all, by its results on the 0/1 component `success`.
+
+        A prompt is its id, its text or messages, or a row with `prompt_id` or `prompt`. `warm_up` names an
+        earlier run to learn from too. `predictor="gp"` also serves unseen prompts, through `embeddings`:
+        vectors by prompt id, a row for each prompt, or an encoder's name (all-MiniLM-L6-v2 by default).
+        """
+        options = success, objective, warm_up, predictor, embeddings
+        planning = self._core.allocation(prompts, budget, lower, upper, *options)
+        return Wait("the history", timeout).until(planning).rollouts
 
     @contextmanager
     def lend_gpu(self, model: str | None = None) -> Iterator[GpuLoan]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pipeline.allocation.history import History, Query, read_history
 from pipeline.client.base import BaseCore, Info
 from pipeline.client.desk import StoreDesk
 from pipeline.client.session import Session
@@ -98,6 +99,9 @@ class Core(BaseCore[Connected]):
         with self.session.database.write() as connection:
             backlog = batches.close(connection, batch_id)
         self.session.send(backlog)
+
+    def history(self, query: Query) -> History:
+        return read_history(self.session.database, query)
 
     def lend(self, loan_id: str, models: list[str]) -> None:
         with self.session.database.write() as connection:

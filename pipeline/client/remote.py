@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from pipeline.allocation.history import History, Query
 from pipeline.client.base import BaseCore, Info
 from pipeline.client.desk import Delivery
 from pipeline.client.link import Link, checked_token, checked_url, encoded
@@ -136,6 +137,9 @@ class RemoteCore(BaseCore[Linked]):
 
     def close_batch(self, batch_id: str) -> None:
         self.call("POST", f"/v1/batches/{batch_id}/close")
+
+    def history(self, query: Query) -> History:
+        return History(**self.call("POST", "/v1/allocate/history", vars(query)))
 
     def lend(self, loan_id: str, models: list[str]) -> None:
         self.call("PUT", f"/v1/gpu/loans/{loan_id}", {"models": models})

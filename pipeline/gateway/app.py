@@ -11,7 +11,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from pipeline.client.core import Core
-from pipeline.gateway import batches, gpu, nemo_gym, openrlhf, rollouts, slime
+from pipeline.gateway import allocation, batches, gpu, nemo_gym, openrlhf, rollouts, slime
 from pipeline.gateway.gate import Gate, declare_token
 from pipeline.gateway.replies import Refusal, Reply, answer_errors
 from pipeline.gateway.retries import Retries
@@ -19,7 +19,7 @@ from pipeline.store.database import StoreUnavailable
 from pipeline.store.schema import stated_revision
 
 # Routes are tried in order, so those called for each rollout come first.
-_MODULES = (rollouts, nemo_gym, openrlhf, slime, batches, gpu)
+_MODULES = (rollouts, nemo_gym, openrlhf, slime, batches, allocation, gpu)
 
 
 def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:

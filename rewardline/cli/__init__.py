@@ -7,6 +7,7 @@ import click
 
 from pipeline.errors import RewardlineError
 from rewardline.cli import (
+    _allocate,
     _amend,
     _check,
     _evaluate,
@@ -41,6 +42,7 @@ for _command in (
     _evaluate.report,
     _replay.replay,
     _export.export,
+    _allocate.allocate,
     _check.check,
     _check.recipe,
     _operate.up,
