@@ -1,6 +1,6 @@
 """1,000 concurrent single-rollout calls, against one `submit` of as many rollouts.
 
-python -m ops.benchmarks.singles [--rounds N] [--database sqlite|postgresql]
+python -m ops.benchmarks.singles [--rounds N] [--database sqlite|postgresql] [--rubric math|format]
 """
 
 import argparse
@@ -124,6 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--database", choices=["sqlite", "postgresql"], action="append")
+    parser.add_argument("--rubric", choices=list(CONFIG["rubrics"]), action="append")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     print("| | `submit` | `AsyncClient(config)` | `AsyncClient(url=...)` | `POST /v1/score` | most tasks |")
@@ -137,7 +138,7 @@ def main() -> None:
         ):
             stack.start_workers("rules", "aggregator")
             gateway = Gateway(stack)
-            for name in CONFIG["rubrics"]:
+            for name in options.rubric or CONFIG["rubrics"]:
                 asyncio.run(measure(stack, gateway, redis.Redis.from_url(broker.url), name, options.rounds))
 
 
