@@ -83,7 +83,7 @@ def fit(actor, config, train, validation=(), gpu=None):
     trainer._init_dump_executor()
     trainer.global_steps, trainer.steps_per_epoch = 0, 1
     trainer.total_training_steps = config.trainer.total_training_steps or 1
-    one_by_one = config.trainer.v1.trainer_mode != "sync"
+    one_by_one = config.trainer.v1.trainer_mode != "sync" or config.algorithm.filter_groups.enable
     config.data.gen_batch_size = 1 if one_by_one else len(train)
     trainer.train_dataloader = Loader([[each] for each in train] if one_by_one else [train])
     trainer.val_dataloader, trainer.train_dataloader_it = Loader([validation]), None

@@ -17,6 +17,7 @@ from pipeline.handover.verl import settings
 from rewardline import ConfigError, RewardlineError
 from tests.support.deployment import rubric
 from tests.support.fake_vllm import FakeVllm
+from tests.support.gateway import Gateway
 from tests.support.models import tiny_reward_model
 from tests.support.scripted_endpoint import chat, scripted_endpoint
 
@@ -171,6 +172,20 @@ def test_a_rubric_that_needs_siblings_does_not_wait_for_a_dropped_one(run, actor
     rows = [run.row("1", "junk", "5", run.DROPPED), run.row("2", "x|4", run.DROPPED, run.DROPPED)]
     seen = run.fit(actor, configure("+rewardline.rubric=neutral", n=4), rows)
     assert seen.advantages == [{"1": -2, "junk": 0, "5": 2, "2": -1, "x": 1, "4": 1}]
+
+
+def test_groups_that_verl_filters_out_stay_out_of_the_batch(run, actor, configure):
+    filtering = "algorithm.filter_groups.enable=true", "algorithm.filter_groups.metric=s.a"
+    rows = [run.row("1 0", "1 5"), run.row("0 0", "1 0")]
+    [found] = run.fit(actor, configure("+rewardline.rubric=gdpo", *filtering, n=2), rows).advantages
+    # Twice the second group: 12 tokens, whitened.
+    assert found == pytest.approx({"0 0": -((11 / 12) ** 0.5), "1 0": (11 / 12) ** 0.5})
+
+
+def test_through_a_gateway(run, actor, configure, deployment):
+    url = Gateway(deployment).url
+    config = configure("rewardline.config=null", f"+rewardline.url={url}", n=2)
+    assert run.fit(actor, config, [run.row("1", "3")]).advantages == [{"1": -1, "3": 1}]
 
 
 def test_routing_by_data_source(run, actor, configure):
