@@ -19,6 +19,7 @@ from pipeline.views import prompt_text
 from pipeline.vocabulary import Content
 
 PREDICTORS = ("counts", "gp")
+NO_HISTORY = "the history could not be read in {:g} s"
 LARGEST_BUDGET = 10_000_000
 LONGEST_TEXT = 4000  # more than an encoder reads
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
-from pipeline.allocation.request import AnyPrompt
+from pipeline.allocation.request import NO_HISTORY, AnyPrompt
 from pipeline.client.base import AnyCore, single_group
 from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.opening import open_core
@@ -117,7 +117,7 @@ class AsyncClient:
     ) -> list[int]:
         options = success, objective, warm_up, predictor, embeddings
         planning = await to_thread(self._core.allocation, prompts, budget, lower, upper, *options)
-        return (await Wait("the history", timeout).until_async(planning)).rollouts
+        return (await Wait("the history", timeout, NO_HISTORY).until_async(planning)).rollouts
 
     @asynccontextmanager
     async def lend_gpu(self, model: str | None = None) -> AsyncIterator[GpuLoan]:

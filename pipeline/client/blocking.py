@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-from pipeline.allocation.request import AnyPrompt
+from pipeline.allocation.request import NO_HISTORY, AnyPrompt
 from pipeline.client.base import AnyCore, single_group
 from pipeline.client.lending import GpuLoan, Lending
 from pipeline.client.opening import open_core
@@ -134,7 +134,7 @@ class Client:
         """
         options = success, objective, warm_up, predictor, embeddings
         planning = self._core.allocation(prompts, budget, lower, upper, *options)
-        return Wait("the history", timeout).until(planning).rollouts
+        return Wait("the history", timeout, NO_HISTORY).until(planning).rollouts
 
     @contextmanager
     def lend_gpu(self, model: str | None = None) -> Iterator[GpuLoan]:
