@@ -16,6 +16,7 @@ DEEPEST_NESTING = 100
 
 # PostgreSQL refuses NUL, and UTF-8 cannot hold half of a surrogate pair. Models emit both.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def storable(text: str) -> str:
@@ -52,7 +53,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def digest(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Child processes that cannot outlive their parent."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -44,3 +45,9 @@ class Tethered:
             self._guard.communicate()
         self.process.kill()  # in case it has left the group
         return self.process.wait()
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own, once it has made its imports."""
+    gc.freeze()  # or each full collection walks all of Celery and SQLAlchemy
+    gc.set_threshold(50_000)  # Python's 700 would walk the rows and calls in hand, again and again

@@ -1,6 +1,5 @@
 """A Celery worker for one queue, with the timer that makes up for whatever the broker loses."""
 
-import gc
 import logging
 import os
 import signal
@@ -21,6 +20,7 @@ from pipeline import counters
 from pipeline.dispatch import Dispatcher, task_name
 from pipeline.errors import RewardlineError
 from pipeline.outages import Outage
+from pipeline.processes import collect_garbage_rarely
 from pipeline.store import presence
 from pipeline.store.counters import add_to_counters
 from pipeline.store.database import Database, StoreUnavailable
@@ -32,8 +32,6 @@ log = logging.getLogger("rewardline")
 
 RECONCILE_SECONDS = 1
 MOST_TASKS_WAITING = 2
-# Python's 700 would walk the objects of every call in flight, again and again.
-GARBAGE_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -92,8 +90,7 @@ class Service:
         timer = threading.Thread(target=self._reconcile_until_stopped, name="reconcile", daemon=True)
 
         def ready(**_: Any) -> None:
-            gc.freeze()  # or each full collection walks all of Celery and SQLAlchemy
-            gc.set_threshold(GARBAGE_BETWEEN_COLLECTIONS)
+            collect_garbage_rarely()
             timer.start()
             log.info("%s is ready", self._name)
             on_ready()

@@ -144,7 +144,7 @@ def _with_rewards(found: pd.DataFrame, each_rollout: pd.DataFrame) -> pd.DataFra
 
 def key_values(connection: Connection, run: Run, keys: Sequence[str]) -> list[tuple[Any, ...]]:
     """For each group, its value of each key. A key that is not one of OWN_KEYS is looked up in `metadata`."""
-    columns = {key: run.groups[key].tolist() if key in OWN_KEYS else [] for key in keys}
+    columns: dict[str, list[Any]] = {key: run.groups[key].tolist() if key in OWN_KEYS else [] for key in keys}
     in_metadata = [key for key in columns if key not in OWN_KEYS]
     for page in _pages(run.groups.index) if in_metadata else ():
         found = {row[0]: row[1] for row in connection.execute(_METADATA, {"ids": page})}

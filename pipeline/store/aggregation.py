@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, exists, func, literal_column, select, update
 
 from pipeline.store.scores import SCORE_COLUMNS, by_rollout
-from pipeline.store.sql import Record, among, insert_rows, now
+from pipeline.store.sql import Record, among, insert_rows, now, update_rows
 from pipeline.store.tables import batches, groups, members, results, results_with_rollouts, rollouts, scores
 from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
 
@@ -45,7 +45,8 @@ _FINISH = (
     .returning(batches.c.id, batches.c.finished_at - batches.c.created_at)
 )
 _UNSCALED = (
-    select(results, members.c.batch_id, *groups.c["rubric", "rubric_hash"], rollouts.c.length)
+    select(*results.c["member_id", "position", "reward", "group_advantage"], rollouts.c.length)
+    .add_columns(members.c.batch_id, *groups.c["rubric", "rubric_hash"])
     .select_from(results_with_rollouts)
     .where(among(members.c.batch_id), results.c.advantage.is_(None))
     .order_by(members.c.ordinal, results.c.position)
@@ -99,6 +100,5 @@ def unscaled(connection: Connection, batch_ids: Collection[str]) -> Sequence[Rec
 
 
 def save_scaled(connection: Connection, scaled: Sequence[tuple[Record, float]]) -> None:
-    names = results.c.keys()
-    rows = [dict(zip(names, row, strict=False), advantage=value) for row, value in scaled]
-    insert_rows(connection, results, rows, replace=True)
+    rows = [(*row[:2], value) for row, value in scaled]
+    update_rows(connection, results, ("member_id", "position", "advantage"), rows)

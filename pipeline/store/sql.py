@@ -27,6 +27,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
+    update,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
@@ -129,11 +130,38 @@ def _bulk_insert(
 ) -> Any:
     statement = upsert(dialect, table)
     if dialect == "postgresql":
-        # As one JSON document: psycopg would run a statement for each row.
-        document = func.json(bindparam("rows", type_=Text))
-        rows = func.json_populate_recordset(literal_column(f'NULL::"{table.name}"'), document)
-        statement = statement.from_select(names, select(rows.table_valued(*names)))
+        statement = statement.from_select(names, select(_document_rows(table, names)))
     if replace:
         newer = {name: statement.excluded[name] for name in names}
         statement = statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=newer)
     return statement.returning(*table.c[returning]) if returning else statement
+
+
+def update_rows(
+    connection: Connection, table: Table, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]
+) -> None:
+    """Each row has the values of `names`, which include the primary key."""
+    statement = _bulk_update(connection.dialect.name, table, names)
+    if connection.dialect.name == "sqlite":
+        keys = [f"new_{name}" for name in names]
+        connection.execute(statement, [dict(zip(keys, row, strict=True)) for row in rows])
+    else:
+        connection.execute(statement, {"rows": to_json([dict(zip(names, row, strict=True)) for row in rows])})
+
+
+@cache
+def _bulk_update(dialect: str, table: Table, names: tuple[str, ...]) -> Any:
+    given = _document_rows(table, names).c
+    new: dict[str, Any] = {
+        name: bindparam(f"new_{name}") if dialect == "sqlite" else given[name] for name in names
+    }
+    same = [key == new.pop(key.name) for key in table.primary_key]
+    return update(table).where(*same).values(new)
+
+
+def _document_rows(table: Table, names: tuple[str, ...]) -> FromClause:
+    """For PostgreSQL, from one JSON document: psycopg would run a statement for each row."""
+    document = func.json(bindparam("rows", type_=Text))
+    return func.json_populate_recordset(literal_column(f'NULL::"{table.name}"'), document).table_valued(
+        *names
+    )

@@ -15,6 +15,7 @@ from pipeline.config.loading import load_config
 from pipeline.config.schema import Config
 from pipeline.errors import InputError
 from pipeline.plain import storable
+from pipeline.processes import collect_garbage_rarely
 from pipeline.replay.calls import most_calls
 from pipeline.replay.planning import plan
 from pipeline.replay.running import Replay
@@ -54,6 +55,7 @@ def replay(
 
     It writes what `score` would, and has the same exit codes.
     """
+    collect_garbage_rarely()
     config, summary = load_config(config_path), Summary()
     run = checked_run(run or f"{source[:180]}-replay-{secrets.token_hex(3)}")
     with output(out, [config_path]) as write, closing(existing_store()) as database:

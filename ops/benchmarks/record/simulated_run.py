@@ -8,7 +8,7 @@ import math
 import random
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, delete, select
 
@@ -20,7 +20,7 @@ from pipeline.store.database import Database
 from pipeline.store.scores import score_row
 from pipeline.store.sql import among, insert_rows
 from pipeline.store.tables import members, rollouts, scores, work
-from pipeline.vocabulary import Failure, Outcome
+from pipeline.vocabulary import Failure, Outcome, Score
 
 GROUP_SIZE = 8
 TOKENS_OF_PADDING, PADDING = 12, "Let me check that once more, to be thorough. "
@@ -101,7 +101,9 @@ def _store(
     )
     found = zip(ids.all(), (each for _, outcomes in made for each in outcomes), strict=True)
     rows = [
-        score_row(id, name, each[name].score, each[name]) for id, each in found for name in rubric.components
+        score_row(id, name, cast(Score, each[name].score), each[name])
+        for id, each in found
+        for name in rubric.components
     ]
     insert_rows(connection, scores, rows)
     aggregating.aggregate(connection, aggregation.take(connection, [member.id for member in enrolled]))
