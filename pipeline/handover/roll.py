@@ -12,6 +12,7 @@ from pipeline.handover import Handover, Trainer
 from pipeline.handover.tokens import completion_of, prompt_of
 from pipeline.handover.watching import ROLLOUTS_IN_A_STEP
 from pipeline.handover.whole_groups import WholeGroups, filled_rewards
+from pipeline.plain import plain
 
 LOOP = "rewardline.trainers.roll.RolloutLoop"
 _NOT_METADATA = ("messages", "prompt", "rollout_id", "multi_modal_data", "multi_modal_inputs")
@@ -34,7 +35,7 @@ class Reply:
 
 
 class Scoring:
-    """`pipeline` and `worker` are ROLL's configs, and `looped` says whether our RolloutLoop makes the calls."""
+    """`pipeline` and `worker` are ROLL's configs. If `looped`, our RolloutLoop makes the calls."""
 
     def __init__(self, pipeline: Any, worker: Any, looped: bool) -> None:
         # At generate_opt_level 0 a call holds a slice of the step, and no loop runs.
@@ -54,7 +55,8 @@ class Scoring:
 
     async def score(self, tokenizer: Any, rows: Sequence[Row], meta: Mapping[str, Any]) -> Reply:
         split, step = "validation" if _validates(meta) else "train", meta.get("global_step")
-        groups = [self._group(tokenizer, list(each)) for _, each in groupby(rows, _what_siblings_share)]
+        siblings = groupby(rows, lambda row: (row.prompt, plain(self._fields(row))))
+        groups = [self._group(tokenizer, list(each)) for _, each in siblings]
         values, scores = [], []
         for scored in await asyncio.gather(*(self._groups.score(group, step, split) for group in groups)):
             if split == "train":
@@ -66,19 +68,18 @@ class Scoring:
                 scores += rewards
         return Reply(values, scores, self.handover.summary(split))
 
+    def _fields(self, row: Row) -> dict[str, Any]:
+        return self.handover.fields(row.columns, "ground_truth", skip=_NOT_METADATA)
+
     def _group(self, tokenizer: Any, rows: Sequence[Row]) -> dict[str, Any]:
         first = rows[0]
         ids = list(dropwhile(lambda token: token == tokenizer.pad_token_id, first.prompt))
-        return self.handover.fields(first.columns, "ground_truth", skip=_NOT_METADATA) | {
+        return self._fields(first) | {
             "id": first.columns.get("rollout_id"),
             "prompt": prompt_of(first.columns, tokenizer.decode(ids, skip_special_tokens=False)),
             "completions": [completion_of(tokenizer, row.response) for row in rows],
             "lengths": [row.length for row in rows],
         }
-
-
-def _what_siblings_share(row: Row) -> tuple[list[int], str]:
-    return row.prompt, repr([value for name, value in row.columns.items() if name not in _NOT_METADATA])
 
 
 def _validates(meta: Mapping[str, Any]) -> bool:

@@ -18,7 +18,7 @@ def completion_of(tokenizer: Any, ids: Sequence[int]) -> str:
 
 
 def prompt_of(row: Mapping[str, Any], rendered: str) -> Any:
-    """The row's `messages`, which a judge reads more easily than a chat template's marks, or else `rendered`."""
+    """The row's `messages`, which spare a judge the chat template's marks, or else `rendered`."""
     messages = row.get("messages")
     if isinstance(messages, str):
         try:

@@ -15,7 +15,7 @@ log = logging.getLogger("rewardline")
 
 
 def filled_rewards(group: Sequence[RolloutResult]) -> list[float]:
-    """For a trainer's logs and filters. A masked rollout has its siblings' mean, so a flat group stays flat."""
+    """For a trainer's logs and filters. A masked rollout has its siblings' mean, so flat stays flat."""
     mean = fmean([one.reward for one in group if one.reward is not None] or [0.0])
     return [mean if one.reward is None else one.reward for one in group]
 
@@ -28,7 +28,7 @@ class Scored:
 
 
 class WholeGroups:
-    """A masked rollout has the advantage 0. It has no reward, so under output="reward" its group is dropped."""
+    """A masked rollout has the advantage 0. Under output="reward", its group is dropped."""
 
     def __init__(self, handover: Handover, rollouts_in_a_step: int) -> None:
         self.handover = handover
