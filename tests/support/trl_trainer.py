@@ -1,5 +1,7 @@
 """TRL's real trainers around a tiny model that says what it is told. As a script, one of several ranks."""
 
+import functools
+import gc
 import json
 import os
 import sys
@@ -11,10 +13,23 @@ from tests.support.models import TURNS_TEMPLATE, byte_tokenizer
 SUMS = [{"prompt": "2+2?", "answer": "4"}, {"prompt": "1+3?", "answer": "4"}]
 
 
+@functools.cache
+def import_trl():
+    gc.disable()
+    try:
+        import huggingface_hub.constants
+        import trl.trainer.grpo_trainer
+    finally:
+        gc.freeze()  # every `train` collects garbage, and would walk all that was imported
+        gc.enable()
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # every new trainer reports itself
+    return trl
+
+
 def make_trainer(functions, says, rows=SUMS, kind="GRPO", eval_rows=None, rollout_func=None, **settings):
     """Each generation's completions, over all processes, are `says`, repeated as need be."""
+    trl = import_trl()
     import torch
-    import trl
     from datasets import Dataset
     from transformers import LlamaConfig, LlamaForCausalLM
 

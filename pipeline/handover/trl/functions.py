@@ -105,8 +105,8 @@ def by_component(config: ConfigSource | None, run: str | None, **options: Any) -
         uses_gdpo = {rubric.advantage.estimator == "gdpo": name for name, rubric in handover.rubrics.items()}
         if len(uses_gdpo) > 1:
             raise ConfigError(
-                f"the rubric '{uses_gdpo[True]}' uses gdpo and '{uses_gdpo[False]}' does not, and TRL has one "
-                'estimator for all; use reward_function(output="advantage")'
+                f"the rubric '{uses_gdpo[True]}' uses gdpo and '{uses_gdpo[False]}' does not, and TRL has "
+                'one estimator for all; use reward_function(output="advantage")'
             )
         scoring, shares = Scoring(handover), _shares_of(handover.rubrics)
         return [RewardFunction(scoring, share, shares) for share in shares]

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import pickle
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +15,8 @@ import pytest
 from pipeline.handover import RewardsDown
 from rewardline import ConfigError, InputError
 from rewardline.trainers.trl import reward_function, reward_functions
+from tests.support.gateway import TOKEN, Gateway
+from tests.support.servers import free_port
 from tests.support.trl_trainer import SUMS, advantages_of, make_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*experimental")
@@ -331,8 +332,7 @@ def test_two_processes_share_a_group(stack):
         ("reward_function", {}, {"says": ["4 boom"], "max_steps": 5}),
     ]
     jobs = [{"make": make, "options": options, "trainer": shared | own} for make, options, own in jobs]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     meeting = f"MASTER_ADDR=127.0.0.1 MASTER_PORT={port} WORLD_SIZE=2 GLOO_SOCKET_IFNAME=lo".split()
     script = [f"PYTHONPATH={ROOT}", sys.executable, "-m", "tests.support.trl_trainer", json.dumps(jobs)]
     ranks = [stack.spawn(["env", *meeting, f"RANK={at}", f"LOCAL_RANK={at}", *script]) for at in (0, 1)]
@@ -347,3 +347,14 @@ def test_two_processes_share_a_group(stack):
         assert unnamed["log"]["rewardline/masked_rate"] == close_to(2 / 12)
         assert "no rubric is for `source` 'code'" in unmatched["error"]
         assert dead["error"].startswith("RewardsDown")
+
+
+@pytest.mark.thorough
+def test_through_a_gateway(deploy, monkeypatch):
+    with deploy("embedded", CONFIG, FUNCTIONS) as deployment:
+        monkeypatch.setenv("REWARDLINE_URL", Gateway(deployment).url)
+        monkeypatch.setenv("REWARDLINE_TOKEN", TOKEN)
+        functions = reward_functions(run="remote", rubric="gdpo")
+        trainer = trained(functions, **GDPO)
+        functions[0].close()
+        assert advantages_of(trainer) == close_to(stored(deployment, "remote", "advantage"))
