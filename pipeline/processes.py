@@ -47,7 +47,7 @@ class Tethered:
         return self.process.wait()
 
 
-def collect_garbage_rarely() -> None:
+def collect_garbage_rarely(objects_between: int = 50_000) -> None:
     """For a process of our own, once it has made its imports."""
     gc.freeze()  # or each full collection walks all of Celery and SQLAlchemy
-    gc.set_threshold(50_000)  # Python's 700 would walk the rows and calls in hand, again and again
+    gc.set_threshold(objects_between)  # Python's 700 would walk the rows and calls in hand, again and again

@@ -1,6 +1,5 @@
 """The gateway's process."""
 
-import gc
 import logging
 import resource
 import signal
@@ -16,6 +15,7 @@ from pipeline.config.schema import Config
 from pipeline.errors import ConfigError
 from pipeline.gateway.app import build_app
 from pipeline.logs import configure_logging
+from pipeline.processes import collect_garbage_rarely
 
 log = logging.getLogger("rewardline")
 
@@ -52,8 +52,7 @@ def serve(config: Config, host: str, port: int, run: str | None, max_request_byt
         log.info(
             "the gateway is ready at %s, with its routes at /docs; the default run is %s", address, core.run
         )
-        gc.freeze()
-        gc.set_threshold(GARBAGE_BETWEEN_COLLECTIONS)
+        collect_garbage_rarely(GARBAGE_BETWEEN_COLLECTIONS)
         uvicorn.Server(settings).run([listener])
 
 

@@ -22,7 +22,7 @@ from pipeline.store.rubrics import load_rubric, save_rubric
 from pipeline.store.scores import score_row
 from pipeline.store.sql import Record, among, now
 from pipeline.store.tables import groups, rollouts, scores, work
-from pipeline.vocabulary import Backlog, Failure
+from pipeline.vocabulary import NEVER_ARRIVED, Backlog
 
 _CONTENT = ("completion", "completion_messages", "length", "extra", "given")
 _LOCK_KEYS = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
@@ -175,11 +175,10 @@ def _into_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> t
 
 def _seal(connection: Connection, group: Record) -> None:
     taken = connection.scalars(select(rollouts.c.position).where(rollouts.c.group_id == group.id)).all()
-    absent = Failure("cancelled", "the rollout never arrived")
     for position in sorted(set(range(group.size)) - set(taken)):
         rollout_id = _insert_rollout(connection, group.id, position, {})
         names = load_rubric(connection, group.rubric_hash).weights
-        connection.execute(insert(scores), [score_row(rollout_id, name, absent) for name in names])
+        connection.execute(insert(scores), [score_row(rollout_id, name, NEVER_ARRIVED) for name in names])
     connection.execute(update(groups).where(groups.c.id == group.id).values(assembling_at=None))
 
 
