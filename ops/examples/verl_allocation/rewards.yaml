@@ -1,0 +1,5 @@
+rubrics:
+  default:
+    components:
+      correct: {type: math}
+    advantage: {estimator: rloo}
