@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from pipeline.config.components import Given
 from pipeline.errors import InputError
 from pipeline.handover.adapter import Handover
 from pipeline.plain import plain
@@ -21,6 +22,7 @@ class Row:
     columns: dict[str, Any]
     completion: Any
     length: int | None
+    scores: dict[str, Any]
 
 
 def read_rows(
@@ -42,7 +44,13 @@ def read_rows(
         metadata = fields.pop("metadata")
         shared = {key: _plain(key, value) for key, value in {**fields, "prompt": _no_media(prompt)}.items()}
         length = None if tokens is None else len(tokens[at])
-        rows.append(Row(shared, metadata, _plain("completion", _no_media(completion)), length))
+        rubric = handover.rubrics[fields["rubric"]]
+        scores = {
+            name: columns[name][at]  # as it came: NaN is a failure, and in JSON would be None
+            for name in rubric.weights
+            if name in columns and isinstance(rubric.source_of(name), Given)
+        }
+        rows.append(Row(shared, metadata, _plain("completion", _no_media(completion)), length, scores))
     return rows
 
 
@@ -76,6 +84,7 @@ def group_fields(rows: Sequence[Row], own_columns: bool) -> dict[str, Any]:
         "metadata": agreed,
         "completions": [row.completion for row in rows],
         "lengths": None if first.length is None else [row.length for row in rows],
+        "scores": {name: [row.scores[name] for row in rows] for name in first.scores},
         "extras": [row.columns for row in rows] if own_columns or differ else None,
     }
 

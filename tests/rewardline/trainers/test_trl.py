@@ -45,7 +45,7 @@ RUBRICS = {
     "unmasked": {"components": {"style": STYLE | {"weight": 2, "on_failure": -1}}},
     "formula": {"components": GATED, "reward": "correct * style"},
     "by_token": {"components": GATED, "advantage": {"estimator": "gdpo", "convention": "verl"}},
-    "turns": {"components": {"turns": {"type": "function", "function": "turns"}}},
+    "turns": {"components": {"turns": {"type": "function", "function": "turns"}, "won": {"type": "given"}}},
 }
 CONFIG = {
     "functions": {name: f"functions.py:{name}" for name in ("is_right", "style", "turns")},
@@ -197,15 +197,15 @@ def test_a_mixed_chat_dataset_is_routed_by_a_column(make):
         trained(functions, rows=[rows[0], rows[1] | {"source": "code"}])
 
 
-def test_the_fields_of_a_rollout_func_are_each_rollouts_extra(make):
-    turns = [1, 2, 3, 4, 5, 5, 5, 5]
+def test_the_fields_of_a_rollout_func_are_extras_and_given_scores(make):
+    own = {"turns": [1, 2, 3, 4, 5, 5, 5, 5], "won": [0.5, None, float("nan"), 0, 1, 1, 1, 1]}
 
     def rollout_func(prompts, trainer):
         tokens = [[7, 8]] * len(prompts)
-        return {"prompt_ids": tokens, "completion_ids": tokens, "logprobs": None, "turns": turns}
+        return {"prompt_ids": tokens, "completion_ids": tokens, "logprobs": None, **own}
 
     trainer = trained(make(reward_function, rubric="turns"), rollout_func=rollout_func)
-    assert handed(trainer, "rewardline") == turns
+    assert handed(trainer, "rewardline") == [1.5, 2, None, 4, 6, 6, 6, 6]
 
 
 def test_a_rollout_is_scored_against_its_own_problem(make):
