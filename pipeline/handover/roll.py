@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, groupby
@@ -10,7 +11,7 @@ from typing import Any
 from pipeline.errors import ConfigError
 from pipeline.handover import Handover, Trainer
 from pipeline.handover.tokens import completion_of, prompt_of
-from pipeline.handover.watching import ROLLOUTS_IN_A_STEP
+from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Summary
 from pipeline.handover.whole_groups import WholeGroups, filled_rewards
 from pipeline.plain import plain
 
@@ -57,8 +58,10 @@ class Scoring:
         split, step = "validation" if _validates(meta) else "train", meta.get("global_step")
         siblings = groupby(rows, lambda row: (row.prompt, plain(self._fields(row))))
         groups = [self._group(tokenizer, list(each)) for _, each in siblings]
-        values, scores = [], []
+        values, scores, started = [], [], time.monotonic()
+        summary = Summary()  # of this call alone, since ROLL averages over rows
         for scored in await asyncio.gather(*(self._groups.score(group, step, split) for group in groups)):
+            summary.see(scored.rollouts, time.monotonic() - started)
             if split == "train":
                 values += scored.values or [math.nan] * len(scored.rollouts)
                 scores += filled_rewards(scored.rollouts)
@@ -66,7 +69,7 @@ class Scoring:
                 rewards = [math.nan if one.reward is None else one.reward for one in scored.rollouts]
                 values += rewards
                 scores += rewards
-        return Reply(values, scores, self.handover.summary(split))
+        return Reply(values, scores, summary.take("rewardline/"))
 
     def _fields(self, row: Row) -> dict[str, Any]:
         return self.handover.fields(row.columns, "ground_truth", skip=_NOT_METADATA)

@@ -7,14 +7,13 @@ trainer.train(
 """
 
 import asyncio
-import logging
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from areal import workflow_context
-from areal.utils import stats_tracker
+from areal.utils import logging, stats_tracker
 from areal.utils.perf_tracer import trace_session
 from areal.workflow.rlvr import RLVRWorkflow
 
@@ -27,6 +26,7 @@ from pipeline.handover import whole_groups as _whole_groups
 
 __all__ = ["Workflow"]
 
+_log = logging.getLogger("rewardline")
 _seat: ContextVar[tuple[_areal.Meeting, int]] = ContextVar("rewardline_seat")
 
 
@@ -118,7 +118,7 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
     def _without_rewards(self) -> dict[str, torch.Tensor]:
         """AReaL logs a workflow's exception and samples on for ever. A trajectory is all that reaches the
         trainer, and one without `rewards` stops it before any update."""
-        logging.getLogger("rewardline").error("stopping the trainer: %s", self._scoring.stopped)
+        _log.error("stopping the trainer: %s", self._scoring.stopped)
         ones = torch.ones(1, 2, dtype=torch.int32)
         tensors = {"input_ids": ones, "loss_mask": ones, "versions": ones, "attention_mask": ones.bool()}
         return tensors | {"logprobs": torch.zeros(1, 2)}

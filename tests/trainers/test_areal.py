@@ -1,7 +1,9 @@
 """AReaL's own engine, executor, grouping and advantages. Only generation is scripted."""
 
 import asyncio
+import json
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -173,9 +175,12 @@ def test_a_failed_generation_leaves_no_sibling_waiting(engine):
 
 
 def test_a_change_of_meaning_is_refused(engine, arguments):
+    from areal.infra.rpc.serialization import deserialize_value, serialize_value
+
     with pytest.raises(ConfigError, match="would become GRPO"):
         engine.episode("mixed", rubric="gdpo")
     actor = arguments.PPOActorConfig(backend="fsdp:d1", adv_norm=arguments.NormConfig())
+    actor = deserialize_value(json.loads(json.dumps(serialize_value(actor))))  # as it reaches a worker
     with pytest.raises(ConfigError, match=r"actor\.adv_norm"):
         engine.episode("mixed", output="advantage", actor=actor)
 
@@ -187,11 +192,12 @@ def test_a_change_of_meaning_is_refused(engine, arguments):
         ({"rubric_field": "source", "rubric": {"mixed": "default"}}, 1, "no rubric is for `source` 'dead'"),
     ],
 )
-def test_an_error_that_areal_would_swallow_stops_the_trainer(
-    engine, arguments, caplog, options, failures, cause
-):
+def test_an_error_that_areal_would_swallow_stops_the_trainer(engine, arguments, options, failures, cause):
+    good = engine.episode("mixed", **options)
     assert [engine.episode("dead", **options) for _ in range(failures)] == [None] * failures
-    last = engine.episode("mixed", **options)
-    assert cause in caplog.text
-    with pytest.raises(KeyError, match="rewards"):
-        advantages(arguments, [last])
+    with mock.patch("rewardline.trainers.areal._log") as log:
+        last = engine.episode("mixed", **options)
+    assert cause in str(log.error.call_args.args[1])
+    for batch in ([last], [good, last], [last, good]):
+        with pytest.raises((KeyError, ValueError), match="rewards"):
+            advantages(arguments, batch)

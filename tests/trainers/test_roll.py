@@ -147,7 +147,8 @@ def test_ray_serves_it_as_an_async_worker(scheduling):
 
     from rewardline.trainers.roll import RewardWorker
 
-    assert has_async_methods(ray.remote(RewardWorker).__ray_metadata__.modified_class)
+    actor = ray.remote(RewardWorker).__ray_metadata__.modified_class
+    assert has_async_methods(ray.cloudpickle.loads(ray.cloudpickle.dumps(actor)))
 
 
 @pytest.mark.parametrize(("expand", "groups"), [(False, 2), (True, 8)])

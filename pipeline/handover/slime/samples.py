@@ -45,7 +45,7 @@ def group_fields(handover: Handover, samples: Sequence[Any]) -> dict[str, Any]:
 
 
 def _same(one: Any, other: Any) -> bool:
-    return plain(one) == plain(other)  # a label from Parquet may be an array
+    return bool(plain(one) == plain(other))  # a label from Parquet may be an array
 
 
 def by_group(samples: Sequence[Any]) -> dict[int | None, list[int]]:
