@@ -1,6 +1,6 @@
 """A simulation: the gradient variance of each predictor's allocation, as a share of uniform allocation's.
 
-python -m ops.benchmarks.allocation_variance GROUPS.jsonl [--seeds N] [--objective O] [--cache FILE.npy]
+python -m ops.benchmarks.allocation_variance GROUPS.jsonl [--seeds N] [--batch N] [--objective O]
 
 Each line of the file has a `prompt`, and `labels` that say which of its completions are right. No model is
 trained: a rollout is a coin that falls by its prompt's success rate.
@@ -48,6 +48,12 @@ def all_alike(labels: Floats, random: np.random.Generator) -> Iterator[Floats]:
     """Nothing can be gained here, so it shows what following noise costs."""
     while True:
         yield np.full(len(labels), labels.mean())
+
+
+def sorted_by_topic(labels: Floats, vectors: Floats) -> Floats:
+    """The same labels, dealt out along the embeddings' first principal component."""
+    topic = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)[0][:, 0]
+    return labels[labels.mean(axis=1).argsort()][topic.argsort().argsort()]
 
 
 class Allocator(Protocol):
@@ -104,13 +110,15 @@ class Oracle:
         """It has nothing to learn."""
 
 
-def simulate(allocator: Allocator, world: World, labels: Floats, objective: str, seed: int) -> Floats:
+def simulate(
+    allocator: Allocator, world: World, labels: Floats, objective: str, seed: int, batch: int = BATCH
+) -> Floats:
     """For each epoch, the variance over that of uniform allocation."""
     of_world, of_order, of_coins = np.random.default_rng(seed).spawn(3)
     f, ratios = np.vectorize(OBJECTIVES[objective].f), []
     for _, rates in zip(range(EPOCHS), world(labels, of_world), strict=False):
         variance = 0.0
-        for prompts in np.array_split(of_order.permutation(len(rates)), -(-len(rates) // BATCH)):
+        for prompts in np.array_split(of_order.permutation(len(rates)), -(-len(rates) // batch)):
             p = rates[prompts]
             counts = allocator.allocate(prompts, p)
             allocator.observe(prompts, of_coins.binomial(counts, p), counts)
@@ -123,6 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--batch", type=int, default=BATCH)
     parser.add_argument("--objective", choices=list(OBJECTIVES), default="rloo")
     parser.add_argument("--cache", type=Path, help="a .npy file that keeps the prompts' embeddings")
     given = parser.parse_args()
@@ -145,9 +154,17 @@ def main() -> None:
         f"| rates | predictor | epoch 1 | epoch 2 | epochs 2 to {EPOCHS} | share of the gain | worst epoch |"
     )
     print("|---" * 7 + "|")
-    for world in (as_labelled, learning, all_alike):
+    scenarios = {
+        "as labelled": (as_labelled, labels),
+        "learning": (learning, labels),
+        "by topic": (as_labelled, sorted_by_topic(labels, vectors)),
+        "all alike": (all_alike, labels),
+    }
+    for title, scenario in scenarios.items():
         found = {
-            name: np.array([simulate(new(), world, labels, objective, seed) for seed in range(given.seeds)])
+            name: np.array(
+                [simulate(new(), *scenario, objective, seed, given.batch) for seed in range(given.seeds)]
+            )
             for name, new in allocators.items()
         }
         possible = 1 - found["the true rates"][:, 1:].mean()
@@ -155,7 +172,7 @@ def main() -> None:
             later = ratios[:, 1:].mean()
             share = f"{(1 - later) / possible:.0%}" if possible > 1e-9 else ""
             means = " | ".join(f"{each:.3f}" for each in (*ratios.mean(axis=0)[:2], later))
-            print(f"| {world.__name__} | {name} | {means} | {share} | {ratios.max():.3f} |", flush=True)
+            print(f"| {title} | {name} | {means} | {share} | {ratios.max():.4f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Prompts' recent results, from the store.
 
-Only the prompts in question are read, and of each only its latest groups, so a call costs the same late in a
-run as early. Failures, superseded groups and replaced rollouts are left out.
+Only the prompts in question are read, and of each only its latest groups are summed, so the rest of a long
+run costs nothing. Failures, superseded groups and replaced rollouts are left out.
 """
 
 from collections import defaultdict

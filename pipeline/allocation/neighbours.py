@@ -24,8 +24,8 @@ def from_neighbours(unseen: Floats, seen: Floats, estimates: Floats) -> Floats:
     unseen, seen, residuals = unseen - seen[0], seen - seen[0], estimates - mean
     sample = slice(None, None, -(-len(seen) // FITTED_ON))
     length_scale, noise = _likeliest(seen[sample], residuals[sample, 1])
-    found = mean + regress(unseen, seen, residuals, length_scale, noise)
-    return np.clip(found, estimates.min(axis=0), estimates.max(axis=0))
+    found: Floats = mean + regress(unseen, seen, residuals, length_scale, noise)
+    return np.clip(found, estimates.min(axis=0), estimates.max(axis=0), out=found)
 
 
 def _likeliest(points: Floats, residuals: Floats) -> tuple[float, float]:

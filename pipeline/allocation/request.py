@@ -86,7 +86,7 @@ def checked_prompt(place: str, given: Any) -> Prompt:
         text = _checked(place, _CONTENT, given)
         as_id = [text] if 0 < len(text) <= LONGEST_NAME else []
         return Prompt((*as_id, default_prompt_id(text)), text_to_embed(text))
-    if isinstance(given, list | tuple) or getattr(given, "ndim", 0):
+    if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0:
         messages = _checked(place, _CONTENT, given)
         return Prompt((default_prompt_id(messages),), text_to_embed(messages))
     return Prompt((_checked(place, _IDENTIFIER, given),), None)

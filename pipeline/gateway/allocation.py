@@ -1,5 +1,6 @@
 """Routes for rollout allocation."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
@@ -62,7 +63,7 @@ def routes(core: Core, retries: Retries) -> APIRouter:
     def history(body: Asking) -> Reply:
         """`visits`: each prompt's successes and rollouts by step, newest first. A client allocates from
         these itself, so that a dataset's embeddings need not travel at every step."""
-        query = Query(**dict(body) | {"run": core.for_run(body.run).run})
+        query = replace(Query(**dict(body)), run=core.for_run(body.run).run)
         return Reply(vars(core.history(query)))
 
     return router

@@ -19,7 +19,7 @@ from pipeline.group_files import file_name, read_group_file
 from pipeline.plain import plain, storable
 from pipeline.settings import Settings
 from pipeline.store.database import Database
-from rewardline.cli._inspect import existing_store
+from pipeline.store.schema import existing_store
 from rewardline.cli._output import out_option, output
 from rewardline.cli._terminal import err, shown
 

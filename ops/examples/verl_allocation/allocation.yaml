@@ -1,6 +1,7 @@
 # Adaptive rollout allocation for verl. From this folder, which every node must have at the same path:
 #
-#   PYTHONPATH="$PWD" python -m verl.trainer.main_ppo --config-path "$PWD" --config-name allocation \
+#   python -m verl.trainer.main_ppo --config-path "$PWD" --config-name allocation \
+#       rewardline.config="$PWD/rewards.yaml" ray_kwargs.ray_init.runtime_env.env_vars.PYTHONPATH="$PWD" \
 #       actor_rollout_ref.model.path=Qwen/Qwen2.5-Math-1.5B data.train_files=train.parquet data.val_files=test.parquet
 hydra:
   searchpath: [pkg://verl.trainer.config]
@@ -8,7 +9,7 @@ hydra:
 defaults: [ppo_trainer, _self_]
 
 rewardline:
-  config: ${oc.env:PWD}/rewards.yaml
+  config: rewards.yaml
   run: ${trainer.project_name}/${trainer.experiment_name}
 
 # Arguments of `Client.allocate`. Others are `predictor: gp` and `warm_up: AN-EARLIER-RUN`.
@@ -22,7 +23,7 @@ ray_kwargs:
   ray_init:
     runtime_env:
       env_vars:
-        PYTHONPATH: ${oc.env:PYTHONPATH,""}
+        PYTHONPATH: .
         VERL_USE_EXTERNAL_MODULES: allocating_trainer
 
 reward:
