@@ -53,7 +53,8 @@ def all_alike(labels: Floats, random: np.random.Generator) -> Iterator[Floats]:
 def sorted_by_topic(labels: Floats, vectors: Floats) -> Floats:
     """The same labels, dealt out along the embeddings' first principal component."""
     topic = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)[0][:, 0]
-    return labels[labels.mean(axis=1).argsort()][topic.argsort().argsort()]
+    dealt: Floats = labels[labels.mean(axis=1).argsort()][topic.argsort().argsort()]
+    return dealt
 
 
 class Allocator(Protocol):
