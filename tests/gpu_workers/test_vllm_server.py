@@ -52,7 +52,8 @@ def serve(fake, monkeypatch):
 
 def chat(server):
     url = f"{server.url}/chat/completions"
-    reply = httpx.post(url, json={"model": "critic"}, headers=server.headers, trust_env=False)
+    body = {"model": "critic", "messages": [{"role": "user", "content": "Rate it."}]}
+    reply = httpx.post(url, json=body, headers=server.headers, trust_env=False)
     return reply.json()["choices"][0]["message"]["content"]
 
 

@@ -27,7 +27,7 @@ def deployment(deploy):
 
 
 def test_the_loop_trains_on_groups_that_are_not_flat_and_scores_each_once(deployment, monkeypatch):
-    monkeypatch.setattr(train, "SAMPLED_FIRST", train.TRAINED_ON)  # so that it has to sample more
+    monkeypatch.setattr(train, "MARGIN", 1)  # so that it has to sample more
     policy, updates = ToyPolicy(0), []
     update = policy.update
     policy.update = lambda results: (updates.append(results), update(results))

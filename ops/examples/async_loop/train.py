@@ -5,6 +5,7 @@ python -m ops.examples.async_loop.train
 
 import argparse
 import asyncio
+import math
 import time
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from ops.examples.async_loop.toy_policy import ToyPolicy
 from rewardline import AsyncBatch, AsyncClient, GroupResult
 
 CONFIG = Path(__file__).with_name("rewards.yaml")
-TRAINED_ON, SAMPLED_FIRST, MOST_ROUNDS = 10, 14, 5
+TRAINED_ON, MOST_ROUNDS = 10, 5
+# Sampling more is the one wait that nothing hides, so each round asks for more than it should need.
+MARGIN = 1.3
 
 
 def is_flat(result: GroupResult) -> bool:
@@ -26,21 +29,22 @@ class Loop:
         self.client, self.policy = client, policy
         self.generating = 0.0
         self.dropped = 0
+        self.share_kept = 1.0
 
     async def train(self, steps: int, overlap: bool) -> None:
         """With `overlap`, a step's rollouts come from the policy of one update earlier."""
         ahead = None
         for step in range(steps):
-            batch = ahead or await self.sample(step, SAMPLED_FIRST)
-            ahead = await self.sample(step + 1, SAMPLED_FIRST) if overlap and step + 1 < steps else None
+            batch = ahead or await self.sample(step, TRAINED_ON)
+            ahead = await self.sample(step + 1, TRAINED_ON) if overlap and step + 1 < steps else None
             if kept := await self.fill(step, batch):
                 # Nothing is scored again, and GDPO's batch-wide scaling runs over just these groups.
                 collected = await self.client.collect(kept, step=step)
                 self.policy.update(await collected.wait())
 
-    async def sample(self, step: int, groups: int) -> AsyncBatch:
+    async def sample(self, step: int, wanted: int) -> AsyncBatch:
         started = time.perf_counter()
-        sampled = await self.policy.generate(groups)
+        sampled = await self.policy.generate(math.ceil(MARGIN * wanted / max(self.share_kept, 0.2)))
         self.generating += time.perf_counter() - started
         return await self.client.submit(sampled, step=step)
 
@@ -50,10 +54,12 @@ class Loop:
         for rounds in range(1, MOST_ROUNDS + 1):
             results = await batch.wait()
             kept += [result.id for result in results if not is_flat(result)]
-            self.dropped += sum(map(is_flat, results))
+            flat = sum(map(is_flat, results))
+            self.dropped += flat
+            self.share_kept += (1 - flat / len(results) - self.share_kept) / 4
             if len(kept) >= TRAINED_ON or rounds == MOST_ROUNDS:
                 break
-            batch = await self.sample(step, 2 * (TRAINED_ON - len(kept)))
+            batch = await self.sample(step, TRAINED_ON - len(kept))
         return kept[:TRAINED_ON]
 
 

@@ -188,7 +188,11 @@ def test_traps_are_found(load):
     assert "in spite of a's on_failure" in masks and "does not show the completion" in blind
 
 
-@pytest.mark.parametrize("path", sorted(CHECKOUT.glob("ops/**/*.yaml")), ids=lambda path: path.parent.name)
+TRAINERS_FILES = ("fapo.yaml", "allocation.yaml", "rewardline.yaml")  # verl's and NeMo Gym's
+SHIPPED = sorted(path for path in CHECKOUT.glob("ops/**/*.yaml") if path.name not in TRAINERS_FILES)
+
+
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.parent.name)
 def test_shipped_configs_load_without_traps_and_reach_workers_whole(path):
     config = load_config(path)
     assert traps(config) == []
