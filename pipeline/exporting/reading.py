@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from sqlalchemy import JSON, ColumnElement, FromClause, column, select, table, tuple_
@@ -14,18 +15,40 @@ GROUPS_IN_A_PAGE = 256
 
 Kinds = dict[str, type]
 Page = list[dict[str, Any]]
+Span = tuple[str, int, list[str]]
+"""A split, a step, and some of their groups."""
 
 _COMMON: Kinds = {
-    "run": str, "split": str, "step": int, "group_id": str, "position": int,
-    "prompt_id": str, "batch_id": str, "rubric": str, "metadata": dict,
+    "run": str,
+    "split": str,
+    "step": int,
+    "group_id": str,
+    "position": int,
+    "prompt_id": str,
+    "batch_id": str,
+    "rubric": str,
+    "metadata": dict,
 }
 _ROLLOUTS: Kinds = _COMMON | {
-    "prompt": str, "completion": str, "reference": str, "length": int,
-    "reward": float, "advantage": float, "mask": int,
+    "prompt": str,
+    "completion": str,
+    "reference": str,
+    "length": int,
+    "reward": float,
+    "advantage": float,
+    "mask": int,
 }
 _SCORES: Kinds = _COMMON | {
-    "component": str, "score": float, "advantage": float, "error_kind": str, "error": str,
-    "detail": str, "fingerprint": str, "tokens": int, "cost": float, "latency": float,
+    "component": str,
+    "score": float,
+    "advantage": float,
+    "error_kind": str,
+    "error": str,
+    "detail": str,
+    "fingerprint": str,
+    "tokens": int,
+    "cost": float,
+    "latency": float,
 }
 _BESIDE_A_ROLLOUT: Kinds = {"score": float, "advantage": float, "error": str}
 _KEY = ("split", "step", "group_id", "position")
@@ -59,7 +82,7 @@ class Export:
     def is_empty(self) -> bool:
         return next(self._spans(), None) is None
 
-    def _widened(self, span: tuple[Any, Any], added: Kinds) -> Page:
+    def _widened(self, span: Span, added: Kinds) -> Page:
         rows = {_key(row): row | dict.fromkeys(added) for row in self._page(_rollouts, span, *_ROLLOUTS)}
         for score in self._page(_scores, span, *_KEY, "batch_id", "component", *_BESIDE_A_ROLLOUT):
             row = rows.get(_key(score))
@@ -68,9 +91,9 @@ class Export:
                 row |= {f"{part}s.{score['component']}": score[part] for part in _BESIDE_A_ROLLOUT}
         return list(rows.values())
 
-    def _page(self, view: FromClause, span: tuple[Any, Any], *names: str) -> Page:
-        key = tuple_(*view.c[_KEY[:3]])
-        within = key >= tuple_(*span[0]), key <= tuple_(*span[1])
+    def _page(self, view: FromClause, span: Span, *names: str) -> Page:
+        # Not as a range of keys, which PostgreSQL takes for a third of the run, and scans it all.
+        within = view.c.split == span[0], view.c.step == span[1], view.c.group_id.in_(span[2])
         order = view.c[(*_KEY, "component") if "component" in names else _KEY]
         with self.database.read() as connection:
             found = connection.execute(
@@ -78,8 +101,7 @@ class Export:
             )
             return [dict(zip(names, row, strict=True)) for row in found.all()]
 
-    def _spans(self) -> Iterator[tuple[Any, Any]]:
-        """The first and last key of each page."""
+    def _spans(self) -> Iterator[Span]:
         key, after = list(groups.c["split", "step", "name"]), list[ColumnElement[bool]]()
         while True:
             with self.database.read() as connection:
@@ -87,7 +109,8 @@ class Export:
                 keys = connection.execute(page).all()
             if not keys:
                 return
-            yield keys[0], keys[-1]
+            for (split, step), alike in groupby(keys, key=lambda each: (each.split, each.step)):
+                yield split, step, [each.name for each in alike]
             after = [tuple_(*key) > tuple_(*keys[-1])]
 
     def _of(self, rows: FromClause) -> list[ColumnElement[bool]]:
