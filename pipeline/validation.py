@@ -1,8 +1,13 @@
 """Pydantic's findings in users' words. Values are left out, since one may be a pasted key."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
+
+from pipeline.errors import InputError
+from pipeline.plain import plain
 
 KeyPath = Sequence[str | int]
 
@@ -26,3 +31,12 @@ def cause(error: ErrorDetails) -> str:
         case "union_tag_invalid":
             return f"unknown type '{error['ctx']['tag']}'; choose from {error['ctx']['expected_tags']}"
     return error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+
+
+def checked_argument(name: str, kind: TypeAdapter[Any], value: Any) -> Any:
+    try:
+        return kind.validate_python(plain(value))
+    except ValidationError as error:
+        raise InputError(f"{name}: {cause(error.errors()[0])}") from None
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None

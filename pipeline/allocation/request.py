@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from pipeline.allocation.checks import Floats, array
 from pipeline.allocation.encoder import DEFAULT_MODEL
 from pipeline.allocation.solver import Limits, checked_limits
 from pipeline.errors import InputError
 from pipeline.groups import LARGEST_GROUP, LONGEST_NAME, CheckedContent, Group, Identifier
-from pipeline.plain import plain
 from pipeline.store.rollouts import default_prompt_id
-from pipeline.validation import cause
+from pipeline.validation import checked_argument
 from pipeline.views import prompt_text
 from pipeline.vocabulary import Content
 
@@ -65,8 +64,8 @@ def checked_request(
     return Request(
         prompts,
         limits,
-        _checked("success", _IDENTIFIER, success),
-        None if warm_up is None else _checked("warm_up", _IDENTIFIER, warm_up),
+        checked_argument("success", _IDENTIFIER, success),
+        None if warm_up is None else checked_argument("warm_up", _IDENTIFIER, warm_up),
         _checked_embeddings(predictor, embeddings, len(prompts)),
     )
 
@@ -83,13 +82,13 @@ def checked_prompt(place: str, given: Any) -> Prompt:
     if isinstance(given, Mapping):
         return _of_row(place, given)
     if isinstance(given, str):
-        text = _checked(place, _CONTENT, given)
+        text = checked_argument(place, _CONTENT, given)
         as_id = [text] if 0 < len(text) <= LONGEST_NAME else []
         return Prompt((*as_id, default_prompt_id(text)), text_to_embed(text))
     if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0:
-        messages = _checked(place, _CONTENT, given)
+        messages = checked_argument(place, _CONTENT, given)
         return Prompt((default_prompt_id(messages),), text_to_embed(messages))
-    return Prompt((_checked(place, _IDENTIFIER, given),), None)
+    return Prompt((checked_argument(place, _IDENTIFIER, given),), None)
 
 
 def text_to_embed(prompt: Content) -> str:
@@ -100,12 +99,12 @@ def text_to_embed(prompt: Content) -> str:
 
 
 def _of_row(place: str, row: Mapping[str, Any]) -> Prompt:
-    name = _checked(f"{place}: prompt_id", _OPTIONAL_IDENTIFIER, row.get("prompt_id"))
+    name = checked_argument(f"{place}: prompt_id", _OPTIONAL_IDENTIFIER, row.get("prompt_id"))
     if row.get("prompt") is None:
         if name is None:
             raise InputError(f"{place}: needs `prompt` or `prompt_id`")
         return Prompt((name,), None)
-    prompt = _checked(f"{place}: prompt", _CONTENT, row["prompt"])
+    prompt = checked_argument(f"{place}: prompt", _CONTENT, row["prompt"])
     return Prompt((name or default_prompt_id(prompt),), text_to_embed(prompt))
 
 
@@ -127,12 +126,3 @@ def _checked_embeddings(predictor: Any, embeddings: Any, prompts: int) -> Any:
             "for a whole dataset, give a mapping from each prompt's id to its vector"
         )
     return rows
-
-
-def _checked(place: str, kind: TypeAdapter[Any], value: Any) -> Any:
-    try:
-        return kind.validate_python(plain(value))
-    except ValidationError as error:
-        raise InputError(f"{place}: {cause(error.errors()[0])}") from None
-    except ValueError as error:
-        raise InputError(f"{place}: {error}") from None

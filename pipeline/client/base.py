@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from pipeline.allocation.history import History, Query, require_score
 from pipeline.allocation.planning import Plan, plan
@@ -24,10 +24,9 @@ from pipeline.client.singles import Singles
 from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError, RewardlineError
 from pipeline.groups import LARGEST_GROUP, CheckedGroup, Count, Group, Identifier, check_groups, check_placed
-from pipeline.plain import plain
 from pipeline.results import GroupResult, RolloutResult
 from pipeline.store.arrivals import Arrival
-from pipeline.validation import cause
+from pipeline.validation import checked_argument
 
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _COUNT: TypeAdapter[int] = TypeAdapter(Count)
@@ -116,11 +115,11 @@ class BaseCore(ABC, Generic[Held]):
     def collect(self, groups: Iterable[str | int], step: int | None, split: str) -> str:
         if isinstance(groups, str) or not isinstance(groups, Iterable):
             raise InputError("collect takes a list of group ids")
-        names = [_argument("collect: a group id", _IDENTIFIER, name) for name in groups]
+        names = [checked_argument("collect: a group id", _IDENTIFIER, name) for name in groups]
         if len(set(names)) < len(names):
             raise InputError(f"collect: the group '{max(names, key=names.count)}' is named twice")
-        step = None if step is None else _argument("step", _COUNT, step)
-        return self._collect(names, step, _argument("split", _IDENTIFIER, split))
+        step = None if step is None else checked_argument("step", _COUNT, step)
+        return self._collect(names, step, checked_argument("split", _IDENTIFIER, split))
 
     def arrival(
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
@@ -150,7 +149,7 @@ class BaseCore(ABC, Generic[Held]):
         return partial(plan, self.run, request, self.history)
 
     def run_of(self, batch_id: str) -> str:
-        return self._run_of(_argument("batch", _IDENTIFIER, batch_id))
+        return self._run_of(checked_argument("batch", _IDENTIFIER, batch_id))
 
     @property
     @abstractmethod
@@ -197,20 +196,11 @@ AnyCore = BaseCore[Any]
 
 
 def checked_run(run: Any) -> str:
-    return str(_argument("run", _IDENTIFIER, run))
+    return str(checked_argument("run", _IDENTIFIER, run))
 
 
 def _fresh_run_name() -> str:
     return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-
-
-def _argument(name: str, kind: TypeAdapter[Any], value: Any) -> Any:
-    try:
-        return kind.validate_python(plain(value))
-    except ValidationError as error:
-        raise InputError(f"{name}: {cause(error.errors()[0])}") from None
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def _place(group: str | None, size: int | None, position: int | None) -> tuple[int, int | None]:
@@ -218,10 +208,10 @@ def _place(group: str | None, size: int | None, position: int | None) -> tuple[i
         raise InputError("score: `size` and `position` need `group`")
     if group is not None and size is None:
         raise InputError("score: `group` needs `size`, the number of its rollouts")
-    count = 1 if size is None else _argument("score: size", _COUNT, size)
+    count = 1 if size is None else checked_argument("score: size", _COUNT, size)
     if not 1 <= count <= LARGEST_GROUP:
         raise InputError(f"score: size: should be from 1 to {LARGEST_GROUP}")
-    if position is not None and (position := _argument("score: position", _COUNT, position)) >= count:
+    if position is not None and (position := checked_argument("score: position", _COUNT, position)) >= count:
         raise InputError(f"score: position: should be from 0 to {count - 1}")
     return count, position
 
