@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, SkipValidation
 
 from pipeline.client.core import Core
 from pipeline.client.waiting import Wait
-from pipeline.gateway.replies import Reply, Strict
+from pipeline.gateway.replies import Reply, Strict, refuse_query
 from pipeline.gateway.retries import Retries
 from pipeline.groups import Group
 from pipeline.results import GroupResult
@@ -68,6 +68,7 @@ def routes(core: Core, retries: Retries) -> APIRouter:
         wait: Annotated[float, Query(ge=0, le=10, description="Seconds to wait for room.")] = 10,
     ) -> Reply:
         """Store groups as one batch. 429 while the run is past `max_backlog`: send the same request again."""
+        refuse_query(request, "wait")
         defaults = {"step": body.step, "split": body.split, "rubric": body.rubric}
         store = partial(core.for_run(body.run).submit, body.groups, wait, **defaults)
         return Reply(

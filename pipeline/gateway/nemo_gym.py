@@ -1,5 +1,6 @@
 """The routes behind a NeMo Gym resources server."""
 
+import secrets
 import time
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.client.core import Core
+from pipeline.config.components import Given
 from pipeline.config.rubric import Rubric
 from pipeline.errors import ConfigError, InputError
 from pipeline.gateway.nemo_gym_metrics import ROLLOUT, TASK, Metrics, aggregate
@@ -47,6 +49,7 @@ class Usage(BaseModel):
 
 
 class Response(BaseModel):
+    id: Any = None
     output: list[dict[str, Any]]
     usage: Usage | None = None
 
@@ -104,7 +107,13 @@ def routes(core: Core, retries: Retries) -> APIRouter:
 def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, Any]) -> dict[str, Any]:
     asked, response = body.responses_create_params, body.response
     own = [key for key in row if key.startswith(("_ng_", "rewardline/"))]
+    extra = row["extra"] if isinstance(row.get("extra"), dict) else {}
     call = options.fields(handover, row, *USUAL_REFERENCES, skip=(*_ASKED, *_ANSWERED, *own))
+    rubric = handover.rubrics[call["rubric"]]
+    given = [name for name in rubric.weights if isinstance(rubric.source_of(name), Given) and name in row]
+    # These are one rollout's own, and siblings must agree on the rest.
+    for key in [*given, "extra"] if extra else given:
+        call["metadata"].pop(key, None)
     if asked.tools:
         call["metadata"].setdefault("tools", asked.tools)
     prompt = asked.input
@@ -114,6 +123,9 @@ def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, 
         prompt=prompt,
         completion=[{k: v for k, v in item.items() if k not in _FOR_TRAINING} for item in response.output],
         length=response.usage and response.usage.output_tokens,
+        # With no step, only this tells a later round's equal text from a retry, which gets the old result.
+        extra={**extra, "response_id": response.id or secrets.token_hex(8)},
+        scores={name: row[name] for name in given},
         step=options.step,
     )
     if options.size:

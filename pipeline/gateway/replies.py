@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
 from pipeline.client.link import ERROR_KINDS
-from pipeline.errors import RewardlineError
+from pipeline.errors import InputError, RewardlineError
 from pipeline.handover import RewardsDown
 from pipeline.plain import DEEPEST_NESTING, plain
 from pipeline.store.reading import UnknownBatch
@@ -99,3 +99,9 @@ def answer_errors(app: FastAPI, max_request_bytes: int) -> None:
         return Reply(
             {"error": f"the gateway failed with {type(error).__name__}; see its log", "kind": "other"}, 500
         )
+
+
+def refuse_query(request: Request, *allowed: str) -> None:
+    """The trainers' routes take `?rubric=`, so someone will try it where it would be ignored."""
+    if request.scope["query_string"] and (unknown := request.query_params.keys() - allowed):
+        raise InputError(f"?{min(unknown)}: this route takes its arguments in the body")

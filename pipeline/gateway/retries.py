@@ -7,7 +7,7 @@ Siblings often have the same text, so equal requests are not retries by that alo
 import asyncio
 import hashlib
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -19,11 +19,14 @@ T = TypeVar("T")
 
 KEPT_SECONDS = 900
 MOST_KEPT = 20_000
+# A retry can arrive before its first attempt's hang-up has been seen.
+HANG_UP_SECONDS = 0.05
 
 
 class Retries:
     def __init__(self) -> None:
         self._kept: OrderedDict[bytes, tuple[float, list[asyncio.Task[Any]]]] = OrderedDict()
+        self._awaited: Counter[bytes] = Counter()
 
     async def once(self, request: Request, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """The work goes on if the caller hangs up. Work that raised is done anew."""
@@ -33,13 +36,21 @@ class Retries:
         digest = hashlib.sha256(repr((request.scope["path"], query, named)).encode())
         digest.update(await request.body())
         key = digest.digest()
+        if key in self._awaited:
+            await asyncio.sleep(HANG_UP_SECONDS)
         task: asyncio.Task[T] = self._take(key) or asyncio.create_task(work())
         task.add_done_callback(_has_failed)  # looking at an exception keeps asyncio from logging it
         if named:
             self._keep(key, task)
             return await asyncio.shield(task)
         hung_up = asyncio.ensure_future(request.receive())  # the body has been read, so nothing else comes
-        await asyncio.wait([task, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        self._awaited[key] += 1
+        try:
+            await asyncio.wait([task, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._awaited[key] -= 1
+            if not self._awaited[key]:
+                del self._awaited[key]
         if hung_up.cancel():
             return task.result()
         self._keep(key, task)

@@ -14,7 +14,7 @@ from pipeline.client.singles import MOST_IN_A_COMMIT
 from pipeline.client.waiting import Wait
 from pipeline.errors import InputError
 from pipeline.gateway.batches import Run
-from pipeline.gateway.replies import Reply, Strict
+from pipeline.gateway.replies import Reply, Strict, refuse_query
 from pipeline.gateway.retries import Retries
 from pipeline.results import RolloutResult
 from pipeline.store.arrivals import Arrival
@@ -65,6 +65,7 @@ def routes(core: Core, retries: Retries) -> APIRouter:
     @router.post("/score", response_model=RolloutResult)
     async def score(request: Request, body: Single) -> Reply:
         """Score one rollout, alone or as one of `size` in `group`, and wait for it."""
+        refuse_query(request)
 
         async def scored() -> RolloutResult:
             add = core.for_run(body.run).add_rollout

@@ -7,10 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from pipeline.client.core import Core
-from pipeline.errors import ConfigError, InputError
+from pipeline.errors import ConfigError
 from pipeline.gateway.replies import Strict
 from pipeline.handover import Handover, Output, Trainer
-from pipeline.handover.rows import column
 from pipeline.handover.terms import Terms
 from pipeline.handover.watching import ROLLOUTS_IN_A_STEP
 
@@ -37,11 +36,8 @@ class Options(Strict):
         self, handover: Handover, row: Mapping[str, Any], *usual: str, skip: Collection[str] = ()
     ) -> dict[str, Any]:
         """A row as keywords of `Handover.score`."""
-        if not (name := self.reference_field):
-            return handover.fields(row, *usual, skip=skip) | {"split": self.split}
-        if (reference := column(row, name)) is None:
-            raise InputError(f"reference_field: a row has no `{name}`, only {', '.join(row)}")
-        return handover.fields(row, name, skip=skip) | {"split": self.split, "reference": reference}
+        found = handover.fields(row, *usual, skip=skip, reference_field=self.reference_field)
+        return found | {"split": self.split}
 
 
 class Handovers:

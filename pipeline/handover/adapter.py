@@ -11,10 +11,10 @@ from pipeline.client.base import AnyCore
 from pipeline.client.blocking import Client
 from pipeline.client.opening import open_core
 from pipeline.config.loading import ConfigSource
-from pipeline.errors import ConfigError
-from pipeline.handover.rows import row_fields
+from pipeline.errors import ConfigError, InputError
+from pipeline.handover.rows import column, row_fields
 from pipeline.handover.terms import Terms, Trainer, rollouts_of
-from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Guard, Summary
+from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Guard, Notices, Summary
 from pipeline.results import RolloutResult
 from pipeline.vocabulary import Content
 
@@ -32,6 +32,7 @@ class Handover:
     rubric         REWARDLINE_RUBRIC: the rubric of every row; "default" by default.
     rubric_field   REWARDLINE_RUBRIC_FIELD: the column that names each row's rubric instead. Then `rubric`
                    may map that column's values to rubrics; without it, every rubric must suit the trainer.
+    reference_field  REWARDLINE_REFERENCE_FIELD: the column of the reference, in place of the usual ones.
 
     `rollouts_in_a_step` is the guard's measure of a step when the trainer gives none.
     Without `connect`, it connects at its first use, for a process that may never submit.
@@ -39,6 +40,8 @@ class Handover:
     Attributes: `client` and `async_client`, which share their connections; `run`; `output`; and `rubrics`,
     the Rubrics in use by name.
     """
+
+    _reference_field: str | None
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class Handover:
         output: str | None = None,
         rubric: str | Mapping[str, str] | None = None,
         rubric_field: str | None = None,
+        reference_field: str | None = None,
         default_run: str | None = None,
         rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP,
         connect: bool = True,
@@ -71,6 +75,7 @@ class Handover:
             core.close()
             raise
         self._set_up(core, terms, rollouts_in_a_step)
+        self._reference_field = reference_field or _variable("REFERENCE_FIELD")
 
     @classmethod
     def on(cls, core: AnyCore, terms: Terms, rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP) -> Self:
@@ -80,16 +85,22 @@ class Handover:
         return handover
 
     def _set_up(self, core: AnyCore, terms: Terms, rollouts_in_a_step: int) -> None:
-        self._terms = terms
+        self._terms, self._reference_field = terms, None
         self.client, self.async_client = Client._on(core), AsyncClient._on(core)
         self.run, self.output, self.rubrics = self.client.run, self._terms.output, self._terms.rubrics
-        self._guard = Guard(rollouts_in_a_step)
+        self._guard, self._notices = Guard(rollouts_in_a_step), Notices()
         self._summaries: dict[str, Summary] = defaultdict(Summary)
 
     def close(self) -> None:
         self.client.close()
 
-    def fields(self, row: Mapping[str, Any], *usual: str, skip: Collection[str] = ()) -> dict[str, Any]:
+    def fields(
+        self,
+        row: Mapping[str, Any],
+        *usual: str,
+        skip: Collection[str] = (),
+        reference_field: str | None = None,
+    ) -> dict[str, Any]:
         """A dataset row's `rubric`, `reference`, `prompt_id` and `metadata`, for a group or for `score`.
 
         The reference is the column `reference`, or else the first of `usual` that is not None; dots lead
@@ -97,7 +108,12 @@ class Handover:
         by the keys of a column `metadata`. Siblings must agree on it, so `skip` the prompt and whatever
         belongs to one rollout. A row that matches no rubric is an InputError.
         """
-        return {"rubric": self._terms.rubric_for(row), **row_fields(row, usual, skip)}
+        rubric = {"rubric": self._terms.rubric_for(row)}
+        if not (name := reference_field or self._reference_field):
+            return rubric | row_fields(row, usual, skip)
+        if (reference := column(row, name)) is None:
+            raise InputError(f"reference_field: a row has no `{name}`, only {', '.join(row)}")
+        return rubric | row_fields(row, [name], skip) | {"reference": reference}
 
     def value(self, one: RolloutResult) -> float | None:
         """The reward or advantage for the trainer. If masked: None, or Masked where it has no mask."""
@@ -162,6 +178,7 @@ class Handover:
         everything has failed for three steps running. Unless `whole_step`, that is when a fourth begins.
         """
         self._summaries[split].see(results, time.monotonic() - started)
+        self._notices.see(results)
         if split == "train":
             self._guard.see(results, step, whole_step)
 

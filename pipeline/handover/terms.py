@@ -34,6 +34,8 @@ class Trainer:
     """Whether a rollout can be left out. If not, every `on_failure` must be a number."""
     takes: Literal["total", "components", "both"] = "total"
     """Under output="reward". A total cannot honour gdpo, nor components a `reward` expression."""
+    for_gdpo: str = 'use output="advantage"'
+    """What its user should do instead."""
 
 
 class Terms:
@@ -91,7 +93,7 @@ class Terms:
                     "set `batch_norm: false` in its `advantage`"
                 )
         elif trainer.takes == "total" and options.estimator == "gdpo":
-            way = "choose another estimator" if trainer.holds == "rollout" else 'use output="advantage"'
+            way = "choose another estimator" if trainer.holds == "rollout" else trainer.for_gdpo
             return f"uses gdpo, which would become GRPO when handed to {trainer.name} as one reward; {way}"
         elif trainer.takes == "components" and rubric.reward:
             return f"has a `reward` expression, which {trainer.name} would replace by a sum of its components"

@@ -1,6 +1,8 @@
 """Results over time: the guard against training on nothing, and the figures for a trainer's logger."""
 
+import logging
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +12,9 @@ from pipeline.errors import RewardlineError
 from pipeline.handover.terms import first_error, why_masked
 from pipeline.results import RolloutResult
 
+log = logging.getLogger("rewardline")
+
+NOTICE_EVERY_SECONDS = 600
 STEPS_RUNNING = 3
 ROLLOUTS_IN_A_STEP = 256
 # A gated component may be tried once a step, and three failures are then no outage.
@@ -82,6 +87,19 @@ class Guard(_Locked):
             streak.steps.update([] if step is None else [step])
             streak.failures += 1
             streak.error = error
+
+
+class Notices:
+    """Logs each kind of failure now and then, since `on_failure` may hide it behind a plausible number."""
+
+    def __init__(self) -> None:
+        self._due: dict[tuple[str, str], float] = {}
+
+    def see(self, results: Sequence[RolloutResult]) -> None:
+        for name, error in (pair for one in results for pair in one.errors.items()):
+            if error and self._due.get(key := (name, error.partition(":")[0]), 0) < time.time():
+                self._due[key] = time.time() + NOTICE_EVERY_SECONDS
+                log.warning("`%s` has failed on a rollout, so its `on_failure` applies: %s", name, error)
 
 
 class Summary(_Locked):

@@ -305,14 +305,13 @@ def test_a_blind_retry_joins_its_first_attempt_but_a_twin_does_not(gateway, run,
     for _ in range(2):
         with pytest.raises(httpx.ReadTimeout):
             gateway.http.post(path, json=sample, timeout=0.2)
-        eventually(lambda: stored(gateway, run) == 1)
-        gateway.http.get("/health")  # by its answer, the gateway has seen the caller hang up
     hold.release()
     assert (gateway.http.post(path, json=sample).json(), stored(gateway, run)) == (4, 1)
     assert (gateway.http.post(path, json=sample).json(), stored(gateway, run)) == (4, 2)
 
 
-def test_a_handover_scores_summarises_and_guards_through_the_gateway(gateway, run, monkeypatch):
+def test_a_handover_scores_summarises_and_guards_through_the_gateway(gateway, run, monkeypatch, caplog):
+    monkeypatch.setenv("REWARDLINE_REFERENCE_FIELD", "gold.text")
     monkeypatch.setenv("REWARDLINE_URL", gateway.url)
     monkeypatch.setenv("REWARDLINE_TOKEN", TOKEN)
     trainer = Trainer("T", holds="batch", masks=True)
@@ -326,6 +325,8 @@ def test_a_handover_scores_summarises_and_guards_through_the_gateway(gateway, ru
         handover.score_groups([group("oops")], step=step, split=split)
     with pytest.raises(RewardsDown):
         handover.score_groups([group("oops")], step=3)
+    assert caplog.text.count("`n` has failed on a rollout") == 1
+    assert handover.fields({"label": 1, "gold": {"text": 2}}, "label")["reference"] == 2
     handover.close()
 
 
@@ -377,6 +378,35 @@ def test_nemo_gyms_own_rollouts_get_their_published_rewards(gateway):
         answer = gateway.http.post("/nemo-gym/verify?rubric=tools", json=row).json()
         assert (answer["reward"], answer["reward_components"]) == (1.5, {"tool": 1, "format": 0.5})
         assert (answer["tool"], answer["format"], answer["mask_sample"]) == (1, 1, False)
+
+
+def test_a_prompt_that_returns_to_nemo_gym_is_a_new_group_even_with_the_same_text(gateway, run):
+    def verify(position, text):
+        row = gym_row(text, _ng_task_index=0, _ng_rollout_index=position, extra={"seed": position})
+        before = stored(gateway, run)
+        answer = threads.submit(
+            gateway.http.post, f"/nemo-gym/verify?run={run}&size=2&output=advantage", json=row
+        )
+        eventually(lambda: answer.done() or stored(gateway, run) > before)
+        return answer
+
+    with ThreadPoolExecutor(2) as threads:
+        for second, expected in [("1", [1, -1]), ("3", [0, 0]), ("5", [-1, 1])]:
+            assert [
+                each.result().json()["reward"] for each in (verify(0, "3"), verify(1, second))
+            ] == expected
+
+
+def test_nemo_gym_reads_a_given_score_from_its_column(gateway):
+    assert (
+        gateway.http.post("/nemo-gym/verify?rubric=gdpo", json=gym_row("2", other=0.5)).json()["reward"]
+        == 2.5
+    )
+
+
+def test_a_rubric_in_the_query_is_not_passed_over(gateway):
+    answer = gateway.http.post("/v1/score?rubric=math", json={"prompt": "p", "completion": "1"})
+    assert refusal(answer) == (422, "?rubric: this route takes its arguments in the body")
 
 
 def test_nemo_gym_gets_advantages_masks_and_metrics(gateway, run):

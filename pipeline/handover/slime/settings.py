@@ -47,7 +47,9 @@ class Settings:
         if self.hooked:
             trainer = Trainer("slime", holds="batch", masks=True)
         else:
-            trainer = Trainer(f"slime without `{HOOK_FLAG} {HOOK}`", holds="group", masks=False)
+            trainer = Trainer(
+                f"slime without `{HOOK_FLAG} {HOOK}`", holds="group", masks=False, for_gdpo="add that flag"
+            )
         handover = Handover(trainer, output=output, connect=False)
         for name, rubric in handover.rubrics.items():
             # Siblings cannot wait for each other: slime aborts some of a group, then waits for the rest.

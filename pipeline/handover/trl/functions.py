@@ -93,7 +93,10 @@ class RewardFunction:
 
 
 def total(config: ConfigSource | None, run: str | None, **options: Any) -> RewardFunction:
-    with _opened(Trainer("TRL", holds="batch", masks=True), config, run, options) as handover:
+    trainer = Trainer(
+        "TRL", holds="batch", masks=True, for_gdpo='use reward_functions(), or output="advantage"'
+    )
+    with _opened(trainer, config, run, options) as handover:
         if handover.output == "advantage":
             settings.require_centred(handover.rubrics)
         return RewardFunction(Scoring(handover), _Share(), [_Share()])

@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.handover.adapter import Handover
 from pipeline.plain import plain
 
-USUAL_REFERENCES = ("solution", "answer", "ground_truth", "reward_model.ground_truth")
+USUAL_REFERENCES = ("answer", "solution", "ground_truth", "reward_model.ground_truth", "label")
 _NOT_COLUMNS = {"completion_ids", "environments", "image", "images"}
 _MEDIA = ("image", "video", "audio")
 
