@@ -52,7 +52,11 @@ class Layout:
             yield from ((place, self._renamed(row)) for place, row in chain([first], rows))
             return
         columns = {**_OWN, **usual, **{field: (name,) for field, name in self.named.items()}}
-        self.gathering.fill(self._rollout(place, row, columns) for place, row in chain([first], rows))
+        self.gathering.fill(
+            self._rollout(place, row, columns)
+            for place, row in chain([first], rows)
+            if not _never_arrived(row)
+        )
         yield from self.gathering.groups()
 
     def _usual_columns(self, row: Any) -> Columns | None:
@@ -92,7 +96,8 @@ class Layout:
         found = {field: _first(row, names) for field, names in columns.items()}
         for field in ("prompt", "completion"):
             if found[field][1] is None:
-                lack = f"there is no `{columns[field][0]}`, only {', '.join(row)}"
+                name = columns[field][0]
+                lack = f"`{name}` is null" if name in row else f"there is no `{name}`, only {', '.join(row)}"
                 raise InputError(f"{place}: {lack}; name its column with --column {field}=NAME")
         values = {field: value for field, (_, value) in found.items()}
         # Of NeMo Gym's request and response, nothing else is the dataset's.
@@ -124,6 +129,11 @@ class Layout:
                 name, value = _first(row, names)
                 if name or not row.keys().isdisjoint(names):
                     yield score, value
+
+
+def _never_arrived(row: Any) -> bool:
+    """`export` writes a row for such a rollout too."""
+    return isinstance(row, Mapping) and "batch_id" in row and row.get("completion", "") is None
 
 
 def _first(row: Mapping[str, Any], names: Iterable[str]) -> tuple[str | None, Any]:

@@ -45,6 +45,6 @@ class Question:
 
 def _keys(by: str | Iterable[str]) -> list[str]:
     """A key of `metadata` is always called metadata.KEY, so that it hides no other column."""
-    given = [str(key) for key in ([by] if isinstance(by, str) else by) if key != "component"]
+    given = [str(key) for key in ([by] if isinstance(by, str) else by or ()) if key != "component"]
     named = (key if key in OWN_KEYS else f"metadata.{key.removeprefix('metadata.')}" for key in given)
     return list(dict.fromkeys(named))

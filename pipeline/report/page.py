@@ -13,7 +13,7 @@ from pipeline.evaluation import tables
 from pipeline.evaluation.loading import REWARD, Choice, Run, key_values, load_run
 from pipeline.report import plots
 from pipeline.report.disagreements import disagreements
-from pipeline.report.roles import Roles, roles_of, within
+from pipeline.report.roles import Roles, correlations_within, roles_of
 from pipeline.report.ties import ties_of
 from pipeline.report.warnings import warnings_of
 
@@ -65,9 +65,10 @@ def _figures(run: Run, roles: Roles) -> dict[str, str]:
         "rollouts with a failure": of_reward["failed"].groupby(of_reward["group"]).mean(),
         "masked rollouts": of_reward["masked"].groupby(of_reward["group"]).mean(),
     }
+    scaled = values / values.abs().max()  # or the products of huge scores overflow
     both: dict[str, pd.DataFrame] = {
-        "within groups: what the policy learns from": within(values, group).corr(),
-        "over all rollouts": values.corr(),
+        "within groups: what the policy learns from": correlations_within(scaled, group),
+        "over all rollouts": scaled.corr(),
     }
     return {
         "curves": plots.curves(run, dict(values.groupby(group).mean().items())),

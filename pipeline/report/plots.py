@@ -50,6 +50,8 @@ def curves(run: Run, panels: Mapping[str, pd.Series], shares: bool = False) -> s
             axes.fill_between(
                 found.index, band["low"], band["high"], color=f"C{colour}", alpha=0.2, linewidth=0
             )
+            if len(found) == 1:  # a band needs two points
+                axes.vlines(found.index, band["low"], band["high"], color=f"C{colour}")
         axes.set(title=title, xlabel="step")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.grid(alpha=0.25)

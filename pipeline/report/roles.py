@@ -1,6 +1,7 @@
 """Which components say whether a rollout is right, and which give an opinion."""
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
@@ -48,3 +49,13 @@ def within(values: pd.DataFrame, *sets: pd.Series) -> pd.DataFrame:
     together = values.groupby(list(sets), dropna=False)
     varies = together.transform("max") > together.transform("min")  # or rounding error would pass for signal
     return (values - together.transform("mean")) * varies
+
+
+def correlations_within(values: pd.DataFrame, sets: pd.Series) -> pd.DataFrame:
+    """Each pair is centred over the rollouts that have both, since a gated component has only some."""
+    table = pd.DataFrame(np.nan, values.columns, values.columns)
+    for first, second in combinations_with_replacement(values.columns, 2):
+        both = pd.DataFrame({"first": values[first], "second": values[second]}).dropna()
+        found = within(both, sets.loc[both.index]).corr().iloc[0, 1]
+        table.loc[first, second] = table.loc[second, first] = found
+    return table

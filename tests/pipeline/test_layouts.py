@@ -75,9 +75,15 @@ def test_named_columns_may_be_nested_and_what_never_varies_is_metadata(read):
 ONE = {"prompt": "p", "completion": "c"}
 
 
+def test_an_exports_rollout_that_never_arrived_is_passed_over(read):
+    [group] = read([ONE | {"completion": None, "batch_id": "b"}, ONE | {"batch_id": "b"}])
+    assert (group.completions, read.lines) == (["c"], [[2]])
+
+
 @pytest.mark.parametrize(
     ("rows", "columns", "message"),
     [
+        ([ONE | {"completion": None}], {}, "f:1: `completion` is null"),
         ([ONE, {"prompt": "p"}], {}, "f:2: there is no `completion`, only prompt; name its column"),
         ([ONE, [ONE]], {}, "f:2: should be an object"),
         ([ONE, ONE | {"step": -1}], {}, "f:2: step: "),

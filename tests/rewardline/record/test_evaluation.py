@@ -122,7 +122,12 @@ def test_the_documented_sql_gives_the_same_figures(store, monkeypatch):
             assert [float(row[name]) for name in shared] == pytest.approx([twin[name] for name in shared])
 
     by_step = evaluation.summary("exp-1", by="step", k=2)
-    check(means, by_step, "step", "component")
+    check(means, [row | {"cell": row["step"]} for row in by_step], "cell", "component")
+    by_size = store.sql(queries[0].replace("step AS cell", "metadata ->> 'large' AS cell"))
+    expected = [
+        row["mean"] for row in evaluation.summary("exp-1", by="large") if row["component"] != "(reward)"
+    ]
+    assert [row[3] for row in by_size] == pytest.approx(expected)
     assert means[0]["standard_error"] * 2.068658 == pytest.approx(by_step[0]["high"] - by_step[0]["mean"])
     check(failures, evaluation.failures("exp-1", by=[]), "component", "kind")
     check(costs, evaluation.summary("exp-1", by=[]), "component")

@@ -5,13 +5,14 @@ from html.parser import HTMLParser
 from itertools import combinations
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 
 from ops.benchmarks.record.simulated_run import Simulation
 from pipeline.config.rubric import Rubric
 from pipeline.evaluation.loading import Choice, load_run
 from pipeline.report.disagreements import disagreements
-from pipeline.report.roles import roles_of
+from pipeline.report.roles import correlations_within, roles_of
 from pipeline.report.ties import ties_of
 from pipeline.report.warnings import warnings_of
 from pipeline.vocabulary import Failure
@@ -117,6 +118,14 @@ def test_disagreements_follow_the_sign_of_the_weight(store):
         1,
     )
     assert [each["completion"] for each in found.liked + found.disliked] == ["0 0.1", "1 0.9"]
+
+
+def test_a_gated_component_is_correlated_over_the_rollouts_that_it_scored():
+    values = pd.DataFrame(
+        {"right": [1, 1, 0] * 2, "gated": [1, 2, None, 4, 7, None], "length": [1, 2, 90, 4, 7, 5]}
+    )
+    table = correlations_within(values, pd.Series([0, 0, 0, 1, 1, 1]))
+    assert table.loc["gated", "length"] == pytest.approx(1) and pd.isna(table.loc["gated", "right"])
 
 
 def test_the_page_is_self_contained_and_text_stays_text(store, tmp_path):
