@@ -17,6 +17,7 @@ from sqlalchemy import text
 
 from pipeline.processes import Tethered
 from pipeline.settings import Settings
+from pipeline.stack.planning import worker_command
 from pipeline.store.database import Database
 from pipeline.store.presence import live_workers
 from pipeline.store.schema import migrate
@@ -99,6 +100,9 @@ class Deployment:
     def spawn_worker(self, kind):
         with (self.folder / "workers.log").open("a") as log:
             command = [*COMMAND, "worker", "--config", "rewards.yaml", "--kind", kind]
+            if self.env["REWARDLINE_BROKER_URL"] and kind != "gpu":
+                # What that command goes on to run. This saves each worker a second of imports.
+                command = worker_command(kind, "--config=rewards.yaml")
             return self.spawn(command, stdout=log, stderr=log)
 
     def start_workers(self, *kinds):
