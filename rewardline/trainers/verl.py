@@ -43,7 +43,8 @@ def __getattr__(name: str) -> Any:
     return RewardManager
 
 
-if find_spec("verl"):
+# A mere folder of that name, such as a checkout beside the script, has no origin.
+if getattr(find_spec("verl"), "origin", None):
     from verl.trainer.ppo.core_algos import register_adv_est
 
     register_adv_est("rewardline")(_estimator.estimate)
