@@ -94,7 +94,7 @@ def test_a_row_gives_its_reference_and_the_rest_as_metadata(caplog):
         "prompt": "p",
         "truth": {"answer": "4"},
         "level": np.int64(3),
-        "image": object(),
+        "sound": object(),  # a name of its own, since a process warns once of each
         "metadata": {"k": 1},
     }
     assert row_fields(row, ["label", "truth.answer"], skip=["prompt"]) == {
@@ -102,5 +102,5 @@ def test_a_row_gives_its_reference_and_the_rest_as_metadata(caplog):
         "prompt_id": None,
         "metadata": {"k": 1, "truth": {"answer": "4"}, "level": 3},
     }
-    assert "the column `image`" in caplog.text
+    assert "the column `sound`" in caplog.text
     assert row_fields({"reference": 0, "label": 1}, ["label"])["reference"] == 0
