@@ -19,6 +19,8 @@ log = logging.getLogger("rewardline")
 
 LOOK_SECONDS = 0.05
 PUBLISH_SECONDS = 1
+# Judges look up a server's address every 0.1 s, and must not call one that is asleep.
+NOTICE_SECONDS = 0.4
 
 
 class Resident(Protocol):
@@ -83,7 +85,10 @@ class Residency:
 
     def _free(self) -> None:
         started = time.monotonic()
+        served = self._state == "awake" and self._address()
         self._become("freeing")
+        if served:
+            time.sleep(NOTICE_SECONDS)
         try:
             self._resident.sleep()
         except Exception:
