@@ -13,7 +13,7 @@ Vector = NDArray[np.float64]
 
 _EPSILON = {"trl": 1e-4, "verl": 1e-6, "nemo": 1e-6}
 _VARIANCE_FLOOR = 1e-8
-_FLAT_TOLERANCE = 1e-12
+FLAT_TOLERANCE = 1e-12
 _SCALED_ESTIMATORS = ("grpo", "gdpo")
 
 
@@ -136,7 +136,7 @@ def _is_flat(values: Sequence[float]) -> bool:
     if len(values) < 2:
         return True
     low, high = min(values), max(values)
-    return high - low <= _FLAT_TOLERANCE * max(1.0, -low, high)
+    return high - low <= FLAT_TOLERANCE * max(1.0, -low, high)
 
 
 def _centre(values: Sequence[float]) -> Vector:

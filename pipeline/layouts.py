@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from pipeline.config.components import Given
 from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError
 from pipeline.gathering import Gathering, Row
 from pipeline.groups import CheckedGroup, check_placed
+from pipeline.gym_rows import USUAL_REFERENCES, with_instructions
 from pipeline.handover.rows import column
-from pipeline.views import as_messages
 
 Placed = Iterable[tuple[str, Any]]
 Columns = Mapping[str, tuple[str, ...]]
@@ -27,7 +26,7 @@ _VERL: Columns = {"prompt": ("input",), "completion": ("output",), "reference": 
 _NEMO_GYM: Columns = {
     "prompt": (f"{_ASKED}.input",),
     "completion": ("response.output",),
-    "reference": ("reference", "expected_answer", "ground_truth", "answer", "label"),
+    "reference": ("reference", *USUAL_REFERENCES),
     "id": ("_ng_group_id", "_ng_task_index"),
     "position": ("_ng_rollout_index",),
     "length": ("response.usage.output_tokens",),
@@ -105,9 +104,7 @@ class Layout:
         others = {key: value for key, value in row.items() if key not in used}
         if isinstance(asked := row.get(_ASKED), Mapping):
             others |= {"tools": asked["tools"]} if asked.get("tools") else {}
-            if asked.get("instructions") and isinstance(values["prompt"], str | list):
-                system = as_messages(asked["instructions"], "system")
-                values["prompt"] = system + as_messages(values["prompt"], "user")
+            values["prompt"] = with_instructions(values["prompt"], asked.get("instructions"))
         if isinstance(values["metadata"], str):
             with suppress(ValueError, RecursionError):  # as `export` writes it to Parquet
                 values["metadata"] = json.loads(values["metadata"])
@@ -124,7 +121,7 @@ class Layout:
     def _given(self, row: Mapping[str, Any], rubric: Any, columns: Columns) -> Iterator[tuple[str, Any]]:
         """A `given` component reads the column of its own name, unless another is named."""
         if found := self.rubrics.get(str(rubric or "default")):
-            for score in (each for each in found.weights if isinstance(found.source_of(each), Given)):
+            for score in found.given:
                 names = columns.get(f"scores.{score}", (f"scores.{score}", score))
                 name, value = _first(row, names)
                 if name or not row.keys().isdisjoint(names):

@@ -89,6 +89,11 @@ class Rubric(Section):
         }
 
     @cached_property
+    def given(self) -> list[str]:
+        """The scores that come with a group."""
+        return [score for score in self.weights if isinstance(self.source_of(score), Given)]
+
+    @cached_property
     def needs_siblings(self) -> bool:
         return any(each.whole_group or "neutral" in each.policies for each in self.components.values())
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from pipeline.advantages import FLAT_TOLERANCE
 from pipeline.errors import InputError
 from pipeline.evaluation.loading import Run
 from pipeline.evaluation.statistics import mean_with_interval, pass_at
-
-FLAT_TOLERANCE = 1e-12
 
 Row = dict[str, Any]
 _CELL = ["cell", "component"]

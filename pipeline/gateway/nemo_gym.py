@@ -8,7 +8,6 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.client.core import Core
-from pipeline.config.components import Given
 from pipeline.config.rubric import Rubric
 from pipeline.errors import ConfigError, InputError
 from pipeline.gateway.nemo_gym_metrics import ROLLOUT, TASK, Metrics, aggregate
@@ -16,15 +15,14 @@ from pipeline.gateway.replies import Reply
 from pipeline.gateway.retries import Retries
 from pipeline.gateway.trainers import Handovers, Options
 from pipeline.groups import LARGEST_GROUP
+from pipeline.gym_rows import USUAL_REFERENCES, with_instructions
 from pipeline.handover import Handover, Trainer, component_values
 from pipeline.handover.terms import first_error, why_masked
 from pipeline.plain import digest
 from pipeline.results import RolloutResult
-from pipeline.views import as_messages
 
 ALONE = Trainer("NeMo Gym without `?size=`", holds="rollout", masks=True, takes="both")
 GROUPED = Trainer("NeMo Gym", holds="group", masks=True, takes="both")
-USUAL_REFERENCES = ("expected_answer", "ground_truth", "answer", "label")
 
 _ASKED = ("responses_create_params", "response")
 _ANSWERED = ("reward", "reward_components", "mask_sample", "failure_kind", "failure_reason")
@@ -110,15 +108,13 @@ def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, 
     extra = row["extra"] if isinstance(row.get("extra"), dict) else {}
     call = options.fields(handover, row, *USUAL_REFERENCES, skip=(*_ASKED, *_ANSWERED, *own))
     rubric = handover.rubrics[call["rubric"]]
-    given = [name for name in rubric.weights if isinstance(rubric.source_of(name), Given) and name in row]
+    given = [name for name in rubric.given if name in row]
     # These are one rollout's own, and siblings must agree on the rest.
     for key in [*given, "extra"] if extra else given:
         call["metadata"].pop(key, None)
     if asked.tools:
         call["metadata"].setdefault("tools", asked.tools)
-    prompt = asked.input
-    if asked.instructions and isinstance(prompt, str | list):
-        prompt = as_messages(asked.instructions, "system") + as_messages(prompt, "user")
+    prompt = with_instructions(asked.input, asked.instructions)
     call.update(
         prompt=prompt,
         completion=[{k: v for k, v in item.items() if k not in _FOR_TRAINING} for item in response.output],

@@ -9,6 +9,7 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
+from pipeline.advantages import FLAT_TOLERANCE
 from pipeline.evaluation import tables
 from pipeline.evaluation.loading import REWARD, Choice, Run, key_values, load_run
 from pipeline.report import plots
@@ -61,7 +62,7 @@ def _figures(run: Run, roles: Roles) -> dict[str, str]:
     values = roles.values.assign(**{f"({run.length_unit})": run.rollouts["length"]})
     rewards, of_reward = run.rollouts["reward"].groupby(group), run.scores[run.scores["component"] == REWARD]
     health = {
-        "flat groups": (rewards.max() - rewards.min() <= tables.FLAT_TOLERANCE).astype(float),
+        "flat groups": (rewards.max() - rewards.min() <= FLAT_TOLERANCE).astype(float),
         "rollouts with a failure": of_reward["failed"].groupby(of_reward["group"]).mean(),
         "masked rollouts": of_reward["masked"].groupby(of_reward["group"]).mean(),
     }

@@ -24,7 +24,7 @@ from pipeline.store.schema import existing_store
 from pipeline.store.sql import now
 from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, FailureKind
 from rewardline.cli._inspect import require_run
-from rewardline.cli._terminal import out, shown, table
+from rewardline.cli._terminal import STEP, out, shown, table
 
 # No minutes, which someone would type for months.
 SECONDS_IN = {"h": 3600, "d": 86400, "w": 7 * 86400}
@@ -32,7 +32,7 @@ SECONDS_IN = {"h": 3600, "d": 86400, "w": 7 * 86400}
 
 @click.command()
 @click.argument("run", type=storable)
-@click.option("--step", type=click.IntRange(0, 2**31 - 1), metavar="N")
+@click.option("--step", type=STEP, metavar="N")
 @click.option("--split", type=storable, metavar="NAME")
 @click.option(
     "--kind",

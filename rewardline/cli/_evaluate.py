@@ -11,9 +11,8 @@ import click
 from pipeline.plain import storable
 from pipeline.store.schema import existing_store
 from rewardline.cli._output import output
-from rewardline.cli._terminal import err, json_option, out, shown, table
+from rewardline.cli._terminal import STEP, err, json_option, out, shown, table
 
-_STEP = click.IntRange(0, 2**31 - 1)
 _SPENDING = ("latency", "latency_p95", "tokens", "cost")
 _HEALTH = ("rollouts", "scored", "flat_rate", "failure_rate", "mask_rate", *_SPENDING)
 
@@ -28,8 +27,8 @@ _by_option = click.option(
 
 
 def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option("--last-step", type=_STEP, metavar="N", help="Only up to this step.")(command)
-    command = click.option("--first-step", type=_STEP, metavar="N", help="Only from this step.")(command)
+    command = click.option("--last-step", type=STEP, metavar="N", help="Only up to this step.")(command)
+    command = click.option("--first-step", type=STEP, metavar="N", help="Only from this step.")(command)
     return click.option("--split", type=storable, metavar="NAME", help="Only this split.")(command)
 
 

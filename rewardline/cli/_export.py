@@ -13,7 +13,7 @@ from pipeline.plain import storable
 from pipeline.store.schema import existing_store
 from rewardline.cli._inspect import require_run
 from rewardline.cli._output import out_option, output
-from rewardline.cli._terminal import shown
+from rewardline.cli._terminal import STEP, shown
 
 
 @click.command()
@@ -21,7 +21,7 @@ from rewardline.cli._terminal import shown
 @out_option
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: by the suffix of --out.")
 @click.option("--scores", is_flag=True, help="A row for each component of a rollout, with the judge's words.")
-@click.option("--step", type=click.IntRange(0, 2**31 - 1), metavar="N")
+@click.option("--step", type=STEP, metavar="N")
 @click.option("--split", type=storable, metavar="NAME")
 def export(
     run: str, out: Path | None, form: str | None, scores: bool, step: int | None, split: str | None

@@ -20,7 +20,7 @@ from pipeline.store import overview
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.presence import live_workers
 from pipeline.store.schema import existing_store
-from rewardline.cli._terminal import json_option, out, shown, table
+from rewardline.cli._terminal import STEP, json_option, out, shown, table
 
 RUNS_SHOWN = 20
 RUNS_ON_A_SCREEN = 5
@@ -115,7 +115,7 @@ def _narrow_table(rows: list[dict[str, Any]]) -> Table:
 
 @click.command()
 @click.argument("names", type=storable, nargs=-1, required=True, metavar="[RUN] GROUP")
-@click.option("--step", type=click.IntRange(0, 2**31 - 1), metavar="N")
+@click.option("--step", type=STEP, metavar="N")
 @click.option("--split", type=storable, metavar="NAME")
 @json_option
 def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: bool) -> None:

@@ -15,6 +15,8 @@ from rich.table import Table
 # Escape sequences in a rollout must not reach the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
+STEP = click.IntRange(0, 2**31 - 1)
+
 config_option = click.option(
     "--config",
     "config_path",

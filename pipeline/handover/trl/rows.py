@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from pipeline.config.components import Given
 from pipeline.errors import InputError
 from pipeline.handover.adapter import Handover
 from pipeline.plain import plain
@@ -47,8 +46,8 @@ def read_rows(
         rubric = handover.rubrics[fields["rubric"]]
         scores = {
             name: columns[name][at]  # as it came: NaN is a failure, and in JSON would be None
-            for name in rubric.weights
-            if name in columns and isinstance(rubric.source_of(name), Given)
+            for name in rubric.given
+            if name in columns
         }
         rows.append(Row(shared, metadata, _plain("completion", _no_media(completion)), length, scores))
     return rows

@@ -20,7 +20,7 @@ _OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_re
 
 
 async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
-    handover = await to_thread(shared_handover, _FUNCTION, options, output="reward")
+    handover = await to_thread(shared_handover, trainer=_FUNCTION, options=options, output="reward")
     if models := colocated_models(handover):
         raise ConfigError(f"the model '{models[0]}' is colocated, which compute_score cannot lend the GPU")
     info = row["extra_info"]

@@ -1,47 +1,37 @@
 """What verl's configuration asks of us, and whether its other settings keep the rubrics' meaning."""
 
 import os
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 from pipeline.errors import ConfigError
 from pipeline.handover import Handover, Trainer
+from pipeline.handover.per_process import PerProcess
 from pipeline.handover.rows import column
 
 ESTIMATOR = "rewardline"
+_USE_OURS = f"algorithm.adv_estimator={ESTIMATOR}"
 MODE_KEY = "trainer.v1.rewardline"
 """Set by our trainer modes, before verl copies the configuration to its actors."""
 OPTIONS = ("config", "url", "run", "rubric", "rubric_field")
 
 # verl leaves out a rollout whose reward raises. Its deprecated trainer stops instead.
-VERL = Trainer("verl", holds="batch", masks=True)
+VERL = Trainer("verl", holds="batch", masks=True, for_gdpo=f"use {_USE_OURS}")
 _LEGACY = Trainer("verl with trainer.use_v1=false", holds="rollout", masks=False)
-
-_opened: dict[str, Handover] = {}
-_opening = threading.Lock()
-
-
-def shared_handover(trainer: Trainer, options: Mapping[str, Any], **fixed: Any) -> Handover:
-    """One for each process and set of options, for hooks that are plain functions."""
-    variables = sorted(item for item in os.environ.items() if item[0].startswith("REWARDLINE_"))
-    key = repr((trainer, options, fixed, variables))
-    with _opening:
-        if key not in _opened:
-            _opened[key] = open_handover(trainer, options, **fixed)
-        return _opened[key]
 
 
 def open_handover(trainer: Trainer, options: Mapping[str, Any], *, output: str, **fixed: Any) -> Handover:
     if unknown := options.keys() - set(OPTIONS):
         raise ConfigError(f"rewardline: has no option '{min(unknown)}', only {', '.join(OPTIONS)}")
-    use_ours = f"algorithm.adv_estimator={ESTIMATOR}"
     if output == "reward" and os.environ.get("REWARDLINE_OUTPUT") == "advantage":
-        raise ConfigError(f"REWARDLINE_OUTPUT: verl takes advantages only from RewardManager with {use_ours}")
-    try:
-        return Handover(trainer, **options, output=output, **fixed)
-    except ConfigError as error:
-        raise ConfigError(str(error).replace('output="advantage"', use_ours)) from None
+        raise ConfigError(
+            f"REWARDLINE_OUTPUT: verl takes advantages only from RewardManager with {_USE_OURS}"
+        )
+    return Handover(trainer, **options, output=output, **fixed)
+
+
+# Its hooks are plain functions, with no object to keep one in.
+shared_handover = PerProcess(open_handover)
 
 
 def colocated_models(handover: Handover) -> list[str]:
@@ -73,8 +63,8 @@ class Settings:
         self._check_verl()
         names = [self.get("trainer.project_name"), self.get("trainer.experiment_name")]
         handover = shared_handover(
-            _LEGACY if self.is_legacy else VERL,
-            dict(self.get("rewardline") or {}),
+            trainer=_LEGACY if self.is_legacy else VERL,
+            options=dict(self.get("rewardline") or {}),
             output="advantage" if self.ours_estimates else "reward",
             default_run="/".join(str(name) for name in names if name) or None,
         )
