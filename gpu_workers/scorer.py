@@ -10,20 +10,21 @@ from gpu_workers.encoding import Encoded, EncodingError
 from gpu_workers.runner import Computed, Logits, Reading, Runner
 from pipeline.config.components import RewardModel
 from pipeline.plain import digest
-from pipeline.views import THINK, as_messages, completion_text, turn_text
+from pipeline.reasoning import DEFAULT_MARKS, Marks
+from pipeline.views import as_messages, completion_text, turn_text
 from pipeline.vocabulary import Failure, Outcome, Rollout, Verdict, View
 from workers.scorer import Job, Pending, Postponed, VerdictStore, resolve
 
 
-def conversation(rollout: Rollout, view: View) -> list[dict[str, str]]:
+def conversation(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> list[dict[str, str]]:
     turns = [
         {"role": turn["role"], "content": turn_text(turn)} for turn in as_messages(rollout.prompt, "user")
     ]
-    completion = completion_text(rollout, view)
+    completion = completion_text(rollout, view, marks)
     if turns and turns[-1]["role"] == "assistant":
         # The prompt began the assistant's turn, and templates refuse two of those in a row.
         begun = turns.pop()["content"]
-        completion = completion if view == "answer" and THINK in begun else begun + completion
+        completion = (marks.final_text(begun) if view == "answer" else begun) + completion
     return [*turns, {"role": "assistant", "content": completion}]
 
 
@@ -49,7 +50,8 @@ class ModelScorer:
 
     def start(self, jobs: Sequence[Job]) -> list[Pending]:
         """Runs in a task's thread, so that tokenising overlaps with the forward pass."""
-        conversations = [conversation(job.rollouts[0], self._component.view) for job in jobs]
+        view, marks = self._component.view, self._component.marks
+        conversations = [conversation(job.rollouts[0], view, marks) for job in jobs]
         requests = [digest(each) for each in conversations]
         stored = self._verdicts.find(requests, [self._fingerprint])
         problem = misfit(self._component, self._reading.labels)

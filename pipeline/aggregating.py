@@ -67,12 +67,18 @@ def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
     unscaled = aggregation.unscaled(connection, batch_ids)
     if len(unscaled) > SCALED_IN_A_SECOND:
         allow_idle(connection, IDLE_IN_TRANSACTION_SECONDS + len(unscaled) / SCALED_IN_A_SECOND)
+    options = {
+        each: load_rubric(connection, each).advantage for each in {row.rubric_hash for row in unscaled}
+    }
     for row in unscaled:
-        together[row.batch_id, row.rubric, row.rubric_hash].append(row)
-    for (_, _, rubric_hash), rows in together.items():
+        advantage = options[row.rubric_hash]
+        together[advantage, row.batch_id, row.rubric if advantage.batch_norm == "rubric" else None].append(
+            row
+        )
+    for (advantage, _, _), rows in together.items():
         valid = [row for row in rows if row.reward is not None]
         scaled = scale_batch(
-            load_rubric(connection, rubric_hash).advantage,
+            advantage,
             [row.group_advantage for row in valid],
             [row.reward for row in valid],
             [row.length for row in valid],

@@ -21,7 +21,9 @@ def stopped_by_gate(
         for score in rubric.components[need].weights(need)
     }
     try:
-        applies = evaluate(component.when, variables(rollout, component.view) | nested(needed))
+        applies = evaluate(
+            component.when, variables(rollout, component.view, component.marks) | nested(needed)
+        )
     except ScoreAbsent as absent:
         cause = scores.get(absent.args[0])
         failed = isinstance(cause, Failure) and Failure(cause.kind, f"needs {absent}: {cause.message}")

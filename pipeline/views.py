@@ -4,16 +4,15 @@ import json
 from typing import Any
 
 from pipeline.expressions import PLURALS
+from pipeline.reasoning import DEFAULT_MARKS, END_THINK, THINK, Marks
 from pipeline.vocabulary import Content, Message, Rollout, View
 
-THINK, END_THINK = "<think>", "</think>"
 
-
-def variables(rollout: Rollout, view: View) -> dict[str, Any]:
+def variables(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> dict[str, Any]:
     """What functions, templates and expressions may name."""
     return {
         "prompt": prompt_text(rollout.prompt),
-        "completion": completion_text(rollout, view),
+        "completion": completion_text(rollout, view, marks),
         "messages": as_messages(rollout.prompt, "user") + as_messages(rollout.completion, "assistant"),
         "reference": rollout.reference,
         "metadata": rollout.metadata,
@@ -42,9 +41,9 @@ def prompt_text(prompt: Content) -> str:
     return _transcript(prompt)
 
 
-def completion_text(rollout: Rollout, view: View) -> str:
+def completion_text(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> str:
     if view == "answer":
-        return _answer(rollout)
+        return _answer(rollout, marks)
     if view == "transcript" and not isinstance(rollout.completion, str):
         return _transcript(rollout.completion)
     return generated_text(rollout.completion)
@@ -57,28 +56,11 @@ def generated_text(completion: Content) -> str:
     return "\n".join(turn_text(turn) for turn in completion if turn["role"] == "assistant")
 
 
-def opens_reasoning(prompt: Content) -> bool:
-    """Whether the completion starts inside `<think>`. A mere mention of the tag does not count."""
+def reasoning_opened_by(prompt: Content, marks: Marks = DEFAULT_MARKS) -> str:
+    """The mark, such as `<think>`, if the completion starts inside reasoning that the prompt opened."""
     if isinstance(prompt, str):
-        return prompt.rstrip().endswith(THINK)
-    last = _content_text(prompt[-1]) if prompt and prompt[-1]["role"] == "assistant" else ""
-    return last.rfind(THINK) > last.rfind(END_THINK)
-
-
-def without_reasoning(text: str) -> str:
-    """The text outside `<think>`, or nothing if the reasoning never ends."""
-    if THINK not in text and END_THINK not in text:
-        return text
-    reasoned, _, rest = text.rpartition(END_THINK)
-    if THINK in rest:
-        return ""
-    kept: list[str] = []
-    for piece in reasoned.split(END_THINK):
-        before, opened, _ = piece.partition(THINK)
-        # With no opening tag, it was opened earlier: all so far is reasoning.
-        kept = kept if opened else []
-        kept.append(before if opened else "")
-    return ("".join(kept) + rest).strip()
+        return marks.opening_at_end(prompt)
+    return marks.unclosed(_content_text(prompt[-1])) if prompt and prompt[-1]["role"] == "assistant" else ""
 
 
 def turn_text(message: Message) -> str:
@@ -88,15 +70,16 @@ def turn_text(message: Message) -> str:
     return "\n".join(piece for piece in pieces if piece)
 
 
-def _answer(rollout: Rollout) -> str:
+def _answer(rollout: Rollout, marks: Marks) -> str:
     turns = [turn for turn in as_messages(rollout.completion, "assistant") if turn["role"] == "assistant"]
     texts = [_content_text(turn) for turn in turns]
-    if texts and opens_reasoning(rollout.prompt) and turn_text(turns[0]).startswith(texts[0]):
-        texts[0] = THINK + texts[0]
+    opened = reasoning_opened_by(rollout.prompt, marks)
+    if texts and opened and turn_text(turns[0]).startswith(texts[0]):
+        texts[0] = opened + texts[0]
     for turn, text in zip(reversed(turns), reversed(texts), strict=True):
         # A turn that only calls tools says nothing; one cut off in its reasoning is an empty answer.
         if text or not _tool_calls(turn):
-            return without_reasoning(text)
+            return marks.final_text(text)
     return ""
 
 

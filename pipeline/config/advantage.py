@@ -1,14 +1,17 @@
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from pipeline.config.base import Section
+from pipeline.config.components import or_say
 
 
 class AdvantageOptions(Section):
     estimator: Literal["grpo", "dr_grpo", "rloo", "gdpo"] = "grpo"
     convention: Literal["trl", "verl", "nemo"] = "trl"
-    batch_norm: bool = Field(default_factory=lambda given: given.get("estimator") == "gdpo")
+    batch_norm: Annotated[bool | Literal["rubric"], or_say("should be true, false or rubric")] = Field(
+        default_factory=lambda given: given.get("estimator") == "gdpo"
+    )
     leave_one_out: bool = False
 
     @model_validator(mode="after")
@@ -21,4 +24,4 @@ class AdvantageOptions(Section):
     def needs_lengths(self) -> bool:
         """Whether batch-wide scaling weighs each rollout by its tokens."""
         by_token = self.convention == "verl" or (self.convention, self.estimator) == ("nemo", "dr_grpo")
-        return self.batch_norm and by_token
+        return bool(self.batch_norm) and by_token

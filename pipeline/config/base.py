@@ -1,7 +1,14 @@
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from pipeline.validation import KeyPath
 
@@ -10,6 +17,25 @@ class Section(BaseModel):
     """A part of the configuration file. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_serializer(mode="wrap")
+    def _without_added_defaults(self, handler: SerializerFunctionWrapHandler) -> Any:
+        dumped = handler(self)
+        for key, field in type(self).model_fields.items():
+            if field.json_schema_extra == _ADDED and getattr(self, key) == field.default:
+                dumped.pop(key, None)
+        return dumped
+
+
+_ADDED: dict[str, Any] = {"added": True}
+
+
+def added(default: Any, **constraints: Any) -> Any:
+    """Declares a key that a released section lacks. At its default it is left out of dumps.
+
+    So a rubric that does not use it keeps its hash, and older workers can still read it.
+    """
+    return Field(default, json_schema_extra=_ADDED, **constraints)
 
 
 class KeyProblem(ValueError):

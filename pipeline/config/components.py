@@ -12,8 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.base import Factor, KeyProblem, Name, Regex, Seconds, Section
+from pipeline.config.base import Factor, KeyProblem, Name, Regex, Seconds, Section, added
 from pipeline.expressions import expression_names
+from pipeline.reasoning import DEFAULT_MARKS, Marks
 from pipeline.vocabulary import RULES_QUEUE, FailureKind, View, gpu_queue
 
 Policy = Literal["mask", "neutral"] | Factor
@@ -67,6 +68,7 @@ class Component(Section):
     timeout: Seconds = 10
     give_up_after: Seconds = 600
     on_failure: OnFailure = "mask"
+    marks: Marks = added(DEFAULT_MARKS)
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -107,9 +109,19 @@ class Component(Section):
         return {f"{name}.{key}": self.weight * factor for key, factor in self.outputs.items()}
 
 
+class AnswerPattern(Section):
+    pattern: Regex
+
+
+AnswerPlace = Annotated[
+    Literal["auto", "box", "tag"] | AnswerPattern, or_say("should be auto, box, tag or {pattern: REGEX}")
+]
+
+
 class Math(Component):
     type: Literal["math"]
     view: View = "answer"
+    answer: AnswerPlace = added("auto")
 
 
 class Format(Component):

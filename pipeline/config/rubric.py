@@ -3,12 +3,12 @@
 from collections.abc import Set
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.config.advantage import AdvantageOptions
-from pipeline.config.base import KeyProblem, Name, Section
+from pipeline.config.base import KeyProblem, Name, Section, added
 from pipeline.config.components import (
     Component,
     Expression,
@@ -22,6 +22,7 @@ from pipeline.config.components import (
 from pipeline.config.judge import Judge
 from pipeline.expressions import VARIABLES, expression_names
 from pipeline.plain import digest
+from pipeline.reasoning import DEFAULT_MARKS, Marks
 from pipeline.validation import KeyPath
 
 AnyComponent = Annotated[
@@ -30,9 +31,19 @@ AnyComponent = Annotated[
 
 
 class Rubric(Section):
+    marks: Marks = added(DEFAULT_MARKS)
     components: dict[Name, AnyComponent] = Field(min_length=1)
     reward: Expression | None = None
     advantage: AdvantageOptions = AdvantageOptions()
+
+    @field_validator("components")
+    @classmethod
+    def _share_marks(cls, components: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        marks = info.data.get("marks", DEFAULT_MARKS)
+        return {
+            name: each.model_copy(update={"marks": marks}) if each.marks == DEFAULT_MARKS else each
+            for name, each in components.items()
+        }
 
     @model_validator(mode="after")
     def _expressions_resolve(self) -> Self:

@@ -5,22 +5,17 @@ import unicodedata
 from itertools import islice
 
 from pipeline.errors import InputError
+from pipeline.reasoning import DEFAULT_MARKS
 
-# Of Qwen, Llama, Mistral, Gemma, Phi, DeepSeek and gpt-oss.
-END_TOKENS = (
-    *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "</s>"),
-    *("<end_of_turn>", "<eos>", "<|end|>", "<\uff5cend\u2581of\u2581sentence\uff5c>", "<|return|>"),
-)
 TAIL_CHARACTERS = 16
 LONGEST_START_TOKEN = 32
 
 
 def without_end_token(text: str, own: str | None) -> str:
     """It is not part of the answer, and would fail a `format` check."""
-    bare = text.rstrip()
-    return next(
-        (bare.removesuffix(end) for end in ([own] if own else END_TOKENS) if bare.endswith(end)), text
-    )
+    if not own:
+        return DEFAULT_MARKS.without_end_tokens(text)
+    return text.rstrip().removesuffix(own) if text.rstrip().endswith(own) else text
 
 
 def after_prompt(query: str, prompt: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.errors import InputError
 from pipeline.gateway.decoded import without_end_token
-from pipeline.views import THINK, opens_reasoning
+from pipeline.views import reasoning_opened_by
 
 
 def completion_of(tokenizer: Any, ids: Sequence[int]) -> str:
@@ -28,4 +28,5 @@ def prompt_of(row: Mapping[str, Any], rendered: str) -> Any:
     if messages is None:
         return rendered
     # A template may open the reasoning, which the completion then only closes.
-    return [*messages, *([{"role": "assistant", "content": THINK}] if opens_reasoning(rendered) else [])]
+    opened = reasoning_opened_by(rendered)
+    return [*messages, *([{"role": "assistant", "content": opened}] if opened else [])]

@@ -42,7 +42,7 @@ def _calls(change: Change, name: str, group: list[Rollout], scores: Mapping[int,
 def _criteria(judge: Judge, job: list[Rollout]) -> int:
     if judge.for_each is None:
         return 1
-    each = [variables(rollout, judge.view) for rollout in job]
+    each = [variables(rollout, judge.view, judge.marks) for rollout in job]
     try:
         criteria = evaluate(judge.for_each, group_variables(each) if judge.whole_group else each[0])
     except ExpressionError:

@@ -32,7 +32,7 @@ def questions_of(
     name: str, judge: Judge, rollouts: list[Rollout], schema: dict[str, Any] | None
 ) -> list[Question]:
     """None at all if the list of criteria is empty. Raises ExpressionError."""
-    each = [variables(rollout, judge.view) for rollout in rollouts]
+    each = [variables(rollout, judge.view, judge.marks) for rollout in rollouts]
     # Without the cache, a verdict is still stored, but under a key that only this very work will ask for.
     salt = [] if judge.cache else [name, rollouts[0].id]
     questions = []

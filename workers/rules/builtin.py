@@ -2,32 +2,20 @@
 
 import re
 
-from pipeline.config.components import Format, Given, Length, Math
-from pipeline.views import THINK, completion_text, opens_reasoning, prompt_text
+from pipeline.config.components import Format, Given, Length
+from pipeline.views import completion_text, reasoning_opened_by
 from pipeline.vocabulary import Failure, Outcome, Rollout
 
 
-def score_math(rule: Math, name: str, rollout: Rollout) -> Outcome:
-    from workers.rules.math import BadReference, grade  # loads sympy
-
-    if not isinstance(rollout.reference, str):
-        problem = (
-            "has no `reference`" if rollout.reference is None else "needs text or a number as `reference`"
-        )
-        return Outcome(Failure("invalid", f"the group {problem}"))
-    try:
-        graded = grade(rollout.reference, completion_text(rollout, rule.view), prompt_text(rollout.prompt))
-    except BadReference as error:
-        return Outcome(Failure("invalid", str(error)))
-    return Outcome(float(graded.correct), detail=graded.answer)
-
-
 def score_format(rule: Format, name: str, rollout: Rollout) -> Outcome:
-    text = completion_text(rollout, rule.view)
+    written = completion_text(rollout, rule.view, rule.marks)
+    text = rule.marks.without_end_tokens(written)
     if rule.tags is None:
-        return Outcome(float(re.search(rule.pattern or "", text) is not None))
-    if rule.view == "full" and opens_reasoning(rollout.prompt) and not text.lstrip().startswith(THINK):
-        text = THINK + text
+        # A pattern may ask for the end token itself.
+        return Outcome(float(any(re.search(rule.pattern or "", each) for each in {text, written})))
+    opened = reasoning_opened_by(rollout.prompt, rule.marks) if rule.view == "full" else ""
+    if not text.lstrip().startswith(opened):
+        text = opened + text
     return Outcome(float(_is_just_tags(text, rule.tags)))
 
 
@@ -39,7 +27,9 @@ def _is_just_tags(text: str, tags: list[str]) -> bool:
 
 
 def score_length(rule: Length, name: str, rollout: Rollout) -> Outcome:
-    length = rollout.length if rule.unit == "tokens" else len(completion_text(rollout, rule.view))
+    length = rollout.length
+    if rule.unit == "characters":
+        length = len(rule.marks.without_end_tokens(completion_text(rollout, rule.view, rule.marks)))
     if length is None:
         return Outcome(Failure("invalid", "`unit: tokens` needs the group's `lengths`"))
     excess = length - (rule.limit - rule.buffer)

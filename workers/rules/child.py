@@ -20,10 +20,11 @@ from pipeline.errors import first_line
 from pipeline.vocabulary import Failure, Outcome, Rollout
 from workers.rules import builtin
 from workers.rules.functions import UnusableFunction, UserFunction, outcomes_of
+from workers.rules.math_rule import score_math
 from workers.rules.protocol import ALL_LATE, Prepared, Rule
 
 BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
-    "math": builtin.score_math,
+    "math": score_math,
     "format": builtin.score_format,
     "length": builtin.score_length,
     "given": builtin.score_given,

@@ -52,7 +52,7 @@ class UserFunction:
                 )
 
     def call(self, rule: Function, rollouts: list[Rollout]) -> Any:
-        each = [variables(rollout, rule.view) for rollout in rollouts]
+        each = [variables(rollout, rule.view, rule.marks) for rollout in rollouts]
         offered = group_variables(each) if rule.whole_group else each[0]
         if rule.whole_group:
             offered |= {name: offered[plural] for name, plural in PLURALS.items()}
