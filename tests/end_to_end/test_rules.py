@@ -43,6 +43,12 @@ async def waiting(metadata):
         log.write("x")
     await asyncio.sleep(600)
 
+def forking(completion):
+    if not (pid := os.fork()):
+        exec(completion)
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
 def greedy(metadata):
     return len([metadata["words"].pop() for _ in list(metadata["words"])])
 
@@ -50,7 +56,7 @@ def everything(prompt, completion, messages, reference, metadata, extra, length,
     seen = [prompt, completion, len(messages), reference, metadata, extra, length, step, split]
     return {"score": 1, "seen": seen}
 """
-NAMES = ("unruly", "blocking", "meeting", "waiting", "greedy", "everything")
+NAMES = ("unruly", "blocking", "meeting", "waiting", "forking", "greedy", "everything")
 CONFIG = {
     "functions": {name: f"functions.py:{name}" for name in NAMES},
     "rubrics": {name: rubric(f={"type": "function", "function": name, "timeout": 2}) for name in NAMES}
@@ -153,3 +159,9 @@ def test_an_edit_does_not_reach_running_workers(client, deployment):
     (deployment.folder / "functions.py").write_text("raise SystemExit")
     [result] = client.submit([group("die", "die", "die", "7")], rubric="unruly").wait()
     assert result.rewards == [None, None, None, 7]
+
+
+def test_a_fork_that_raises_gives_no_answer_of_its_own(client):
+    codes = {"1 / 0": 1, "pass": 0, "sys.exit(7)": 7, "sys.exit()": 0}
+    [result] = client.submit([group(*list(codes) * 10)], rubric="forking").wait()
+    assert result.rewards == list(codes.values()) * 10

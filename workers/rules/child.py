@@ -1,10 +1,12 @@
 """The process in which rules run, so that a hang or a crash costs one rollout and no worker.
 
-It is sent a Rule and a list of jobs. It answers Prepared, and then (index, outcomes) for each job.
+It is sent a request's id, a Rule and a list of jobs. It answers Prepared, and then (index, outcomes) for
+each job. Every answer bears the id.
 """
 
 import asyncio
 import inspect
+import os
 import sys
 import time
 import traceback
@@ -33,6 +35,29 @@ BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
 TICK_SECONDS = 0.05
 
 _function = cache(UserFunction)
+_PID = os.getpid()
+
+
+def _end_if_forked(code: int) -> None:
+    if os.getpid() != _PID:
+        os._exit(code)
+
+
+class Parent:
+    """The connection to the worker. A copy of this process, which a function forked, never speaks on it."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._connection, self._request = Connection(descriptor), ""
+        os.register_at_fork(after_in_child=self._connection.close)
+
+    def receive(self) -> tuple[Rule, list[list[Rollout]]]:
+        self._request, rule, jobs = self._connection.recv()
+        return rule, jobs
+
+    def send(self, answer: object) -> None:
+        _end_if_forked(0)
+        self._connection.send((self._request, answer))
 
 
 @cache
@@ -80,17 +105,18 @@ def _outcomes(rule: Rule, returned: Any, count: int) -> list[Outcome]:
 
 
 def _crashed(error: BaseException, count: int) -> list[Outcome]:
+    # The function may judge by its fork's exit code, so that is the one Python would give.
+    code = error.code if isinstance(error, SystemExit) else 1
+    _end_if_forked(code & 0xFF if isinstance(code, int) else int(code is not None))
     return [Outcome(Failure("crash", _described(error)), "".join(traceback.format_exception(error)))] * count
 
 
-def _answer(parent: Connection, index: int, outcomes: list[Outcome], started: float) -> None:
+def _answer(parent: Parent, index: int, outcomes: list[Outcome], started: float) -> None:
     latency = time.perf_counter() - started
     parent.send((index, [replace(outcome, latency=latency) for outcome in outcomes]))
 
 
-async def _finish(
-    parent: Connection, rule: Rule, index: int, awaitable: Any, count: int, started: float
-) -> None:
+async def _finish(parent: Parent, rule: Rule, index: int, awaitable: Any, count: int, started: float) -> None:
     try:
         outcomes = _outcomes(rule, await awaitable, count)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -98,7 +124,7 @@ async def _finish(
     _answer(parent, index, outcomes, started)
 
 
-async def _together(parent: Connection, coroutines: list[Any], timeout: float) -> None:
+async def _together(parent: Parent, coroutines: list[Any], timeout: float) -> None:
     calls = asyncio.gather(*coroutines)
     deadline, blocked = time.monotonic() + timeout, 0.0
     while not calls.done() and (before := time.monotonic()) < deadline:
@@ -110,12 +136,12 @@ async def _together(parent: Connection, coroutines: list[Any], timeout: float) -
     await calls
 
 
-def serve(parent: Connection) -> None:
+def serve(parent: Parent) -> None:
     # One loop for the life of the process, since users keep clients and sessions on it. Plain
     # functions run outside it, so that they may call asyncio.run themselves.
     loop = asyncio.new_event_loop()
     while True:
-        rule, jobs = parent.recv()
+        rule, jobs = parent.receive()
         prepared = _prepare(rule)
         parent.send(prepared)
         awaited = []
@@ -139,6 +165,6 @@ def serve(parent: Connection) -> None:
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a kill would lose users' prints
     try:
-        serve(Connection(int(sys.argv[1])))
+        serve(Parent(int(sys.argv[1])))
     except (EOFError, ConnectionError):
         sys.exit()

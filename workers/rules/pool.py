@@ -1,6 +1,7 @@
 """Child processes for rules, each killed and replaced when a rule overruns its timeout."""
 
 import logging
+import secrets
 import socket
 import time
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ class Child:
 
     def __init__(self) -> None:
         self._running: tuple[Tethered, Connection] | None = None
+        self._request = ""
 
     def send(self, rule: Rule, jobs: list[Job]) -> Prepared:
         if self._running and self._running[0].process.poll() is not None:
@@ -41,18 +43,23 @@ class Child:
             with theirs:
                 command = python_module("workers.rules.child", str(theirs.fileno()))
                 self._running = Tethered(command, pass_fds=[theirs.fileno()]), Connection(ours.detach())
+        self._request = secrets.token_hex(8)
         with self._watched():
-            self._running[1].send((rule, [job.rollouts for job in jobs]))
+            self._running[1].send((self._request, rule, [job.rollouts for job in jobs]))
         prepared: Prepared = self.receive(IMPORT_SECONDS, f"importing took more than {IMPORT_SECONDS} s")
         return prepared
 
     def receive(self, seconds: float, lateness: str) -> Any:
         assert self._running
+        failure = Failure("timeout", lateness)
         with self._watched():
             if self._running[1].poll(max(0, seconds)):
-                return self._running[1].recv()
+                request, answer = self._running[1].recv()
+                if request == self._request:
+                    return answer
+                failure = Failure("crash", "its process answered another call")
         self.kill()
-        raise ChildLost(Failure("timeout", lateness))
+        raise ChildLost(failure)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
