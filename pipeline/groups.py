@@ -19,6 +19,7 @@ from pydantic import (
 from pipeline.config.components import Length
 from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError
+from pipeline.input_warnings import warn_of_unseen_input
 from pipeline.plain import plain, storable
 from pipeline.responses_api import to_chat
 from pipeline.validation import cause, dotted
@@ -148,6 +149,8 @@ class CheckedGroup(BaseModel):
 
 
 _FIELDS = frozenset(CheckedGroup.model_fields)
+# A data frame writes NaN for a gap. Here it would put the group in another batch or under another rubric.
+_FIELDS_WITH_DEFAULTS = ("step", "split", "rubric")
 
 
 def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]) -> CheckedGroup:
@@ -168,6 +171,8 @@ def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, R
                 others |= plain({key: value})
             elif value is not None and (copy := value if key == "scores" else plain(value)) is not None:
                 fields[key] = copy
+            elif value is not None and key in _FIELDS_WITH_DEFAULTS:
+                raise ValueError(f"is {value}; give it a value, or leave it out")
         except ValueError as error:
             raise InputError(f"{key}: {error}") from None
     try:
@@ -180,6 +185,7 @@ def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, R
             raise InputError(f"{clash[0]}: differs from metadata.{clash[0]}, which it would join")
         group.metadata = others | group.metadata
     _check_rubric_fits(group, rubrics)
+    warn_of_unseen_input(group.prompt, group.completions, rubrics[group.rubric])
     return group
 
 

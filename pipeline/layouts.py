@@ -21,6 +21,11 @@ Columns = Mapping[str, tuple[str, ...]]
 _OF_A_GROUP = ("prompt", "reference", "id", "step", "split", "rubric", "prompt_id", "metadata")
 _OF_A_ROLLOUT = ("completion", "length", "position")
 _OWN: Columns = {field: (field,) for field in (*_OF_A_GROUP, *_OF_A_ROLLOUT)} | {"id": ("group_id",)}
+_EXPORTED_WHOLE = {
+    "prompt": "prompt_messages",
+    "completion": "completion_messages",
+    "reference": "reference_json",
+}
 _ASKED = "responses_create_params"
 _VERL: Columns = {"prompt": ("input",), "completion": ("output",), "reference": ("gts", "reference")}
 _NEMO_GYM: Columns = {
@@ -92,6 +97,7 @@ class Layout:
     def _rollout(self, place: str, row: Any, columns: Columns) -> Row:
         if not isinstance(row, Mapping):
             raise InputError(f"{place}: should be an object that holds one rollout, like the first")
+        row, extra = _as_submitted(row)
         found = {field: _first(row, names) for field, names in columns.items()}
         for field in ("prompt", "completion"):
             if found[field][1] is None:
@@ -105,15 +111,13 @@ class Layout:
         if isinstance(asked := row.get(_ASKED), Mapping):
             others |= {"tools": asked["tools"]} if asked.get("tools") else {}
             values["prompt"] = with_instructions(values["prompt"], asked.get("instructions"))
-        if isinstance(values["metadata"], str):
-            with suppress(ValueError, RecursionError):  # as `export` writes it to Parquet
-                values["metadata"] = json.loads(values["metadata"])
+        values["metadata"] = _decoded(values["metadata"])
         if not isinstance(position := values["position"], int | float | None):
             raise InputError(f"{place}: {found['position'][0]}: should be a number")
         single = {field: values[field] for field in _OF_A_GROUP} | {
             "completions": [values["completion"]],
             "lengths": None if values["length"] is None else [values["length"]],
-            "extras": [others],
+            "extras": [others | extra],
             "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
         }
         return Row(place, position, check_placed(place, single, {}, self.rubrics))
@@ -126,6 +130,25 @@ class Layout:
                 name, value = _first(row, names)
                 if name or not row.keys().isdisjoint(names):
                     yield score, value
+
+
+def _decoded(value: Any) -> Any:
+    """`export` writes JSON to Parquet as text."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
+
+
+def _as_submitted(row: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """A row of `export` with its messages and reference in place of their text, and its `extra`."""
+    if "completion_messages" not in row or "batch_id" not in row:
+        return row, {}
+    whole = dict(row)
+    for field, name in _EXPORTED_WHOLE.items():
+        if (value := _decoded(whole.pop(name, None))) is not None:
+            whole[field] = value
+    extra = _decoded(whole.pop("extra", None))
+    return whole, extra if isinstance(extra, Mapping) else {}
 
 
 def _never_arrived(row: Any) -> bool:

@@ -25,7 +25,7 @@ REASONING = (
     (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker
     (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Command
     (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
-    # gpt-oss speaks only in its final channel. The second pair is what decoding without special tokens leaves.
+    # gpt-oss speaks only in its final channel. Decoding without special tokens leaves the last pair.
     (
         r"<\|channel\|>(?:analysis|commentary)(?:<\|message\|>)?",
         r"<\|channel\|>final[^<]{0,20}(?:<\|constrain\|>\w{1,20})?<\|message\|>",

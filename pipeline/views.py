@@ -38,14 +38,14 @@ def prompt_text(prompt: Content) -> str:
         return prompt
     if len(prompt) == 1 and prompt[0]["role"] == "user":
         return turn_text(prompt[0])
-    return _transcript(prompt)
+    return transcript(prompt)
 
 
 def completion_text(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> str:
     if view == "answer":
         return _answer(rollout, marks)
     if view == "transcript" and not isinstance(rollout.completion, str):
-        return _transcript(rollout.completion)
+        return transcript(rollout.completion)
     return generated_text(rollout.completion)
 
 
@@ -83,7 +83,7 @@ def _answer(rollout: Rollout, marks: Marks) -> str:
     return ""
 
 
-def _transcript(messages: list[Message]) -> str:
+def transcript(messages: list[Message]) -> str:
     return "\n\n".join(f"{message['role']}: {turn_text(message)}" for message in messages)
 
 

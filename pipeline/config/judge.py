@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.config.base import KeyProblem, Regex, Section
+from pipeline.config.base import KeyProblem, Regex, Section, added
 from pipeline.config.components import Expression, Names, Scoped, or_say
 from pipeline.config.resources import Params
 from pipeline.expressions import GROUP_VARIABLES, VARIABLES, expression_names, template_names
@@ -67,6 +67,7 @@ class Judge(Scoped):
     for_each: Expression | None = None
     cache: bool = True
     hedge: bool = True
+    images: Literal["omit"] | None = added(None)
 
     @property
     def queue(self) -> str:

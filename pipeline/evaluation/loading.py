@@ -60,6 +60,17 @@ class Run:
     def components(self) -> list[str]:
         return list(self.scores["component"].cat.categories)
 
+    def counted(self, scores: pd.DataFrame) -> Any:
+        """The column `score`, with each failure as the number that its rubric makes of it, if any."""
+        failed = scores[scores["kind"].notna() & (scores["component"] != REWARD)]
+        hashes = self.groups["rubric_hash"].loc[failed["group"]]
+        policies = (
+            self.rubrics[each].source_of(name).policy(kind)
+            for each, name, kind in zip(hashes, failed["component"], failed["kind"], strict=True)
+        )
+        numbers = [np.nan if isinstance(policy, str) else policy for policy in policies]
+        return scores["score"].fillna(pd.Series(numbers, failed.index, dtype=float))
+
     @cached_property
     def binary(self) -> list[str]:
         """The components whose every score is 0 or 1."""

@@ -63,7 +63,10 @@ def summary(run: Run, scores: pd.DataFrame, ks: Sequence[int] | None = None) -> 
             "cost": every["cost"].sum(min_count=1),
         }
     )
-    binary = of_groups[of_groups.index.isin(run.binary, level="component")]
+    tries = scores[scores["component"].isin(run.binary)]
+    counted = run.counted(tries)
+    tries = tries.assign(passed=(counted >= 1).astype(float).where(counted.notna()))
+    binary = _by(tries, "group")["passed"].agg(["count", "sum"])
     for k in _usual_ks(run) if ks is None else ks:
         chances = None if binary.empty else _by(pass_at(k, binary["count"], binary["sum"])).mean()
         table[f"pass@{k}"] = chances

@@ -24,12 +24,18 @@ def write_csv(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None:
     # Excel takes a file for UTF-8 only if it has the mark. Quotes keep `;` from starting a cell.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(stream), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(kinds)
-    writer.writerows([_cell(row[name]) for name in kinds] for page in pages for row in page)
+    writer.writerows(map(_cell, _flat(kinds, row).values()) for page in pages for row in page)
+
+
+def _flat(kinds: Kinds, row: dict[str, Any]) -> dict[str, Any]:
+    """With JSON as text."""
+    return {
+        name: to_json(row[name]) if kind is dict and row[name] is not None else row[name]
+        for name, kind in kinds.items()
+    }
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, dict):
-        return to_json(value)
     runs = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if runs else value
 
@@ -42,7 +48,7 @@ def write_parquet(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None
     schema = pa.schema([(name, types[kind]) for name, kind in kinds.items()])
     with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
         for page in pages:
-            rows = [row | {"metadata": to_json(row["metadata"])} for row in page]
+            rows = [_flat(kinds, row) for row in page]
             writer.write_table(pa.Table.from_pylist(rows, schema))
 
 

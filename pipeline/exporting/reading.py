@@ -14,6 +14,7 @@ from pipeline.store.tables import groups
 GROUPS_IN_A_PAGE = 256
 
 Kinds = dict[str, type]
+"""By column. `dict` stands for any JSON."""
 Page = list[dict[str, Any]]
 Span = tuple[str, int, list[str]]
 """A split, a step, and some of their groups."""
@@ -50,6 +51,7 @@ _SCORES: Kinds = _COMMON | {
     "cost": float,
     "latency": float,
 }
+_INPUTS: Kinds = dict.fromkeys(["prompt_messages", "completion_messages", "reference_json", "extra"], dict)
 _BESIDE_A_ROLLOUT: Kinds = {"score": float, "advantage": float, "error": str}
 _KEY = ("split", "step", "group_id", "position")
 
@@ -59,6 +61,7 @@ def _view(name: str, kinds: Kinds) -> FromClause:
 
 
 _rollouts, _scores = _view("rollout_rewards", _ROLLOUTS), _view("component_scores", _SCORES)
+_inputs = _view("rollout_inputs", _COMMON | _INPUTS)
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,12 @@ class Export:
     split: str | None
 
     def rollouts(self) -> tuple[Kinds, Iterator[Page]]:
-        """`rollout_rewards`, with each component's score, advantage and error beside it."""
+        """`rollout_rewards`, with each component's score, advantage and error, and `rollout_inputs`."""
         with self.database.read() as connection:
             used = connection.scalars(select(groups.c.rubric_hash).where(*self._of(groups)).distinct()).all()
             names = sorted({name for each in used for name in load_rubric(connection, each).weights})
         added = {f"{part}s.{name}": kind for name in names for part, kind in _BESIDE_A_ROLLOUT.items()}
+        added |= _INPUTS
         return _ROLLOUTS | added, (self._widened(span, added) for span in self._spans())
 
     def scores(self) -> tuple[Kinds, Iterator[Page]]:
@@ -89,6 +93,9 @@ class Export:
             # In a live run, the group may have been superseded between the two queries.
             if row and row["batch_id"] == score["batch_id"] and f"scores.{score['component']}" in added:
                 row |= {f"{part}s.{score['component']}": score[part] for part in _BESIDE_A_ROLLOUT}
+        for inputs in self._page(_inputs, span, *_KEY, "batch_id", *_INPUTS):
+            if (row := rows.get(_key(inputs))) and row["batch_id"] == inputs["batch_id"]:
+                row |= inputs
         return list(rows.values())
 
     def _page(self, view: FromClause, span: Span, *names: str) -> Page:

@@ -43,6 +43,6 @@ def _differences(old: Component, new: Component) -> Collection[str]:
     if old.type != new.type:
         return ["type"]
     before, after = (each.model_dump(mode="json", exclude=_NO_PART_OF_A_SCORE) for each in (old, new))
-    keys = [key for key in after if before[key] != after[key]]
+    keys = [key for key in after | before if before.get(key) != after.get(key)]
     # Not even fewer will do: a judge is asked for just these, and one bad output fails them all.
     return keys if old.weights("").keys() == new.weights("").keys() else [*keys, "outputs"]

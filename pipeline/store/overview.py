@@ -176,8 +176,16 @@ def group_record(
         position = score.pop("position")
         components[position].append(score | {"endpoint": endpoints.get((position, score["component"]))})
     each = rows("rollout_rewards", "position completion length reward advantage mask")
+    whole = select(*rollouts.c["position", "completion_messages", "extra"]).where(
+        rollouts.c.group_id == found.id
+    )
+    inputs = {row.position: dict(row._mapping) for row in connection.execute(whole)}
     return {
         **key,
         **rows("rollout_rewards", "batch_id rubric prompt_id prompt reference")[0],
-        "rollouts": [rollout | {"components": components[rollout["position"]]} for rollout in each],
+        "prompt_messages": connection.scalar(select(groups.c.prompt_messages).where(groups.c.id == found.id)),
+        "rollouts": [
+            rollout | inputs[rollout["position"]] | {"components": components[rollout["position"]]}
+            for rollout in each
+        ],
     }

@@ -12,7 +12,7 @@ from pipeline.settings import Settings
 from pipeline.store.database import Database, allow_idle
 
 # Stated here so that an up-to-date database opens without loading Alembic.
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "rewardline_version"
 
 

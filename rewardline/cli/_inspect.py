@@ -20,6 +20,7 @@ from pipeline.store import overview
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.presence import live_workers
 from pipeline.store.schema import existing_store
+from pipeline.views import transcript
 from rewardline.cli._terminal import STEP, json_option, out, shown, table
 
 RUNS_SHOWN = 20
@@ -141,7 +142,12 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
     for rollout in group["rollouts"]:
         out.print()
         _line(**{key: rollout[key] for key in ("position", "reward", "advantage", "mask")}, style="bold")
-        _line(completion=rollout["completion"])
+        messages = rollout["completion_messages"]
+        _line(
+            completion=f"\n{transcript(messages)}"
+            if messages and len(messages) > 1
+            else rollout["completion"]
+        )
         rows = [
             [
                 each["component"],

@@ -33,10 +33,10 @@ class Tally:
                 self._add_value(float(value))
 
     def row(self) -> list[Any]:
-        std = math.sqrt(self.squared_deviations / (self.count or 1))
+        std = math.sqrt(self.squared_deviations / max(1, self.count - 1))
         # Rounding leaves a trace of 1e-17 where the mean is 0.
         mean = 0.0 if abs(self.mean) < std * 1e-12 else self.mean
-        spread = [mean, std, self.least, self.most] if self.count else [None] * 4
+        spread = [mean, std if self.count > 1 else None, self.least, self.most] if self.count else [None] * 4
         failures = ", ".join(f"{count} {kind}" for kind, count in self.failures.most_common())
         return [self.count, self.without_value, *spread, failures or None]
 

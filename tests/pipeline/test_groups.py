@@ -163,3 +163,9 @@ def test_values_from_datasets_are_taken_as_they_print():
     }
     [group] = check_groups([("here", given)], {}, RUBRICS)
     assert (group.id, group.reference, group.metadata) == (str(UUID(int=1)), "0.1", {"day": "2026-01-02"})
+
+
+@pytest.mark.parametrize("key", ["step", "split", "rubric"])
+def test_nan_does_not_become_a_default(key):
+    with pytest.raises(InputError, match=f"{key}: is nan"):
+        check_groups([("g", {"prompt": "p", "completions": ["c"], key: np.float32("nan")})], {}, RUBRICS)

@@ -41,7 +41,7 @@ def test_score_writes_results_in_order_and_sums_up_failures(scored):
         ("a", 0, [3]),
     ]
     assert (scored.done.returncode, scored.done.stdout) == (1, "")
-    assert "n 4 0 3 1.414 1 5 1 crash" in " ".join(scored.done.stderr.split())
+    assert "n 4 0 3 1.633 1 5 1 crash" in " ".join(scored.done.stderr.split())
     assert scored.sql("SELECT count(DISTINCT batch_id) FROM rollout_rewards") == [(2,)]
     assert eventually(lambda: not scored.processes())
 

@@ -62,5 +62,5 @@ def test_running_sums_keep_a_small_spread_around_a_large_mean():
     values, tally = [1e9 + n / 8 for n in range(100)], Tally()
     for value in values:
         tally.add("g", [value, None], [None, None])
-    spread = [statistics.mean(values), statistics.pstdev(values), min(values), max(values)]
+    spread = [statistics.mean(values), statistics.stdev(values), min(values), max(values)]
     assert tally.row()[:6] == pytest.approx([100, 100, *spread])

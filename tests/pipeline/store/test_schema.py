@@ -20,12 +20,13 @@ def test_migrations_build_the_tables_and_the_documented_views(database_url):
         assert compare_metadata(context, metadata) == []
         columns = {
             view: " ".join(connection.execute(text(f"SELECT * FROM {view}")).keys())
-            for view in ("rollout_rewards", "component_scores")
+            for view in ("rollout_rewards", "component_scores", "rollout_inputs")
         }
     assert columns == {
         "rollout_rewards": f"{SHARED} prompt completion reference length reward advantage mask",
         "component_scores": f"{SHARED} component score advantage error_kind error detail fingerprint "
         "tokens cost latency",
+        "rollout_inputs": f"{SHARED} prompt_messages completion_messages reference_json extra",
     }
 
 

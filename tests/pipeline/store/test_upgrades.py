@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import MetaData, inspect, text
 
+from pipeline.config.rubric import Rubric
 from pipeline.store.schema import migrate
 from tests.support.deployment import rubric
 from tests.support.scripted_endpoint import scripted_endpoint
@@ -61,3 +62,10 @@ def test_an_old_store_opens_whole_and_its_open_batch_finishes(deploy, file, wher
             old.start_workers("rules", "judge", "aggregator")
             assert unfinished.wait()[0].rewards == [1.7, 0]
         assert judge.calls == []  # the old verdict still serves
+
+
+@pytest.mark.parametrize("file", STORES, ids=lambda file: file.stem)
+def test_a_stored_rubric_keeps_its_form_and_its_hash(file):
+    for stored in json.loads(file.read_text())["rubrics"]:
+        rubric = Rubric.model_validate(stored["spec"])
+        assert (rubric.model_dump(mode="json"), rubric.hash) == (stored["spec"], stored["hash"])

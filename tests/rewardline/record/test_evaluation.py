@@ -147,3 +147,10 @@ def test_the_interval_is_students(count, t):
     values = pd.Series(range(count))
     [row] = mean_with_interval(values.groupby([0] * count)).to_dict("records")
     assert (row["high"] - row["mean"]) / (values.std() / math.sqrt(count)) == pytest.approx(t, abs=4e-4)
+
+
+def test_pass_at_k_counts_a_failure_that_the_rubric_scores(store, monkeypatch):
+    monkeypatch.setenv("REWARDLINE_DATABASE_URL", store.url)
+    rubric = Rubric(components={"a": FUNCTION | {"on_failure": {"timeout": 0}}})
+    store.scored(checked("g", "1", "0", "0", "timeout", "crash"), rubric=rubric)
+    assert [(row["pass@1"], row["pass@4"]) for row in evaluation.summary("run", k=[1, 4])] == [(0.25, 1)] * 2

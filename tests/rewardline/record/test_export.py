@@ -1,13 +1,18 @@
 import csv
 import json
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
 
 from pipeline.errors import InputError
 from pipeline.exporting import reading
+from pipeline.gathering import Gathering
+from pipeline.group_files import read_group_file
+from pipeline.layouts import Layout
 from rewardline.cli._export import export
-from tests.support.operated_store import checked
+from rewardline.cli._inspect import show
+from tests.support.operated_store import PLAIN, checked
 
 FORMULAS = ["=1+1", " @SUM(A1)", "-2+3", "+x", "\t=1", "\uff1d1"]
 HARMLESS = ["-5", 'é, "a"\n\u2028;=b', "a=b"]
@@ -57,3 +62,19 @@ def test_scores_go_to_standard_output_and_mistakes_are_named(store, exported):
     assert "--out should end in" in store.command(export, "run", "--out", "out.xlsx").stderr
     with pytest.raises(InputError, match="no group of that step"):
         store.command(export, "run", "--step", "5")
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet"])
+def test_an_export_reads_back_as_what_was_submitted(store, tmp_path, name):
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "2+2?"}]
+    turns = [{"role": role, "content": text} for role, text in [("assistant", "add"), ("tool", "a result")]]
+    fields = {"prompt": prompt, "reference": {"any": [4, "four"]}, "extras": [{"k": 1}, {"k": 2}]}
+    store.submit(checked("g", turns, '["text"]', **fields))
+    store.work(lambda *_: 1.0)
+    store.command(export, "run", "--out", str(tmp_path / name))
+    with closing(Gathering()) as gathering:
+        [(_, group)] = Layout({}, {"default": PLAIN}, gathering).groups(read_group_file(tmp_path / name))
+    assert (group["prompt"], group["reference"]) == (prompt, fields["reference"])
+    assert group["completions"] == [turns, '["text"]']
+    assert [extra["k"] for extra in group["extras"]] == [1, 2]
+    assert "tool: a result" in store.command(show, "g").stdout

@@ -2,7 +2,8 @@ import pytest
 
 from pipeline.config.components import Format, Given, Length, Math
 from pipeline.vocabulary import Rollout
-from workers.rules.builtin import score_format, score_given, score_length, score_math
+from workers.rules.builtin import score_format, score_given, score_length
+from workers.rules.math_rule import score_math
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,35 @@
+import json
+
+import pytest
+
+from pipeline.config.rubric import Rubric
+from pipeline.groups import check_group
+from pipeline.input_warnings import warn_once
+
+JUDGE = {"type": "judge", "endpoints": ["main"], "prompt": "{{ completion }}"}
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+SHOWN = [{"role": "user", "content": [IMAGE, {"type": "text", "text": "What is it?"}]}]
+FETCHED = [{"role": "user", "content": [{"type": "tool_result", "content": [{"type": "image"}]}]}]
+TURNS = [{"role": "assistant", "content": "4"}]
+
+
+@pytest.mark.parametrize(
+    ("component", "prompt", "completion", "warning"),
+    [
+        (JUDGE, SHOWN, "4", "only its text goes to a,"),
+        (JUDGE, "q", FETCHED + TURNS, "only its text goes to a,"),
+        ({"type": "reward_model", "model": "m"}, SHOWN, "4", "only its text goes to a,"),
+        (JUDGE | {"images": "omit"}, SHOWN, "4", None),
+        ({"type": "math"}, SHOWN, "4", None),
+        (JUDGE, "q", json.dumps(TURNS), "completions: holds chat messages written out as text"),
+        (JUDGE, json.dumps(TURNS, sort_keys=True, indent=1), "4", "prompt: holds chat messages"),
+        (JUDGE, "q", repr(TURNS), "completions: holds chat messages"),
+        (JUDGE, "q", '[{"name": "add"}]', None),
+    ],
+)
+def test_what_scorers_will_not_see_is_told_once(caplog, component, prompt, completion, warning):
+    warn_once.cache_clear()
+    for _ in range(2):
+        rubrics = {"default": Rubric(components={"a": component})}
+        check_group({"prompt": prompt, "completions": [completion]}, {}, rubrics)
+    assert [warning in message for message in caplog.messages] == ([True] if warning else [])

@@ -1,0 +1,84 @@
+import pytest
+
+from pipeline.config.components import Format
+from pipeline.config.rubric import Rubric
+from pipeline.reasoning import DEFAULT_MARKS
+from pipeline.views import completion_text
+from pipeline.vocabulary import Rollout
+from tests.support.shared import shared_lines
+from workers.rules.builtin import score_format
+
+PAIRS = [
+    ("<think>", "</think>"),
+    ("<Thinking>", "</Thinking>"),
+    ("[THINK]", "[/THINK]"),
+    ("◁think▷", "◁/think▷"),
+    ("<seed:think>", "</seed:think>"),
+    ("<|channel>thought\n", "<channel|>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    (
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant<|channel|>final <|constrain|>json<|message|>",
+    ),
+]
+
+
+def answer(completion, prompt="q", marks=DEFAULT_MARKS):
+    return completion_text(Rollout(0, prompt, completion), "answer", marks)
+
+
+@pytest.mark.parametrize(("opening", "closing"), PAIRS)
+def test_reasoning_is_never_the_answer(opening, closing):
+    assert answer(f"{opening}Maybe 26.{closing}31") == "31"
+    assert answer(f"{opening}Maybe 26") == ""
+    for prompt in (f"q\n{opening}", [{"role": "assistant", "content": opening}]):
+        assert answer(f"Maybe 26.{closing}31", prompt) == "31"
+        assert answer("Maybe 26", prompt) == ""
+
+
+@pytest.mark.parametrize(
+    ("written", "final"),
+    [
+        ("analysisMaybe 26.assistantfinal31", "31"),
+        ("analysisMaybe 26", ""),
+        ("analysis of the sum gives 31", "analysis of the sum gives 31"),
+        ("<think>Use <reasoning> tags? [/THINK] 26</think>31", "31"),
+        ("<think>Say `</think>` and then 26", ""),
+        ("It lacks a `<think>` tag. 31", "It lacks a `<think>` tag. 31"),
+        ("1<think>or</think>2", "1\n2"),
+        ("31<|im_end|>\n<|endoftext|><|endoftext|>", "31"),
+        ("31</s>[PAD]<pad>", "31"),
+        ("<|begin_of_solution|>31<|end_of_solution|><|im_end|>", "31"),
+        ("<s>26</s> 31", "<s>26</s> 31"),
+        ('stop = "<|im_end|>"\nmean = <|x|>', 'stop = "<|im_end|>"\nmean = <|x|>'),
+    ],
+)
+def test_the_final_text(written, final):
+    assert answer(written) == final
+
+
+def test_a_rubric_adds_marks_for_all_its_components():
+    marks = {"reasoning": [["((", "))"]], "end": ["$END"]}
+    rubric = Rubric(components={"a": {"type": "math"}}, marks=marks)
+    stored = Rubric.model_validate(rubric.model_dump(mode="json"))
+    assert stored.hash == rubric.hash != Rubric(components={"a": {"type": "math"}}).hash
+    ours = stored.components["a"].marks
+    assert [answer(text, marks=ours) for text in ("((26))31$END", "((26", "<think>26")] == ["31", "", ""]
+
+
+def test_a_format_pattern_may_overlook_the_end_token_or_ask_for_it():
+    rollout = Rollout(0, "q", "done<|im_end|>")
+    for pattern in ("^done$", r"<\|im_end\|>$"):
+        assert score_format(Format(type="format", pattern=pattern), "f", rollout).score == 1
+
+
+def test_the_reported_cases_of_format():
+    cases = [
+        case for case in shared_lines("data/reported_cases.jsonl") if case["component"]["type"] == "format"
+    ]
+    found = [
+        score_format(Format(**case["component"]), "f", Rollout(0, case["prompt"], case["completion"])).score
+        for case in cases
+    ]
+    assert cases and found == [case["right"] for case in cases]
