@@ -30,6 +30,10 @@ class Postponed:
     """Other jobs succeeded meanwhile, so the cause may lie in this one."""
 
 
+class WorkerBroken(Exception):
+    """A job's future fails with this when the worker can score nothing more. It hands its work back and exits."""
+
+
 Pending = Future[Any]
 """Ends with an Outcome for each of the job's rollouts, or with Postponed. The loop may cancel it."""
 
