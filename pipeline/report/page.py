@@ -13,10 +13,13 @@ from pipeline.advantages import FLAT_TOLERANCE
 from pipeline.evaluation import tables
 from pipeline.evaluation.loading import REWARD, Choice, Run, key_values, load_run
 from pipeline.report import plots
+from pipeline.report.coverage import caveats, check_rows
 from pipeline.report.disagreements import disagreements
+from pipeline.report.failures import failure_examples
 from pipeline.report.roles import Roles, correlations_within, roles_of
 from pipeline.report.ties import ties_of
-from pipeline.report.warnings import warnings_of
+from pipeline.report.trends import splits_of
+from pipeline.report.warnings import checks_of
 
 # XML has no place for these, so one in the name of a split would blank a whole figure.
 _CONTROL = re.compile(r"[\x00-\x1f\ufffe\uffff]")
@@ -33,7 +36,9 @@ def make_report(connection: Connection, choice: Choice, correct: str | None) -> 
     run.groups["split"] = run.groups["split"].map(lambda name: _CONTROL.sub("\ufffd", name))
     roles, splits = roles_of(run, correct), key_values(connection, run, ["split"])
     cells = tables.Cells(["split"], splits)
-    scores, warnings = cells.place(run, splits), warnings_of(run, roles)
+    scores, checks = cells.place(run, splits), checks_of(run, roles)
+    warnings = [check.text for check in checks if check.result == "warning"]
+    unseen = list(caveats(connection, choice, run, checks))
     summary = tables.summary(run, scores)
     with plots.style():
         figures = _figures(run, roles)
@@ -46,15 +51,19 @@ def make_report(connection: Connection, choice: Choice, correct: str | None) -> 
         steps=run.groups["step"],
         roles=roles,
         warnings=warnings,
+        caveats=unseen,
+        checks=check_rows(checks),
+        undrawn=splits_of(run)[plots.MOST_SPLITS :],
         summary=cells.rows(summary),
         ks=[name for name in summary if name.startswith("pass@")],
         failures=cells.rows(tables.failures(scores)),
+        examples=failure_examples(connection, run),
         disagreements=list(disagreements(connection, run, roles)),
         ties=ties_of(run, roles),
         uses_gdpo=all(rubric.advantage.estimator == "gdpo" for rubric in run.rubrics.values()),
         **figures,
     )
-    return Report(html, warnings)
+    return Report(html, warnings + unseen)
 
 
 def _figures(run: Run, roles: Roles) -> dict[str, str]:
@@ -62,7 +71,9 @@ def _figures(run: Run, roles: Roles) -> dict[str, str]:
     values = roles.values.assign(**{f"({run.length_unit})": run.rollouts["length"]})
     rewards, of_reward = run.rollouts["reward"].groupby(group), run.scores[run.scores["component"] == REWARD]
     health = {
-        "flat groups": (rewards.max() - rewards.min() <= FLAT_TOLERANCE).astype(float),
+        "flat groups": (rewards.max() - rewards.min() <= FLAT_TOLERANCE)
+        .astype(float)
+        .where(rewards.count() > 0),
         "rollouts with a failure": of_reward["failed"].groupby(of_reward["group"]).mean(),
         "masked rollouts": of_reward["masked"].groupby(of_reward["group"]).mean(),
     }
