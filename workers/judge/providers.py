@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pipeline.config.resources import Endpoint
 from workers.judge.faults import Fault, Sort
+from workers.judge.finish_reasons import Ending, ending_of
 
 ANTHROPIC_MAX_TOKENS = 4096
 
@@ -25,7 +26,7 @@ class Style:
 @dataclass(frozen=True)
 class Reply:
     text: str
-    cut_off: bool = False
+    finish: str | None = None
     refusal: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -106,23 +107,20 @@ def read_reply(endpoint: Endpoint, body: Any) -> Reply:
 
 def _chat_reply(body: Any) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    finish = choice.get("finish_reason")
-    if choice.get("error") or finish in (
-        "error",
-        "abort",
-        "server_interrupted",
-        "insufficient_system_resource",
-    ):
-        raise Fault(Sort.PASSING, f"broke off its reply ({finish})")
-    message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
+    finish, native = choice.get("finish_reason"), choice.get("native_finish_reason")
+    # OpenRouter may say `stop` for whatever its host said.
+    if ending_of(finish) is Ending.WHOLE and ending_of(native) is not Ending.UNKNOWN:
+        finish = native or finish
+    ending = ending_of(finish)
+    if ending is Ending.BROKEN or (choice.get("error") and ending is not Ending.BLOCKED):
+        raise Fault(Sort.PASSING, f"broke off its reply ({_named(finish)})")
+    message = choice["message"] if ending is Ending.WHOLE else choice.get("message") or {}
     prompt, total = _count(usage.get("prompt_tokens")), _count(usage.get("total_tokens"))
     cost = usage.get("cost")
     return Reply(
         text=_text(message.get("content")),
-        cut_off=finish in ("length", "repetition"),
-        refusal="its content filter stopped the reply"
-        if finish == "content_filter"
-        else message.get("refusal"),
+        finish=_named(finish),
+        refusal=_blocked(finish) or message.get("refusal"),
         input_tokens=prompt,
         # Gemini counts its thinking only in the total.
         output_tokens=max(0, total - (prompt or 0)) if total else _count(usage.get("completion_tokens")),
@@ -135,12 +133,20 @@ def _anthropic_reply(body: Any) -> Reply:
     stop, usage = body.get("stop_reason"), body.get("usage") or {}
     inputs = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
     return Reply(
-        text=_text(body["content"]),
-        cut_off=stop in ("max_tokens", "model_context_window_exceeded", "schema_enforcement_failed"),
-        refusal="the model declined to answer" if stop == "refusal" else None,
+        text=_text(body["content"] if ending_of(stop) is Ending.WHOLE else body.get("content")),
+        finish=_named(stop),
+        refusal=_blocked(stop),
         input_tokens=sum(_count(usage.get(key)) or 0 for key in inputs) or None,
         output_tokens=_count(usage.get("output_tokens")),
     )
+
+
+def _named(finish: Any) -> str | None:
+    return None if finish is None else str(finish)[:100]
+
+
+def _blocked(finish: Any) -> str | None:
+    return f"it blocked the reply: {_named(finish)}" if ending_of(finish) is Ending.BLOCKED else None
 
 
 def _text(content: Any) -> str:

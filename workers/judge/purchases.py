@@ -25,8 +25,8 @@ class Order(NamedTuple):
 
     request: str
     fingerprints: tuple[str, ...]
-    unfit: str | None = None
-    """A stored reply that this reader cannot read, as after a change of `scale`."""
+    unfit: frozenset[str] = frozenset()
+    """Stored replies that this reader cannot read, as after a change of `scale`."""
 
     @property
     def key(self) -> str:
@@ -109,11 +109,14 @@ class Purchases:
         for fingerprints in {order.fingerprints for order in orders}:
             alike = [order for order in orders if order.fingerprints == fingerprints]
             found = self._verdicts.find([order.request for order in alike], fingerprints)
-            stored |= {
-                each: found[each.request]
-                for each in alike
-                if each.request in found and found[each.request].reply != each.unfit
-            }
+            stored |= {each: found[each.request] for each in alike if each.request in found}
+        for order in [order for order, verdict in stored.items() if verdict.reply in order.unfit]:
+            del stored[order]
+            # Its replacement may have come from another of the judge's endpoints.
+            for fingerprint in order.fingerprints:
+                other = self._verdicts.find([order.request], [fingerprint]).get(order.request)
+                if other and other.reply not in order.unfit:
+                    stored.setdefault(order, other)
         return elsewhere, stored
 
     def _resolve(self, orders: Sequence[Order], elsewhere: set[str], stored: dict[Order, Verdict]) -> None:

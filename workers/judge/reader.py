@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.config.judge import Judge, VerdictForm
 from workers.judge.verdict_choices import read_choice
 from workers.judge.verdict_json import fields_of, json_lists, listed_in_lines, read_fields
-from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no
+from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no, spoken_text
 
 Scores = dict[str, float | None]
 """By output. A component without `outputs` has the one key `score`."""
@@ -23,15 +23,17 @@ class Reader:
 
     def read(self, reply: str, count: int) -> list[Scores]:
         judge = self._judge
-        if judge.structured:
-            reply = _without_reasons(reply)
+        reply = spoken_text(reply, judge.marks)
         if judge.whole_group:
             return self._group(reply, count)
         if judge.outputs:
             return [self._entry(read_fields(reply, judge.outputs))]
-        return [{"score": self.score(reply)}]
+        return [{"score": self._score(reply)}]
 
-    def score(self, text: str) -> float:
+    def score(self, reply: str) -> float:
+        return self._score(spoken_text(reply, self._judge.marks))
+
+    def _score(self, text: str) -> float:
         low, high = self._judge.scale
         return (self._verdict(text) - low) / (high - low) + 0.0
 
@@ -80,9 +82,8 @@ class Reader:
     def _group(self, reply: str, count: int) -> list[Scores]:
         readings = [[self._entry(entry) for entry in entries] for entries in json_lists(reply)]
         try:
-            readings += [
-                [self._entry(entry) for entry in entries] for entries in [listed_in_lines(reply)] if entries
-            ]
+            if lines := listed_in_lines(reply):
+                readings.append([self._line(line) for line in lines])
         except Unreadable:
             if not readings:  # beside a list, numbered lines may be mere remarks
                 raise
@@ -93,6 +94,9 @@ class Reader:
         if len(readings[0]) != count:
             raise Unreadable(f"no verdict: {len(readings[0])} scores for {count} rollouts")
         return readings[0]
+
+    def _line(self, line: str) -> Scores:
+        return self._entry(line) if self._judge.outputs else {"score": self._score(line)}
 
     def _entry(self, entry: Any) -> Scores:
         outputs = self._judge.outputs
@@ -112,18 +116,8 @@ class Reader:
             value = next(iter(fields.values()))
         if value is None or str(value).strip().lower() in ("n/a", "na"):
             return None
-        return self.score(("yes" if value else "no") if isinstance(value, bool) else str(value))
-
-
-def _without_reasons(reply: str) -> str:
-    """Whatever they quote, a `<think>` included, is no part of the verdict."""
-    try:
-        fields = json.loads(reply)
-    except (ValueError, RecursionError):
-        return reply
-    if not isinstance(fields, dict):
-        return reply
-    return json.dumps({key: value for key, value in fields.items() if key != "reasons"}, ensure_ascii=False)
+        word = ("yes" if value else "no") if isinstance(value, bool) else value
+        return self._score(json.dumps({"verdict": word}))
 
 
 def _object(fields: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from workers.judge.caller import Asking, Caller
 from workers.judge.combining import Asked, combined
 from workers.judge.endpoint import Answer, rough_tokens
 from workers.judge.expectation import expected_score, verdict_odds
+from workers.judge.finish_reasons import Ending, ending_of
 from workers.judge.providers import Reply, Style
 from workers.judge.purchases import Order, Purchases
 from workers.judge.questions import Question, questions_of
@@ -77,7 +78,7 @@ class JudgeScorer:
             try:
                 return Asked(question, self._scores(stored.reply, stored.odds, question), stored)
             except Unreadable:
-                order = order._replace(unfit=stored.reply)
+                order = order._replace(unfit=order.unfit | {stored.reply})
         try:
             await self._buy(job, asked, since)
         finally:
@@ -88,8 +89,7 @@ class JudgeScorer:
         question = asked.question
 
         def read(reply: Reply) -> tuple[list[Scores], dict[str, float] | None]:
-            if reply.cut_off and not self._reader.is_whole_when_cut_off(reply.text):
-                raise Unreadable("no verdict: the reply was cut off; raise `max_tokens` in `params`")
+            self._require_whole(reply)
             odds = verdict_odds(self._reader, reply.logprobs) if self._judge.logprobs else None
             return self._scores(reply.text, odds, question), odds
 
@@ -117,6 +117,15 @@ class JudgeScorer:
             answer.latency,
             odds,
         )
+
+    def _require_whole(self, reply: Reply) -> None:
+        ending = ending_of(reply.finish)
+        if ending is Ending.CUT_OFF and not self._reader.is_whole_when_cut_off(reply.text):
+            raise Unreadable(
+                f"no verdict: the reply was cut off ({reply.finish}); raise `max_tokens` in `params`"
+            )
+        if ending not in (Ending.WHOLE, Ending.CUT_OFF):
+            raise Unreadable(f"no verdict: the finish reason {reply.finish!r} is not that of a whole reply")
 
     def _scores(self, reply: str, odds: dict[str, float] | None, question: Question) -> list[Scores]:
         scores = self._reader.read(reply, len(question.order))

@@ -3,20 +3,24 @@
 import re
 from collections.abc import Collection
 
-from workers.judge.verdict_json import last_field
+from workers.judge.verdict_fields import Fields
 from workers.judge.verdict_text import Unreadable, plain_text
+from workers.judge.verdict_words import FINAL, RATING_LABELS, VERDICT_LABELS
 
-_LABELS = ("verdict", "choice", "decision", "label", "result", "rating", "grade")
+_LABELS = "verdict|choice|decision|label|result|rating|grade"
+_FOREIGN_LABELS = f"{VERDICT_LABELS}|{RATING_LABELS}"
 _VALUE = r"(?:\[\[|\\boxed ?\{|\\text(?:bf)?\{|\s){0,6}+(?P<value>[^\n]{1,80})"
 # At the start of a line the judge declares its own verdict. Elsewhere it may be quoting the judged text.
 _DECLARED = re.compile(
-    rf"^[#> ]*+(?:(?:(?:final|overall|my) )*(?:{'|'.join(_LABELS)})(?: is)?(?: ?:|(?=\n))"
+    rf"^[#> ]*+(?:(?:(?P<final>final|overall) |my )*(?P<label>{_LABELS})(?: is)?(?: ?:|(?=\n))"
     rf"|\[result\]:?|<verdict>|(?=\[\[)){_VALUE}",
     re.MULTILINE,
 )
 _MENTIONED = re.compile(
-    rf"(?:\b(?:{'|'.join(_LABELS)}|answer|score) ?:|<(?:verdict|answer|choice)>|(?=\[\[|\\boxed))(?={_VALUE})"
+    rf"(?:(?:\b(?:{_LABELS}|answer|score)|(?<!\w){FINAL}? ?(?:{_FOREIGN_LABELS})(?: {FINAL})?) ?:"
+    rf"|<(?:verdict|answer|choice)>|(?=\[\[|\\boxed))(?={_VALUE})"
 )
+_ASIDE = "answer: {value}"
 _WRAPPING = " \n\"'()[]{}.!,#"
 # "A good try" does not choose A, and "A or B" chooses neither.
 _PHRASE_ENDS = re.compile(r"""$|[.,;:!"')\]}<](?!\w)| [^\w\s]| because\b""")
@@ -26,12 +30,18 @@ _HEDGE = re.compile(r"""["')\]}]{0,2} ?(?:[/|]|,? (?:or|and)\b)""")
 def read_choice(reply: str, choices: Collection[str]) -> str:
     """The last declared choice. Failing that, what all marked choices and lines of only a choice agree on."""
     by_spelling = {plain_text(choice).strip(_WRAPPING): choice for choice in choices}
-    text = plain_text(reply)
-    declared = [found["value"] for found in _DECLARED.finditer(text)]
-    if not declared and (field := last_field(text, [*_LABELS, "score", "answer"])) is not None:
-        declared = [str(field)]
-    if declared:
-        found = {_leading_choice(declared[-1], by_spelling)}
+    fields = Fields(
+        f"{_LABELS}|{_FOREIGN_LABELS}", lambda value: value.strip(_WRAPPING) in by_spelling, _ASIDE
+    )
+    text = fields.as_prose(reply)
+    if declared := list(_DECLARED.finditer(text)):
+        # A judge revises a verdict by repeating its label, or by calling the new one final.
+        standing = (
+            declared[-1:] if declared[-1]["final"] else {each["label"]: each for each in declared}.values()
+        )
+        found = {_leading_choice(each["value"], by_spelling) for each in standing}
+        if not _leading_choice(declared[-1]["value"], by_spelling):
+            found = set()
     else:
         lines = text.splitlines() or [""]
         found = {by_spelling.get(line.strip(_WRAPPING)) for line in (lines[0], lines[-1])}

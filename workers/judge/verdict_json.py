@@ -4,18 +4,14 @@ A reply may also quote the judged text, imagine a better one or add a ranking. S
 findings differ, neither is taken.
 """
 
-import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from workers.judge.verdict_text import Unreadable, spoken_text
-
-MOST_BROKEN_VALUES = 200
+from workers.judge.json_values import json_values, rewrite_json
+from workers.judge.verdict_text import Unreadable
 
 _SCORE_KEYS = ("scores", "verdicts", "ratings")
-_DECODER = json.JSONDecoder(strict=False)
-_OPENING = re.compile(r'\{\s*"|\[')
 _NUMBERED_KEY = re.compile(r"[a-z _#]{0,20}(\d{1,5})", re.IGNORECASE)
 _ID_KEY = re.compile(r"(?:^|_)(?:id|index|number|answer|response|candidate|completion|rollout)$")
 _NUMBERED_LINE = re.compile(
@@ -30,21 +26,15 @@ _MARKUP = " \n`*$.{}"
 def read_fields(reply: str, keys: Collection[str]) -> dict[str, Any]:
     """These keys' values, from all the reply's JSON objects."""
     fields: dict[str, Any] = {}
-    for value, _, _ in _json_values(spoken_text(reply)):
+    for each in json_values(reply):
+        if (value := each.value) is None and any(_folded(key) in _folded(each.source) for key in keys):
+            raise Unreadable("no verdict: the JSON is beyond repair")
         for key, found in fields_of(value, keys).items():
             if fields.setdefault(key, found) != found:
                 raise Unreadable(f"ambiguous: two different values for {key}")
     if not fields:
         raise Unreadable(f"no verdict: no JSON object with {' or '.join(keys)}")
     return fields
-
-
-def last_field(text: str, keys: Collection[str]) -> Any:
-    """In a reply that ends with a JSON object, the value of the first of these keys that it has."""
-    for value, _, end in _json_values(text):
-        if not text[end:].strip(_MARKUP):
-            return next(iter(fields_of(value, keys).values()), None)
-    return None
 
 
 def fields_of(value: Any, keys: Collection[str]) -> dict[str, Any]:
@@ -62,21 +52,20 @@ def fields_of(value: Any, keys: Collection[str]) -> dict[str, Any]:
     return found or (fields_of(inner[0], keys) if len(inner) == 1 else {})
 
 
-def json_lists(reply: str) -> Iterator[list[Any]]:
+def json_lists(text: str) -> Iterator[list[Any]]:
     """Each JSON value that gives one entry for each numbered rollout."""
-    text = spoken_text(reply)
-    for value, start, end in _json_values(text):
-        if isinstance(value, dict):
+    for found in json_values(text):
+        if isinstance(value := found.value, dict):
             value = next(iter(fields_of(value, _SCORE_KEYS).values()), value)
             if entries := value if isinstance(value, list) else _numbered(value):
                 yield _by_own_ids(entries)
-        elif value and not isinstance(value[0], list) and _holds_scores(text, start, end):
+        elif value and not isinstance(value[0], list) and _holds_scores(text, found.start, found.end):
             yield _by_own_ids(value)
 
 
 def listed_in_lines(reply: str) -> list[Any] | None:
     """From lines such as `Answer 2: 7`, or a first or last line of only numbers."""
-    text = spoken_text(reply)
+    text = rewrite_json(reply, lambda _: "...")
     lines = text.splitlines()
     rows = {line.strip() for line in (lines[0], lines[-1]) if _ROW_OF_NUMBERS.fullmatch(line.strip())}
     row = rows.pop().replace(",", " ").split() if len(rows) == 1 else None
@@ -119,17 +108,6 @@ def _numbered(value: Any) -> list[Any] | None:
 def _in_order(by_number: dict[str, Any]) -> list[Any] | None:
     numbers = [str(number) for number in range(1, len(by_number) + 1)]
     return [by_number[number] for number in numbers] if by_number.keys() == set(numbers) else None
-
-
-def _json_values(text: str) -> Iterator[tuple[Any, int, int]]:
-    """The outermost objects and lists, each with its start and its end."""
-    position = broken = 0
-    while broken < MOST_BROKEN_VALUES and (opening := _OPENING.search(text, position)):
-        try:
-            value, position = _DECODER.raw_decode(text, opening.start())
-            yield value, opening.start(), position
-        except (ValueError, RecursionError) as error:
-            position, broken = max(opening.end(), getattr(error, "pos", 0)), broken + 1
 
 
 def _folded(key: str) -> str:

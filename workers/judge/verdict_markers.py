@@ -1,17 +1,18 @@
 """Where a reply marks a verdict, and which of several marks counts. All of it works on `plain_text`."""
 
-import json
 import re
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 from workers.judge.verdict_text import Unreadable
+from workers.judge.verdict_words import FINAL, IS, OTHER_QUANTITY, WORD_START
 
 
 class Standing(IntEnum):
     """How surely a value is the judge's own verdict."""
 
+    UNRANKED = -1  # Steps: 7, which is never the verdict, but may be what the judge meant as one
     ASPECT = 0  # Clarity score: 7
     LOOSE = 1  # ... so 7/10.
     BOXED = 2  # \boxed{7} or <answer>7</answer>, which may just as well quote the work being judged
@@ -28,6 +29,8 @@ class Slot(NamedTuple):
     closer: str  # what must follow the value, if it is enclosed
     below_label: bool
     note: str  # the brackets in "Score (1-10):"
+    label: str
+    foreign: bool  # its label is not English, so the rules for prose cannot tell what the sentence does
 
 
 class Marker(NamedTuple):
@@ -35,15 +38,11 @@ class Marker(NamedTuple):
     standing: Standing
     value: float | None
     fault: str = ""  # why it cannot be used, should it be the one that counts
+    label: str | None = ""  # a judge revises a verdict by repeating its label; None if that proves nothing
 
 
 # Every look backwards stops here, which keeps the work linear in the length of the reply.
 _CONTEXT = 200
-_MAX_BROKEN_OBJECTS = 20
-
-_OBJECT_START = re.compile(r'\{\s*+"')
-_LIST_GOES_ON = re.compile(r"\s*+(?:\]|,\s*+\{)")
-_JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 
 _CLAUSE_ENDS = (
     ". ",
@@ -71,73 +70,50 @@ _LINKING_WORDS = frozenset(
     {"final", "overall", "total", "revised", "updated", "corrected", "new"}
     | {"my", "the", "so", "but", "thus", "hence", "therefore", "actually", "wait", "now", "instead"}
 )
-_OTHER_QUANTITY = re.compile(r"\b(?:confidence|certainty|max|maximum|min|minimum|reference|expected)\b")
+_CONCLUDING = re.compile(
+    rf"{WORD_START}(?:{FINAL}(?![a-z])|gesamt|(?:finally|revised|updated|corrected|new|actually|instead|yet)\b)"
+)
+_OTHER_QUANTITY = re.compile(OTHER_QUANTITY)
+_STATES_ANOTHER = re.compile(
+    rf"(?:{OTHER_QUANTITY}(?: \w+)?|\b(?:student|candidate|correct)(?:'s)? answer)(?:{IS}|:)[ \"']*$"
+)
 _NOTHING_GIVEN = re.compile(r"\Z|(?:n/a|none(?! of)|null|nan|[-+]?inf(?:inity)?)\b")
 
 
 class Markup:
     """The ways to mark a verdict, for one set of labels such as "score" and "rating"."""
 
-    def __init__(self, *labels: str) -> None:
-        self._keys = [[prefix + label for label in labels] for prefix in ("final ", "overall ", "", "is ")]
-        label = "|".join(labels)
-        tag = rf"<(?:final )?(?:{label}|answer)>"
+    def __init__(self, english: str, foreign: str) -> None:
+        """Each is a regex for labels."""
+        tag = rf"<(?:final )?(?:{english}|answer)>"
         self._opener = re.compile(
-            rf"""(?:
-                \b(?<!\w-)(?P<label>{label})(?:\ ?\((?P<note>[^()\n]{{1,30}})\))?
-                    (?:(?P<key>["'])?(?:\ is)?\ ?(?P<sign>[:=])|\]?(?=\ ?\n))
-                | (?P<tag>{tag}|\[result\]:?)
-                | (?P<box>\\boxed\ ?\{{)
-                | \[\[
-            )(?P<wrapping>(?:\s++|[\[("'$]|\\[(\[]|\\(?:boxed|text|textbf|mathbf)\{{|{tag}){{0,12}}+)""",
-            re.VERBOSE,
+            rf"(?:{WORD_START}(?:{FINAL} ?)?(?P<label>{english}|(?P<foreign>{foreign}))(?: {FINAL})?"
+            r"(?: ?\((?P<note>[^()\n]{1,30})\))?"
+            rf"""(?:(?P<key>["'])?\]?{IS}? ?(?P<sign>[:=])|\]?(?= ?\n)|\](?= ?\d)|(?P<is>(?! ){IS}))"""
+            rf"|(?P<tag>{tag}|\[result\]:?)|(?P<box>\\boxed ?\{{)|\[\[)"
+            r"""(?P<wrapping>(?:\s++|[\[("'$]|\\[(\[]|\\(?:boxed|text|textbf|mathbf|d?frac)\{"""
+            rf"|{tag}){{0,12}}+)"
         )
 
-    def flatten_json(self, text: str) -> str:
-        """Rewrite each JSON object with a verdict as `[[verdict]]`, so its other fields cannot compete."""
-        pieces = []
-        copied = position = broken = 0
-        # The decoder's errors count lines from the start of the text, so their number must be bounded.
-        while broken < _MAX_BROKEN_OBJECTS and (found := _OBJECT_START.search(text, position)):
-            try:
-                fields, position = _JSON.raw_decode(text, found.start())
-            except json.JSONDecodeError as error:
-                position, broken = max(error.pos, found.end()), broken + 1
-                continue
-            except RecursionError:
-                break
-            verdict = self._verdict_field(fields)
-            if verdict is not None and not _LIST_GOES_ON.match(text, position):
-                pieces += [text[copied : found.start()], f"[[{verdict}]]"]
-                copied = position
-        return "".join([*pieces, text[copied:]])
-
-    def _verdict_field(self, fields: dict[str, object]) -> str | None:
-        for keys in self._keys:
-            values = {str(fields[key]).lower() for key in keys if key in fields}
-            if values:
-                return values.pop() if len(values) == 1 else None
-        return None
-
     def slots(self, text: str) -> Iterator[Slot]:
-        cut_off_object = text.count("{") > text.count("}")
-        for opener in self._opener.finditer(text):
-            if opener["key"] and cut_off_object:
-                continue
+        position = 0
+        while opener := self._opener.search(text, position):
+            position, marks = opener.end(), opener[0]
             standing = _standing(text, opener)
-            if standing is None:
-                continue
-            marks = opener[0]
-            closer = "]]" if "[[" in marks else "}" if "{" in marks else "</" if "<" in marks else ""
-            below_label = not closer and "\n" in opener["wrapping"]
-            yield Slot(opener.start(), opener.end(), standing, closer, below_label, opener["note"] or "")
+            if opener["is"] and standing == Standing.UNRANKED and "[[" in marks:
+                position = opener.end("is")  # the brackets mark it better than the sentence does
+            elif standing is not None:
+                closer = "]]" if "[[" in marks else "}" if "{" in marks else "</" if "<" in marks else ""
+                below_label = not closer and "\n" in opener["wrapping"]
+                note, label, foreign = opener["note"] or "", opener["label"] or "", bool(opener["foreign"])
+                yield Slot(opener.start(), position, standing, closer, below_label, note, label, foreign)
 
 
 def _standing(text: str, opener: re.Match[str]) -> Standing | None:
     if opener["label"]:
         return _label_standing(text, opener)
     clause = clause_before(text, opener.start())
-    if _SUPPOSING.search(clause):
+    if _SUPPOSING.search(clause) or _STATES_ANOTHER.search(clause):
         return None
     if opener["box"] or "answer" in (opener["tag"] or ""):
         return Standing.BOXED
@@ -153,11 +129,13 @@ def _label_standing(text: str, opener: re.Match[str]) -> Standing | None:
     clause = clause_before(text, opener.start())
     phrase = _last_phrase(clause)
     qualifiers = [word for word in phrase.split() if word not in _LINKING_WORDS and word != "-"]
-    if qualifiers and _OTHER_QUANTITY.match(qualifiers[-1]):
+    if qualifiers and _OTHER_QUANTITY.search(" ".join(qualifiers[-2 if opener["foreign"] else -1 :])):
         return None
+    if opener["is"] and (qualifiers or clause.endswith(('"', "'"))):
+        return Standing.UNRANKED
     if opener["key"] or opener["sign"] == "=" or (qualifiers and not opener["sign"]):
         return Standing.ASPECT
-    if len(qualifiers) > 2 or clause.endswith(('"', "'")):
+    if (len(qualifiers) > 2 and not opener["foreign"]) or clause.endswith(('"', "'")):
         return None if _SUPPOSING.search(clause) else Standing.MENTIONED
     return Standing.ASPECT if qualifiers else Standing.DECLARED
 
@@ -170,7 +148,7 @@ def prose_standing(text: str, start: int) -> Standing | None:
     clause = clause_before(text, start)
     if _AWARDING.search(clause):
         return Standing.DECLARED
-    return None if _SUPPOSING.search(clause) else Standing.LOOSE
+    return None if _SUPPOSING.search(clause) or _STATES_ANOTHER.search(clause) else Standing.LOOSE
 
 
 def blank_marker(text: str, slot: Slot) -> Marker | None:
@@ -185,22 +163,44 @@ def blank_marker(text: str, slot: Slot) -> Marker | None:
     return Marker(slot.start, standing, None, f"no verdict: no usable value in {excerpt!r}")
 
 
-def choose(markers: list[Marker], wanted: str) -> float:
-    """The value of the last marker of the highest standing, unless the reply goes on to contradict it."""
-    if not markers:
+def labelled(marker: Marker, slot: Slot) -> Marker:
+    return marker._replace(label=None if slot.foreign else slot.label)
+
+
+def choose(text: str, markers: list[Marker], wanted: str) -> float:
+    """The value of the last marker of the highest standing, unless another puts it in doubt."""
+    chosen = max(markers, key=lambda marker: (marker.standing, marker.start), default=None)
+    if chosen is None or chosen.standing == Standing.UNRANKED:
         raise Unreadable(f"no verdict: found no {wanted}")
-    chosen = max(markers, key=lambda marker: (marker.standing, marker.start))
     if chosen.fault or chosen.value is None:
         raise Unreadable(chosen.fault)
+    concludes = _concludes(text, chosen.start)
     for other in markers:
-        if other.fault or other.value == chosen.value:
-            continue
-        # Among values that nothing marks as the verdict, coming last proves nothing.
-        if chosen.standing <= Standing.LOOSE or (
-            other.start > chosen.start and other.standing > Standing.ASPECT
-        ):
+        if not other.fault and other.value != chosen.value and not _overrules(chosen, other, concludes):
             raise Unreadable(f"ambiguous: the reply gives more than one {wanted}")
     return chosen.value
+
+
+def _overrules(chosen: Marker, other: Marker, concludes: bool) -> bool:
+    if chosen.standing <= Standing.LOOSE:
+        return False
+    if chosen.standing < Standing.DECLARED and other.standing == Standing.UNRANKED and not concludes:
+        # The sentence may be quoting, and the unknown label be the judge's own.
+        return other.start < chosen.start and not chosen.label
+    if other.start > chosen.start:
+        # After an English label, one in another script may well mean "final score".
+        return other.standing <= Standing.ASPECT and not (chosen.label and other.label is None)
+    repeats = (
+        chosen.standing == Standing.DECLARED and chosen.label is not None and chosen.label == other.label
+    )
+    # Coming last proves nothing by itself.
+    return other.standing < chosen.standing or repeats or concludes
+
+
+def _concludes(text: str, start: int) -> bool:
+    """Whether the label at `start`, or the clause up to it, says that this is the judge's last word."""
+    clause, label = clause_before(text, start), re.split(r"[\d\n:\[]", text[start : start + 40])[0]
+    return bool(_AWARDING.search(clause) or _CONCLUDING.search(clause + label))
 
 
 def clause_before(text: str, position: int) -> str:

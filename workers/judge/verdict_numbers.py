@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from workers.judge.verdict_fields import Fields
 from workers.judge.verdict_markers import (
     Marker,
     Markup,
@@ -11,31 +12,43 @@ from workers.judge.verdict_markers import (
     blank_marker,
     choose,
     clause_before,
+    labelled,
     prose_standing,
 )
-from workers.judge.verdict_text import plain_text
+from workers.judge.verdict_words import FULL_MARKS, IS_AT_THE_END, OUT_OF, POINTS, RATING_LABELS
 
 _VAGUE_LABELS = ("grade", "verdict", "overall")
-_MARKUP = Markup("score", "rating", *_VAGUE_LABELS)
+_LABELS = "|".join(["score", "rating", *_VAGUE_LABELS])
+_REMARK_LABELS = ("note", "nota")  # a rating in one language, and a remark in the same or another
+_MARKUP = Markup(_LABELS, RATING_LABELS)
 
 _NUMBER = r"[-+]?(?:\d++(?:\.\d++)?+|\.\d++)(?:e[-+]?\d++)?+"
 _CLOSERS = r"""(?:\s*+(?:[\]}]|</[a-z ]{1,20}>|\\[)\]])|[)"'$]){0,6}+"""
-_OUT_OF = rf"(?:/|out of(?: a possible)?|of(?= \d)|on a scale (?:of|from) {_NUMBER} ?(?:to|-))"
+_OUT_OF = rf"(?:/|(?<=\}})\{{|out of(?: a possible)?|{OUT_OF}|on a scale (?:of|from) {_NUMBER} ?(?:to|-))"
 _VALUE = re.compile(
     rf"(?P<number>{_NUMBER})(?P<percent> ?\\?%)?{_CLOSERS}"
-    rf"(?:(?: points?| stars?)?,? ?\(?{_OUT_OF} ?(?P<top>{_NUMBER}|[a-z]*+){_CLOSERS})?"
+    rf"(?: ?{POINTS})?(?:,? ?\(?(?:{_OUT_OF}|(?=\d++ ?{POINTS}? ?{FULL_MARKS})) ?(?P<top>{_NUMBER}|[a-z]*+)"
+    rf"(?: ?{POINTS})?(?: ?{FULL_MARKS})?{_CLOSERS})?"
 )
+_FIELDS = Fields(f"{_LABELS}|{RATING_LABELS}", _VALUE.fullmatch, "part {key}: {value}")
 _SPELLED_TOPS = {"one": "1", "three": "3", "four": "4", "five": "5", "ten": "10"}
 _TOP_IN_NOTE = re.compile(rf"(?:\d ?- ?|to |out of |/)({_NUMBER})$")
 
 # A range, a list, a sum, a decimal comma or a suffix: the number alone is not what the judge wrote.
 _RUNS_ON = re.compile(
-    r"""\w|\+|[.,:]\d|,\ \d++(?!\ [a-z])|\ \d|\ and\ a\ half
+    r"""\d|\+|[.,:]\d|,\ \d++(?!\ [a-z])|\ \d|\ and\ a\ half
         |\ ?(?:[-~+*\u00d7^=/]|\.\.++|,?\ ?(?:to|or|and)(?:\ maybe)?\ )\ ?(?:\[\[|\\boxed\{)?-?\.?\d""",
     re.VERBOSE,
 )
+_SUFFIX = re.compile(rf"(?!{IS_AT_THE_END})\w")
+_ENCLOSED = re.compile(r"[\]}>]")
 _ENDS_A_RANGE = re.compile(r"\d[\]}]{0,2} ?(?:[-~]|to|or|and) ?$")
 _ENDS_LINE = re.compile(r"\.? ?(?:\n|\Z)")
+# In words that we cannot read, what follows may give a range or another scale.
+_GOES_ON = re.compile(r" \w| ?\([^()\n]{0,30}\d")
+_AFTER_ANY_LABEL = re.compile(rf"[^\W\d] ?: ?(?={_NUMBER})")
+_FOREIGN_LABEL = re.compile(r"[^\W\x00-\x7f][\w ]*+: ?\Z")
+_ENDS_PHRASE = re.compile(r" ?(?:[.,;](?!\d)|\n|\Z)")
 
 _FRACTION = re.compile(rf"(?<![\w.,/+-])(?<![=+*] )(?={_NUMBER}(?: points?| stars?)? ?(?:/|out of ))")
 # "3/10 tests pass" counts things; a rating ends its phrase.
@@ -46,37 +59,39 @@ _INTRODUCES_RATING = re.compile(
     r"| (?:rating|overall|worth|say|(?:rate|score|grade|give|get|earn|deserve|merit|award|receive)[sd]?)\b"
 )
 _CLOSING_STATEMENT = re.compile(rf"\b(?:score|rating) (?:is|of) (?:an? )?(?={_NUMBER}\.?\Z)")
-_BARE_LINE = re.compile(rf"""(?:#++ )?[\[("'$]?({_NUMBER}) ?%?[\])"'$]?\.?""")
+_BARE_LINE = re.compile(rf"""(?:#++ )?[\[("'$]?({_NUMBER}) ?(?:%|{POINTS})?[\])"'$]?\.?""")
 
 
 def read_number(reply: str, scale: tuple[float, float]) -> float:
     """The judge's rating as it wrote it, which lies on `scale`. The scale may descend."""
-    text = _MARKUP.flatten_json(plain_text(reply))
+    text = _FIELDS.as_prose(reply)
     low, high = sorted(scale)
     markers = []
     marked = set()
     for slot in _MARKUP.slots(text):
         marked.add(slot.value_at)
         if marker := _read_slot(text, slot, low, high):
-            markers.append(marker)
+            markers.append(labelled(marker, slot))
     for value, standing in _unmarked_values(text):
         if value.start() not in marked:
-            markers.append(_checked(text, value, value.start(), standing, low, high))
-    return choose(markers, "rating")
+            marker = _checked(text, value, value.start(), standing, low, high)
+            foreign = _FOREIGN_LABEL.search(text, max(0, value.start() - 40), value.start())
+            markers.append(marker._replace(label=None) if foreign else marker)
+    return choose(text, markers, "rating")
 
 
 def _read_slot(text: str, slot: Slot, low: float, high: float) -> Marker | None:
     value = _VALUE.match(text, slot.value_at)
+    if slot.label in _REMARK_LABELS and not (value and (slot.closer or _ENDS_LINE.match(text, value.end()))):
+        return None
     if value is None or slot.closer not in value[0]:
         return blank_marker(text, slot)
     if slot.below_label and not _ENDS_LINE.match(text, value.end()):
         return None  # the first item of a numbered list
-    if (
-        text.startswith(_VAGUE_LABELS, slot.start)
-        and not slot.closer
-        and _COUNTS_THINGS.match(text, value.end())
-    ):
+    if slot.label in _VAGUE_LABELS and not slot.closer and _COUNTS_THINGS.match(text, value.end()):
         return None  # "Overall: 3 errors"
+    if slot.foreign and not slot.closer and _GOES_ON.match(text, value.end()):
+        return Marker(slot.start, slot.standing, None, f"ambiguous: more follows {value[0][:40]!r}")
     noted_top = _TOP_IN_NOTE.search(slot.note)
     if noted_top and float(noted_top[1]) != high:
         return Marker(
@@ -95,6 +110,12 @@ def _unmarked_values(text: str) -> Iterator[tuple[re.Match[str], Standing]]:
         if value and standing is not None and not _COUNTS_THINGS.match(text, value.end()):
             yield value, standing
 
+    for label in _AFTER_ANY_LABEL.finditer(text):
+        value = _VALUE.match(text, label.end())
+        if value and _ENDS_PHRASE.match(text, value.end()) and prose_standing(text, label.end()) is not None:
+            # "8 von 10" is on the scale by its own account, as "8/10" is.
+            yield value, Standing.ASPECT if value["top"] else Standing.UNRANKED
+
     above, _, last_line = text.rpartition("\n")
     line = _BARE_LINE.fullmatch(text, len(text) - len(last_line.lstrip()))
     # After a colon, a number on the last line is some output or result that the judge is showing.
@@ -109,7 +130,8 @@ def _checked(
     top = "100" if value["percent"] else value["top"]
     second_of_two = not text[start].isalpha() and _ENDS_A_RANGE.search(text, max(0, start - 10), start)
     fault = ""
-    if second_of_two or _RUNS_ON.match(text, value.end()):
+    suffixed = _SUFFIX.match(text, value.end()) and not _ENCLOSED.search(value[0])
+    if second_of_two or suffixed or _RUNS_ON.match(text, value.end()):
         excerpt = text[max(0, value.start() - 10) : value.end() + 10][:60]
         fault = f"ambiguous: not one plain number in {excerpt!r}"
     elif top is not None and not _is_top(top, high):

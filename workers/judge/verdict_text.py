@@ -1,8 +1,14 @@
 """The part of a judge's reply that may hold its verdict."""
 
+import json
 import re
+import unicodedata
+from contextlib import suppress
 
-_REASONING_TAG = re.compile(r"<(/?)(think|thinking|thought|reasoning)\s*+>|\[(/?)(think)\]", re.IGNORECASE)
+from pipeline.reasoning import Marks
+from workers.judge.json_values import Found, rewrite_json
+
+_HELD = re.compile("\ufffc(\\d+)\ufffc")
 _INVISIBLE = re.compile(
     "[\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff]"
 )
@@ -10,7 +16,12 @@ _LOOKALIKES = {
     **{code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},  # full-width ASCII
     **dict.fromkeys([*range(0x2010, 0x2014), 0x2212], "-"),
     **dict.fromkeys([0x2018, 0x2019], "'"),
-    **dict.fromkeys([0x201C, 0x201D], '"'),
+    **dict.fromkeys([0xAB, 0xBB, 0x201C, 0x201D, 0x201E, 0x300C, 0x300D], '"'),
+    0x3001: ", ",
+    0x3002: ". ",
+    0x3010: "[",
+    0x3011: "]",
+    0x301C: "~",  # CJK punctuation
 }
 # A star between digits multiplies: dropping it would turn 1*0 into 10.
 _EMPHASIS = re.compile(r"(?<![\d*`])[*`]++|(?<=\d)[*`]++(?!\d)")
@@ -21,28 +32,22 @@ class Unreadable(ValueError):
     """The reply holds no verdict that can be trusted. The message starts with the reason."""
 
 
-def without_reasoning(reply: str) -> str:
-    """Drop every reasoning block, including one that never ends or whose opening tag was in the prompt."""
-    kept: list[str] = []
-    inside = None
-    resume_at = 0
-    for tag in _REASONING_TAG.finditer(reply):
-        closes, name = tag[1] or tag[3], (tag[2] or tag[4]).lower()
-        if inside is None and not closes:
-            kept.append(reply[resume_at : tag.start()])
-            inside = name
-        elif closes and inside in (None, name):
-            if inside is None:
-                kept.clear()
-            inside, resume_at = None, tag.end()
-    if inside is None:
-        kept.append(reply[resume_at:])
-    return "\n".join(kept).strip()
+def spoken_text(reply: str, marks: Marks) -> str:
+    """The reply without reasoning, of which something must be left. A mark that JSON quotes is no mark."""
+    held: list[str] = []
 
+    def hold(found: Found) -> str:
+        # A draft that is given up must not take the end of the reasoning with it.
+        if not found.closed and reply[: found.start].strip("`json \r\n"):
+            return found.source
+        held.append(found.source)
+        return f"\ufffc{len(held) - 1}\ufffc"
 
-def spoken_text(reply: str) -> str:
-    """The reply without reasoning, of which something must be left."""
-    text = without_reasoning(reply)
+    final = marks.final_text(rewrite_json(reply := reply.replace("\ufffc", ""), hold))
+    text = _HELD.sub(lambda place: held[int(place[1])], final).strip()
+    if text.startswith('"{'):  # JSON that was encoded twice
+        with suppress(ValueError):
+            text = json.loads(text)
     if text:
         return text
     if reply.strip():
@@ -50,9 +55,9 @@ def spoken_text(reply: str) -> str:
     raise Unreadable("no verdict: the reply is empty")
 
 
-def plain_text(reply: str) -> str:
-    """The spoken text in lower case, without emphasis, invisible characters or unusual spacing."""
-    if not reply.isascii():
-        reply = _INVISIBLE.sub("", reply).translate(_LOOKALIKES)
-    text = _EMPHASIS.sub("", spoken_text(reply).lower()).replace("_", " ")
+def plain_text(text: str) -> str:
+    """In lower case, without emphasis, invisible characters or unusual spacing."""
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).translate(_LOOKALIKES)
+    text = _EMPHASIS.sub("", text.lower()).replace("_", " ")
     return _ODD_SPACES.sub(" ", text).strip()

@@ -2,18 +2,36 @@
 
 import re
 
-from workers.judge.verdict_markers import Marker, Markup, Standing, blank_marker, choose, prose_standing
-from workers.judge.verdict_text import plain_text
-
-_MARKUP = Markup(
-    "verdict", "answer", "decision", "judgment", "judgement", "conclusion", "result", "correct", "overall"
+from workers.judge.verdict_fields import Fields
+from workers.judge.verdict_markers import (
+    Marker,
+    Markup,
+    Standing,
+    blank_marker,
+    choose,
+    labelled,
+    prose_standing,
 )
+from workers.judge.verdict_words import NO, VERDICT_LABELS, YES
+
+# In JSON, `answer` is as often the answer that is judged.
+_KEYS = "verdict|decision|judge?ment|conclusion|result|correct|overall"
+_MARKUP = Markup(f"{_KEYS}|answer", VERDICT_LABELS)
+_AFFIRMS = re.compile(f"yes|true|{YES}")
 
 # "No errors" and "no-one" answer nothing: "no" has to end its phrase, or be followed by a new one.
 _NO = r"no\b(?![-'/]\w|\.\d| (?!(?:it|the|this|that|they|there|i|because|since|as|but|or|and)\b)\w)"
 _WORD = rf"yes\b(?!-\w)|{_NO}"
-_MARKED_WORD = re.compile(rf"{_WORD}|(?:true|false)\b(?! \w)")
-_WORD_IN_PROSE = re.compile(rf"""(?:^|[.,:;!?] |\b(?:is|so|say) )[-#>"'(\[ ]{{0,4}}({_WORD})""", re.MULTILINE)
+_FOREIGN_WORD = rf"(?:{YES}|{NO})(?=[.,!\]}}<]| ?$)"
+_MARKED_WORD = re.compile(rf"{_WORD}|(?:true|false)\b(?! \w)|{_FOREIGN_WORD}", re.MULTILINE)
+# Other words answer only where they stand apart. After a colon, a last "True" is some program's output.
+_WORD_APART = re.compile(
+    rf"(?:^|[:.] ?)({_FOREIGN_WORD})|(?:\A|[^:\s]\s{{0,9}}\n(?=\w+\.?\Z)|: )(true|false)\.? ?$", re.MULTILINE
+)
+_FIELDS = Fields(f"{_KEYS}|grade|pass(?:ed)?|{VERDICT_LABELS}", _MARKED_WORD.fullmatch, "field: {value}")
+_WORD_IN_PROSE = re.compile(
+    rf"""(?:^|[.,:;!?] |:|\b(?:is|so|say) )[-#>"'(\[ ]{{0,4}}({_WORD})""", re.MULTILINE
+)
 _BOTH_WORDS = re.compile(
     r"""\b(?:yes|no|true|false)[\]}"']{0,2}(?: ?[/|] ?|,? (?:or|and) )"""
     rf"""[\["']{{0,2}}(?:{_MARKED_WORD.pattern})"""
@@ -23,7 +41,7 @@ _CLOSED = re.compile(r"""[\s."']{0,20}+(?:\]\]|\}|</)""")
 
 def read_yes_no(reply: str) -> bool:
     """The judge's yes or no. A marked verdict may also be true or false."""
-    text = _MARKUP.flatten_json(plain_text(reply))
+    text = _FIELDS.as_prose(reply)
     # Both words of "yes or no" name the choice without making it.
     text = _BOTH_WORDS.sub("n/a", text)
     markers = []
@@ -32,11 +50,16 @@ def read_yes_no(reply: str) -> bool:
         marked.add(slot.value_at)
         word = _MARKED_WORD.match(text, slot.value_at)
         if word and (not slot.closer or _CLOSED.match(text, word.end())):
-            markers.append(Marker(slot.start, slot.standing, word[0] in ("yes", "true")))
+            markers.append(labelled(Marker(slot.start, slot.standing, _affirms(word[0])), slot))
         elif slot.standing == Standing.DECLARED and (blank := blank_marker(text, slot)):
             markers.append(blank)
-    for word in _WORD_IN_PROSE.finditer(text):
-        standing = prose_standing(text, word.start(1))
-        if standing is not None and word.start(1) not in marked and not text.startswith("?", word.end()):
-            markers.append(Marker(word.start(1), standing, word[1] == "yes"))
-    return bool(choose(markers, "yes or no"))
+    for word in [*_WORD_IN_PROSE.finditer(text), *_WORD_APART.finditer(text)]:
+        start, end = word.span(word.lastindex or 0)
+        standing = prose_standing(text, start)
+        if standing is not None and start not in marked and not text.startswith("?", end):
+            markers.append(Marker(start, standing, _affirms(text[start:end])))
+    return bool(choose(text, markers, "yes or no"))
+
+
+def _affirms(word: str) -> bool:
+    return bool(_AFFIRMS.fullmatch(word))

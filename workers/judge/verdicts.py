@@ -1,18 +1,18 @@
-"""Reading a judge's reply. Each reader raises `Unreadable` where it would have to guess."""
+"""Reading a judge's reply. Each reader takes `spoken_text`, and raises `Unreadable` sooner than guess."""
 
 import re
 from collections import deque
 
 from workers.judge.verdict_numbers import read_number
-from workers.judge.verdict_text import Unreadable, spoken_text, without_reasoning
+from workers.judge.verdict_text import Unreadable, spoken_text
 from workers.judge.verdict_yes_no import read_yes_no
 
-__all__ = ["Unreadable", "read_number", "read_pattern", "read_yes_no", "without_reasoning"]
+__all__ = ["Unreadable", "read_number", "read_pattern", "read_yes_no", "spoken_text"]
 
 
 def read_pattern(reply: str, pattern: re.Pattern[str]) -> str:
-    """The first group of the last match outside the reasoning; the whole match if there are no groups."""
-    last = deque(pattern.finditer(spoken_text(reply)), maxlen=1)
+    """The first group of the last match; the whole match if there are no groups."""
+    last = deque(pattern.finditer(reply), maxlen=1)
     if not last:
         raise Unreadable("no verdict: the pattern does not match")
     verdict: str | None = last[0][1 if pattern.groups else 0]

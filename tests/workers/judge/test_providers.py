@@ -86,3 +86,10 @@ def test_reasoning_fields_are_not_the_reply_but_their_tokens_count():
 def test_a_200_without_a_completion_is_a_fault(body):
     with pytest.raises(Fault):
         read_reply(endpoint("http://localhost"), body)
+
+
+@pytest.mark.parametrize("finish", ["content_filter", "content_filter: RECITATION", "SAFETY", "sensitive"])
+@pytest.mark.parametrize("message", [{}, {"message": None}, {"message": {"content": "Score: 9"}}])
+def test_a_blocked_reply_is_a_refusal_and_no_outage(finish, message):
+    reply = read_reply(endpoint("http://localhost"), {"choices": [{"finish_reason": finish, **message}]})
+    assert finish in reply.refusal

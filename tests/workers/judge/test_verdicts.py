@@ -4,10 +4,21 @@ from contextlib import suppress
 
 import pytest
 
+from pipeline.reasoning import DEFAULT_MARKS
 from tests.support.shared import shared_lines
-from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no, without_reasoning
+from workers.judge import verdicts
+from workers.judge.verdicts import Unreadable, spoken_text
 
 TEN = (1, 10)
+
+
+def after_reasoning(read):
+    return lambda reply, *form: read(spoken_text(reply, DEFAULT_MARKS), *form)
+
+
+read_number, read_pattern, read_yes_no = map(
+    after_reasoning, (verdicts.read_number, verdicts.read_pattern, verdicts.read_yes_no)
+)
 
 
 def refused(reason):
@@ -316,25 +327,6 @@ def test_a_pattern_that_captures_nothing(pattern):
         read_pattern("A B", re.compile(pattern))
 
 
-@pytest.mark.parametrize(
-    ("reply", "expected"),
-    [
-        ("plain", "plain"),
-        ("<think>a\nb</think>\nkept", "kept"),
-        ("a</think>kept", "kept"),
-        ("kept<think>a", "kept"),
-        ("<think>a</think>1<think>b</think>0", "1\n0"),
-        ("<think>it writes </think> early</think>kept", "kept"),
-        ("<think>it opens with <think></think>kept", "kept"),
-        ("<think>it has </reasoning> too", ""),
-        ("<THINKING>a</THINKING>kept", "kept"),
-        ("[THINK]a[/THINK]kept", "kept"),
-    ],
-)
-def test_without_reasoning(reply, expected):
-    assert without_reasoning(reply) == expected
-
-
 READERS = {
     "number": lambda reply: read_number(reply, TEN),
     "yes_no": read_yes_no,
@@ -348,8 +340,8 @@ def test_reasoning_is_never_the_verdict(reader, layout):
     reply = layout.format("Yes. Rating: [[10]]")
     with refused("only reasoning"):
         READERS[reader](reply)
-    with refused("no verdict"):
-        READERS[reader](reply + " Hard to tell." if "</think>" in reply else "Hard to tell. " + reply)
+    with refused("no verdict" if "</think>" in reply else "only reasoning"):
+        READERS[reader](reply + " Hard to tell.")
 
 
 CHARACTERS = ' \n*_`1[{<-.,"\u200b'
