@@ -110,7 +110,7 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
         from gpu_workers.model_text import ModelText
         from gpu_workers.vllm_engine import VllmEngine
 
-        text = ModelText(path, model.max_length)
+        text = ModelText(path, model.max_length, model.pooling)
         return VllmEngine(
             text, _vllm_server(name, config), batch_tokens=model.batch_tokens, dtype=model.dtype
         )
@@ -121,6 +121,7 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
         device=model.device,
         dtype=model.dtype,
         max_length=model.max_length,
+        pooling=model.pooling,
         batch_tokens=model.batch_tokens,
         compile=model.compile,
         asleep=model.colocated,
@@ -136,7 +137,7 @@ class ServedElsewhere(Scoring):
         model = config.sections.models[name]
         self._endpoints = {each: config.sections.endpoints[each] for each in model.endpoints or []}
         config.require_api_keys(self._endpoints)
-        text = ModelText(config.model_path(name), model.max_length)
+        text = ModelText(config.model_path(name), model.max_length, model.pooling)
         served = sorted(
             {digest([each.model, each.version, each.params]) for each in self._endpoints.values()}
         )

@@ -1,31 +1,47 @@
 """Load a transformers sequence classifier into host memory, refusing one that would give false scores."""
 
+import re
 from typing import Any
 
 import torch
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from gpu_workers.model_files import ModelError
 
+# What a checkpoint may keep from pretraining, or for other kinds of input. A score owes nothing to these.
+_LEFTOVER = re.compile(
+    r"lm_head|embed_out|cls|pooler|mtp|vocab_\w+|\w+_predictions|generator_lm_head|lm_loss"
+    r"|visual|vision_\w+|audio_\w+|multi_modal_projector"
+)
+_HEAD_IN_A_BODY = re.compile(r"\.(?:score|classifier|(?:v|value|reward|score)_head)\.")
+
 
 def load_classifier(path: str, commit: str | None, dtype: torch.dtype) -> Any:
+    config = AutoConfig.from_pretrained(path, revision=commit or "main", trust_remote_code=False)
     model, report = AutoModelForSequenceClassification.from_pretrained(
         path,
         revision=commit or "main",
         dtype=dtype,
         trust_remote_code=False,
+        # Some releases of transformers default to SDPA, which leaves the cap out.
+        **({"attn_implementation": "eager"} if caps_attention(config) else {}),
         output_loading_info=True,
         ignore_mismatched_sizes=True,  # refused below, with the weight's name
     )
     heads = {name: module for name, module in model.named_children() if module is not model.base_model}
-    _refuse_partial_checkpoint(path, report, set(heads))
+    _refuse_partial_checkpoint(path, report, set(heads), model.base_model_prefix)
     for module in (*heads.values(), getattr(model.base_model, "pooler", None)):
         if module is not None:
             run_in_float32(module)
     return model.eval()
 
 
-def _refuse_partial_checkpoint(path: str, report: dict[str, Any], head_names: set[str]) -> None:
+def caps_attention(config: Any) -> bool:
+    """As Gemma 2 does, with a soft cap on its attention logits."""
+    return bool(getattr(config.get_text_config(), "attn_logit_softcapping", None))
+
+
+def _refuse_partial_checkpoint(path: str, report: dict[str, Any], head_names: set[str], body: str) -> None:
     """transformers fills in absent weights at random and drops extra ones; either falsifies the scores."""
 
     def in_head(keys: list[str]) -> list[str]:
@@ -37,8 +53,10 @@ def _refuse_partial_checkpoint(path: str, report: dict[str, Any], head_names: se
         raise ModelError(f"{path} is incomplete: its checkpoint lacks {min(absent)}")
     if misshapen := report["mismatched_keys"]:
         raise ModelError(f"{path} does not match its config.json: {min(misshapen)[0]} has another shape")
-    if extra := in_head(report["unexpected_keys"]):
-        raise ModelError(f"{path} has a custom head: transformers would ignore {extra[0]}")
+    for key in sorted(report["unexpected_keys"]):
+        owner = key.partition(".")[0]
+        if _HEAD_IN_A_BODY.search(key) if owner == body else not _LEFTOVER.fullmatch(owner):
+            raise ModelError(f"{path} has a custom head: transformers would ignore {key}")
 
 
 def run_in_float32(module: torch.nn.Module) -> None:

@@ -17,7 +17,8 @@ def classify_url(base_url: str) -> str:
 
 
 def classify_body(server: Server, model: str, inputs: Sequence["Encoded"]) -> dict[str, Any]:
-    ids = [encoded.ids for encoded in inputs]
+    # Both servers read the last token that they are sent.
+    ids = [encoded.up_to_pooled for encoded in inputs]
     if server == "sglang":
         return {"input_ids": ids}
     return {"model": model, "input": ids, "use_activation": False, "add_special_tokens": False}

@@ -1,7 +1,7 @@
 """Turn a conversation into the tokens that a reward model reads."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,6 +17,18 @@ class Encoded:
     ids: list[int]
     cut: int  # tokens dropped from the start
     token_types: list[int] | None = None  # for models that tell the two texts of a pair apart
+    closing_pads: int = 0  # pad tokens after the one that the head reads
+
+    def skipping(self, pad_id: int | None) -> "Encoded":
+        pooled = len(self.ids) - 1
+        while pooled > 0 and self.ids[pooled] == pad_id:
+            pooled -= 1
+        return replace(self, closing_pads=len(self.ids) - 1 - pooled)
+
+    @property
+    def up_to_pooled(self) -> list[int]:
+        """All that a causal model needs, if its last token is read."""
+        return self.ids[: -self.closing_pads] if self.closing_pads else self.ids
 
 
 class _Tokens(NamedTuple):
@@ -37,8 +49,14 @@ class ConversationEncoder:
     """Uses the tokenizer's chat template, or a (prompt, response) pair if it has none."""
 
     def __init__(
-        self, tokenizer: "PreTrainedTokenizerBase", *, max_length: int, vocabulary_size: int
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        *,
+        max_length: int,
+        vocabulary_size: int,
+        skipped_pad_id: int | None = None,
     ) -> None:
+        self._skipped_pad_id = skipped_pad_id
         self._tokenizer = tokenizer
         self._max_length = max_length
         self._vocabulary_size = vocabulary_size
@@ -66,7 +84,7 @@ class ConversationEncoder:
         if (highest := max(tokens.ids)) >= self._vocabulary_size:
             token = self._tokenizer.convert_ids_to_tokens(highest)
             raise EncodingError(f"the model has no embedding for the token {token!r}")
-        return Encoded(tokens.ids, cut, tokens.types)
+        return Encoded(tokens.ids, cut, tokens.types).skipping(self._skipped_pad_id)
 
     def _as_chat(self, messages: list[dict[str, str]]) -> _Tokens:
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from gpu_workers.classifier import load_classifier, position_limit
+from gpu_workers.classifier import caps_attention, load_classifier, position_limit
 from gpu_workers.device_model import DeviceModel
 from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
 from gpu_workers.model_files import (
@@ -19,6 +19,7 @@ from gpu_workers.model_files import (
     quiet_loading,
     usable_length,
 )
+from gpu_workers.pooling import skipped_pad_id
 
 __all__ = ["Encoded", "EncodingError", "ModelError", "TorchEngine"]
 
@@ -40,6 +41,7 @@ class TorchEngine:
         device: str | None = None,
         dtype: str | None = None,
         max_length: int | None = None,
+        pooling: str = "auto",
         batch_tokens: int | None = None,
         compile: bool | None = None,
         asleep: bool = False,
@@ -64,8 +66,12 @@ class TorchEngine:
                 raise ModelError(f"cannot load {path}: {first_line(error)}") from error
 
         max_length = usable_length(max_length, position_limit(model), tokenizer)
+        self._skipped_pad_id = skipped_pad_id(model.config, pooling)
         self._encoder = ConversationEncoder(
-            tokenizer, max_length=max_length, vocabulary_size=model.get_input_embeddings().num_embeddings
+            tokenizer,
+            max_length=max_length,
+            vocabulary_size=model.get_input_embeddings().num_embeddings,
+            skipped_pad_id=self._skipped_pad_id,
         )
         self.labels: list[str] = [str(label) for _, label in sorted(model.config.id2label.items())]
         self.batch_tokens: int = batch_tokens or (GPU_BATCH_TOKENS if on_gpu else CPU_BATCH_TOKENS)
@@ -74,6 +80,8 @@ class TorchEngine:
             "dtype": dtype,
             "max_length": max_length,
         }
+        if caps_attention(model.config):  # a stored score without this may have been made without the cap
+            self.fingerprint["attention"] = "capped"
         self._model = DeviceModel(
             model,
             target,
@@ -99,7 +107,7 @@ class TorchEngine:
 
     def score(self, inputs: Sequence[Encoded]) -> list[list[float]]:
         """Return each input's raw logits, in order. If it raises, the memory that it took is free again."""
-        return self._model.score(inputs)
+        return self._model.score([encoded.skipping(self._skipped_pad_id) for encoded in inputs])
 
     def wake(self) -> None:
         """Move the weights to the device. The first wake checks and compiles. A failed one undoes itself."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from transformers import AutoConfig, PreTrainedTokenizerBase
 
-from gpu_workers.encoding import ConversationEncoder, Encoded, first_line
+from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
 from gpu_workers.model_files import (
     ModelError,
     folder_identity,
@@ -13,12 +13,13 @@ from gpu_workers.model_files import (
     quiet_loading,
     usable_length,
 )
+from gpu_workers.pooling import looks_ahead, skipped_pad_id
 
 
 class ModelText:
     """Reads only the config and the tokenizer. `encode` is safe to call from several threads."""
 
-    def __init__(self, path: str, max_length: int | None) -> None:
+    def __init__(self, path: str, max_length: int | None, pooling: str = "auto") -> None:
         with quiet_loading():
             try:
                 commit = None if Path(path).is_dir() else hub_commit(path)
@@ -40,11 +41,16 @@ class ModelText:
             tokenizer,
             max_length=self.max_length,
             vocabulary_size=getattr(text_config, "vocab_size", None) or len(tokenizer),
+            skipped_pad_id=skipped_pad_id(config, pooling),
         )
+        self._looks_ahead = looks_ahead(config)
 
     def encode(self, messages: list[dict[str, str]]) -> Encoded:
         """Tokenize a conversation that ends with the assistant's turn. If it is too long, keep its end."""
-        return self._encoder.encode(messages)
+        encoded = self._encoder.encode(messages)
+        if encoded.closing_pads and self._looks_ahead:
+            raise EncodingError("a server cannot read this model's token before the pad; use `engine: torch`")
+        return encoded
 
 
 def _marks_the_response(tokenizer: PreTrainedTokenizerBase) -> bool:

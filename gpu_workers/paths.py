@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from gpu_workers.attention import Attention, SdpaAttention, attentions_for
 from gpu_workers.encoding import first_line
+from gpu_workers.pooling import looks_ahead
 from gpu_workers.prefixes import plan_passes, split_into_segments
 from gpu_workers.shared_prefix import SharedPrefix
 from gpu_workers.sorted_batches import SortedBatches
@@ -28,11 +28,7 @@ def obstacle_to_sharing(model: Any, max_length: int) -> str | None:
     config = model.config.get_text_config()
     if model.config.is_encoder_decoder:
         return "an encoder-decoder"
-    if (
-        config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
-        or getattr(config, "is_causal", None) is False
-        or getattr(config, "use_bidirectional_attention", False)
-    ):
+    if looks_ahead(config):
         return "an encoder"
     window = getattr(config, "sliding_window", None)
     kinds = getattr(config, "layer_types", None)

@@ -51,27 +51,35 @@ class ModelScorer:
     def start(self, jobs: Sequence[Job]) -> list[Pending]:
         """Runs in a task's thread, so that tokenising overlaps with the forward pass."""
         view, marks = self._component.view, self._component.marks
-        conversations = [conversation(job.rollouts[0], view, marks) for job in jobs]
-        requests = [digest(each) for each in conversations]
-        stored = self._verdicts.find(requests, [self._fingerprint])
         problem = misfit(self._component, self._reading.labels)
         pendings: list[Pending] = [Future() for _ in jobs]
-        unscored: list[tuple[Job, Encoded, str, Pending]] = []
-        for job, request, messages, pending in zip(jobs, requests, conversations, pendings, strict=True):
+        readable: list[tuple[Job, Encoded, str, Pending]] = []
+        for job, pending in zip(jobs, pendings, strict=True):
+            messages = conversation(job.rollouts[0], view, marks)
             try:
                 if problem:
-                    pending.set_result([Outcome(Failure("invalid", f"outputs: {problem}"))])
-                elif request in stored:
-                    pending.set_result([self._outcome(stored[request].reply, 0, None)])
-                else:
-                    unscored.append((job, self._reading.encode(messages), request, pending))
+                    raise EncodingError(f"outputs: {problem}")
+                readable.append((job, self._reading.encode(messages), digest(messages), pending))
             except EncodingError as error:
                 pending.set_result([Outcome(Failure("invalid", str(error)))])
+        unscored = []
+        for fingerprint in {self._fingerprint_of(encoded) for _, encoded, _, _ in readable}:
+            alike = [each for each in readable if self._fingerprint_of(each[1]) == fingerprint]
+            stored = self._verdicts.find([request for _, _, request, _ in alike], [fingerprint])
+            for job, encoded, request, pending in alike:
+                if request in stored:
+                    pending.set_result([self._outcome(stored[request].reply, fingerprint, 0, None)])
+                else:
+                    unscored.append((job, encoded, request, pending))
         running = self._runner.run([(job, encoded) for job, encoded, _, _ in unscored])
         for (_, encoded, request, pending), computed in zip(unscored, running, strict=True):
             computed.add_done_callback(partial(self._computed, encoded, request, pending))
             pending.add_done_callback(partial(_cancel, computed))
         return pendings
+
+    def _fingerprint_of(self, encoded: Encoded) -> str:
+        """`pooling` changes the score only of an input that ends with the pad."""
+        return f"{self._fingerprint}+before-pad" if encoded.closing_pads else self._fingerprint
 
     def _computed(self, encoded: Encoded, request: str, pending: Pending, computed: Computed) -> None:
         if computed.cancelled():
@@ -85,17 +93,17 @@ class ModelScorer:
             resolve(pending, end if isinstance(end, Postponed) else [Outcome(end)])
             return
         reply = json.dumps({"logits": dict(zip(labels, end.values, strict=True)), "cut_tokens": encoded.cut})
-        tokens = len(encoded.ids)
+        tokens, fingerprint = len(encoded.ids), self._fingerprint_of(encoded)
         if all(map(math.isfinite, end.values)):
             self._verdicts.keep(
-                Verdict(request, self._fingerprint, reply, self._component.model, tokens, None, end.latency)
+                Verdict(request, fingerprint, reply, self._component.model, tokens, None, end.latency)
             )
-        resolve(pending, [self._outcome(reply, tokens, end.latency)])
+        resolve(pending, [self._outcome(reply, fingerprint, tokens, end.latency)])
 
-    def _outcome(self, reply: str, tokens: int, latency: float | None) -> Outcome:
+    def _outcome(self, reply: str, fingerprint: str, tokens: int, latency: float | None) -> Outcome:
         logits = json.loads(reply)["logits"]
         score = logits if self._component.outputs else next(iter(logits.values()))
-        return Outcome(score, reply, self._fingerprint, tokens, None, latency)
+        return Outcome(score, reply, fingerprint, tokens, None, latency)
 
 
 def _cancel(computed: Computed, _: Pending) -> None:

@@ -27,7 +27,7 @@ class SharedPrefix:
         return f"shared prefix ({'; '.join([*facts, *self._setbacks])})"
 
     def score(self, inputs: Sequence[Encoded], batch_tokens: int) -> list[list[float]]:
-        states = self.last_states([encoded.ids for encoded in inputs], batch_tokens)
+        states = self.last_states([encoded.up_to_pooled for encoded in inputs], batch_tokens)
         logits: list[list[float]] = self._model.score(states).tolist()
         return logits
 

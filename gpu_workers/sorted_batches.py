@@ -39,7 +39,9 @@ class SortedBatches:
         return logits
 
     def _pad_id_for(self, batch: list[Encoded]) -> int:
-        """A causal classifier pools the last token that is not the pad id, so no input may end with it."""
+        """A causal classifier pools the last token that is not the pad id, so that id matters."""
+        if any(encoded.closing_pads for encoded in batch):
+            return self._usual_pad_id
         endings = {encoded.ids[-1] for encoded in batch}
         if 0 <= self._usual_pad_id < self._vocabulary_size and self._usual_pad_id not in endings:
             return self._usual_pad_id

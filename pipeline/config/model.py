@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.config.base import KeyProblem, Seconds, Section
+from pipeline.config.base import KeyProblem, Seconds, Section, added
 from pipeline.config.components import Names
 from pipeline.config.resources import Endpoint, KeyVariable
 
@@ -17,6 +17,7 @@ class Model(Section):
     task: Literal["score", "generate"] = "score"
     version: str | None = None
     max_length: int | None = Field(None, ge=8)
+    pooling: Literal["auto", "last_token"] = added("auto")
     endpoints: Names | None = None
     # For a model that our worker runs.
     colocated: bool = False
@@ -43,6 +44,7 @@ class Model(Section):
         for keys, apply, needs in [
             (["endpoints"], self.engine != "torch", "`engine: vllm` or `sglang`"),
             (["colocated", "dtype", "batch_tokens"], started, "a model without `endpoints`"),
+            (["pooling"], self.task == "score", "`task: score`"),
             (["device", "compile"], self.engine == "torch", "`engine: torch`"),
             (["task", "python", "args"], vllm, "`engine: vllm` without `endpoints`"),
             (

@@ -43,15 +43,13 @@ def assert_close(actual, expected, tolerance=1e-3):
 
 
 def one_at_a_time(path):
-    """What transformers gives for each of CHATS alone. With no pad id, it pools the last token."""
+    """What transformers gives for each of CHATS alone, with the config as it ships."""
     tokenizer = AutoTokenizer.from_pretrained(path)
     model = AutoModelForSequenceClassification.from_pretrained(path, dtype=torch.float32)
     if tokenizer.chat_template:
         inputs = [tokenizer.apply_chat_template(one, return_tensors="pt", return_dict=True) for one in CHATS]
     else:
         inputs = [tokenizer([prompt], [response], return_tensors="pt") for prompt, response in PAIRS]
-    if not model.config.is_encoder_decoder:
-        model.config.pad_token_id = None
     with torch.inference_mode():
         return torch.cat([model(**tensors).logits for tensors in inputs])
 
@@ -101,7 +99,9 @@ class TestScores:
 
     @pytest.mark.parametrize("padding_side", ["left", "right"])
     @pytest.mark.parametrize("pad_token", [models.PAD, EOS, None])
-    def test_the_last_real_token_is_pooled_in_any_batch(self, tmp_path, pad_token, padding_side):
+    def test_the_token_that_transformers_reads_is_pooled_in_any_batch(
+        self, tmp_path, pad_token, padding_side
+    ):
         folder = tiny_reward_model(tmp_path, pad_token=pad_token, padding_side=padding_side)
         expected = one_at_a_time(folder)
         assert expected.std() > 0.1
@@ -285,6 +285,12 @@ class TestLoading:
             (lambda weights: weights.pop("model.norm.weight"), "lacks model.norm.weight"),
             (lambda weights: weights.update({"score.weight": torch.ones(3, 32)}), "has another shape"),
             (lambda weights: weights.update({"score.bias": torch.ones(1)}), "would ignore score.bias"),
+            (lambda weights: weights.update({"v_head.summary.weight": torch.ones(1)}), "ignore v_head"),
+            (lambda weights: weights.update({"gating.0.weight": torch.ones(1)}), "ignore gating"),
+            (
+                lambda weights: weights.update({"model.value_head.weight": torch.ones(1)}),
+                "ignore model.value",
+            ),
         ],
     )
     def test_weights_that_do_not_fit(self, editable, edit, cause):

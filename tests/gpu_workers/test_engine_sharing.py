@@ -45,7 +45,6 @@ def scores(engine, sequences=MIXED):
 
 def one_at_a_time(path, sequences=MIXED):
     model = AutoModelForSequenceClassification.from_pretrained(path, dtype=torch.float32)
-    model.config.pad_token_id = None
     with torch.inference_mode():
         return torch.cat([model(torch.tensor([ids])).logits for ids in sequences])
 
@@ -104,7 +103,7 @@ class TestSharing:
     def test_any_tree_of_prefixes_is_exact_and_computed_once(self, tiny, batch_tokens, monkeypatch):
         monkeypatch.setattr(attention, "QUERY_BLOCK", 3)
         chance = random.Random(batch_tokens)
-        sequences = [chance.choices([1, 2], [5, 1], k=chance.randint(1, 14)) for _ in range(40)]
+        sequences = [chance.choices([1, 3], [5, 1], k=chance.randint(1, 14)) for _ in range(40)]
         engine = cpu_engine(tiny, batch_tokens=batch_tokens)
         assert_close(scores(engine, sequences), one_at_a_time(tiny, sequences))
         prefixes = {tuple(ids[: end + 1]) for ids in sequences for end in range(len(ids))}
@@ -112,13 +111,13 @@ class TestSharing:
 
     def test_a_prompt_longer_than_the_budget_is_still_computed_once(self, tiny):
         prompt = tokens(600)
-        group = [prompt + [number] * 20 for number in range(6)]
+        group = [prompt + [number] * 20 for number in range(3, 9)]
         engine = cpu_engine(tiny, batch_tokens=60)
         assert rows_entering("Embedding", lambda: scores(engine, group)) == [620, 60, 40]
         assert_close(scores(engine, group), one_at_a_time(tiny, group))
 
     def test_the_last_layer_finishes_only_the_last_tokens(self, tiny):
-        engine, group = cpu_engine(tiny), [FIRST + [number] * 10 for number in range(3)]
+        engine, group = cpu_engine(tiny), [FIRST + [number] * 10 for number in range(3, 6)]
         assert rows_entering("LlamaMLP", lambda: scores(engine, group)) == [60, 3]
 
     @pytest.mark.parametrize(

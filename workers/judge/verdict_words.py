@@ -39,8 +39,8 @@ OTHER_QUANTITY = WORD_START + _any_of(r"""
 """)
 REMARKS = WORD_START + _any_of(r"""
     reason explan explic rationale justif comment analys thought thinking feedback critique evidence quot
-    why\b raz[oó]n razão raison motiv spiegazione begründung erklärung причин обоснован объяснен пояснен коммент
-    理由 原因 解释 解釋 说明 説明 分析 评语 이유 설명
+    why\b raz[oó]n razão raison motiv spiegazione begründung erklärung причин обоснован
+    объяснен пояснен коммент 理由 原因 解释 解釋 说明 説明 分析 评语 이유 설명
 """)
 IS = _any_of("_is 为 為 是 は 는 은")
 IS_AT_THE_END = _any_of("です である 입니다 이다")
