@@ -1,5 +1,6 @@
 """Turns scored groups into rewards and advantages, and makes their batches final."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -15,6 +16,9 @@ from pipeline.store.database import IDLE_IN_TRANSACTION_SECONDS, allow_idle
 from pipeline.store.rollouts import load_groups
 from pipeline.store.rubrics import load_rubric
 from pipeline.store.sql import Record
+from pipeline.vocabulary import Failure
+
+log = logging.getLogger("rewardline")
 
 SCALED_IN_A_SECOND = 5000  # on a slow machine
 
@@ -28,9 +32,15 @@ def aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     statuses, rows = {}, []
     for member in ready:
         rubric, group = rubrics[member.id], scores[member.group_id]
-        rewards = rewards_of(rubric, list(group.values()), [rollouts.get(each) for each in group])
+        try:
+            rewards = rewards_of(rubric, list(group.values()), [rollouts.get(each) for each in group])
+            rows += _result_rows(member.id, rubric, rewards)
+        except Exception as error:
+            log.exception("could not aggregate a group of run %s", member.run)
+            size = len(group)
+            rewards = Rewards([None] * size, [{}] * size, [Failure.of(error)] * size, "failed")
+            rows += _result_rows(member.id, rubric, rewards)
         statuses[member.id] = rewards.status
-        rows += _result_rows(member.id, rubric, rewards)
     aggregation.save_results(connection, statuses, rows)
 
 

@@ -2,10 +2,11 @@
 
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from io import BufferedIOBase
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from pipeline.plain import DEEPEST_NESTING
 STANDARD_INPUT = Path("-")
 LONGEST_LINE = 128 * 2**20
 MOST_BLANK_LINES = 100_000
+MOST_VALUES = 5_000_000
 
+_STRING_OR_COMMA = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(,)')
 # Not strict: some dumps leave tabs and other control characters unescaped.
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -77,6 +80,8 @@ def _lines(stream: BufferedIOBase, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _parsed(line: str, place: str) -> Any:
+    if _has_too_many_values(line):
+        raise InputError(f"{place}: has over {MOST_VALUES:,} values; each line must be one group")
     try:
         return _DECODER.decode(line)
     except json.JSONDecodeError as error:
@@ -93,6 +98,14 @@ def _parsed(line: str, place: str) -> Any:
         raise InputError(f"{place}: is nested more than {DEEPEST_NESTING} deep") from None
     except ValueError:
         raise InputError(f"{place}: holds a number too long to read; put it in quotes") from None
+
+
+def _has_too_many_values(line: str) -> bool:
+    """Parsed, a small value takes some twenty times the memory of its text."""
+    if line.count(",") <= MOST_VALUES:
+        return False
+    commas = (found for found in _STRING_OR_COMMA.finditer(line) if found[1])
+    return next(islice(commas, MOST_VALUES, None), None) is not None
 
 
 def _advice(line: str, position: int) -> str:

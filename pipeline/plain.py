@@ -13,6 +13,7 @@ from typing import Any
 from uuid import UUID
 
 DEEPEST_NESTING = 100
+LONGEST_INTEGER_BITS = 14_000  # Python refuses to write or read more than 4,300 digits
 
 # PostgreSQL refuses NUL, and UTF-8 cannot hold half of a surrogate pair. Models emit both.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -29,12 +30,20 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def shortened(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]} [{len(text) - most} characters left out] {text[-most // 2 :]}"
+
+
 def plain(value: Any, depth: int = 0) -> Any:
     """Copy a value as JSON types. Arrays and tensors become lists, NaN and infinity null."""
     if depth > DEEPEST_NESTING:
         raise ValueError(f"is nested more than {DEEPEST_NESTING} deep")
     if isinstance(value, str):
         return storable(str(value))
+    if isinstance(value, int) and value.bit_length() > LONGEST_INTEGER_BITS:
+        raise ValueError("holds a number too long to store; give it as text")
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):

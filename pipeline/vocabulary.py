@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pipeline.errors import first_line
 
 Message = dict[str, Any]
 Content = str | list[Message]
@@ -37,6 +39,10 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        return cls("crash", f"{type(error).__name__}: {first_line(error)}")
 
 
 NEVER_ARRIVED = Failure("cancelled", "the rollout never arrived")

@@ -1,5 +1,6 @@
 """The worker that takes scored groups to their results."""
 
+import logging
 from collections.abc import Callable, Collection
 
 from sqlalchemy import Connection
@@ -7,9 +8,16 @@ from sqlalchemy import Connection
 from pipeline.aggregating import aggregate, finish
 from pipeline.counters import BATCH_SECONDS
 from pipeline.store import aggregation, assembly, batches
-from pipeline.store.database import Database
+from pipeline.store.database import Database, StoreUnavailable
+from pipeline.store.rubrics import UnreadableRubric
+from pipeline.store.sql import Record
 from pipeline.vocabulary import Backlog
 from workers.service import Report
+from workers.troubles import Troubles, left_for_another
+
+log = logging.getLogger("rewardline")
+
+SET_ASIDE_SECONDS = 60
 
 
 class Aggregator:
@@ -17,29 +25,46 @@ class Aggregator:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._troubles = Troubles()
+        """By the batch that is set aside."""
 
     def run_task(self, on_started: Callable[[], None]) -> Report:
         on_started()
-        with self._database.write() as connection:
-            ready = aggregation.take_ready(connection)
-            if not ready:
-                return Report({"groups": 0})
-            aggregate(connection, ready)
-            final = _finish(connection, {member.batch_id for member in ready})
+        return self._aggregate()
+
+    def _aggregate(self, only_batch: str | None = None) -> Report:
+        """A batch that cannot be done is set aside, for another aggregator, and the others go on."""
+        ready: list[Record] = []
+        try:
+            with self._database.write() as connection:
+                found = aggregation.take_ready(connection, self._troubles.current())
+                if not (ready := [each for each in found if only_batch in (None, each.batch_id)]):
+                    return Report({"groups": 0})
+                aggregate(connection, ready)
+                final = _finish(connection, {member.batch_id for member in ready})
+        except Exception as error:
+            if isinstance(error, StoreUnavailable) or not ready:
+                raise
+            if len(batch_ids := {member.batch_id for member in ready}) > 1:
+                return max(map(self._aggregate, batch_ids), key=lambda report: report.result["groups"])
+            if not isinstance(error, UnreadableRubric):
+                log.exception("could not aggregate batch %s", ready[0].batch_id)
+            self._troubles.note(ready[0].batch_id, left_for_another(ready[0].run, error), SET_ASIDE_SECONDS)
+            return Report({"groups": 0})
         return Report(
             {"run": ready[0].run, "step": ready[0].step, "groups": len(ready), "final_batches": final}
         )
 
     def backlog(self, connection: Connection) -> list[Backlog]:
-        return aggregation.ready_backlog(connection)
+        return aggregation.ready_backlog(connection, self._troubles.current())
 
     def keep_up(self, connection: Connection) -> list[Backlog]:
         if abandoned := batches.end_abandoned(connection):
             _finish(connection, abandoned)
         return assembly.finish_silent(connection)
 
-    def trouble(self) -> None:
-        """It depends on nothing but the database."""
+    def trouble(self) -> str | None:
+        return self._troubles.summary()
 
     def drain(self, seconds: float) -> None:
         """A task is one short transaction, so there is nothing to cut short."""

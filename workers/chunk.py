@@ -4,23 +4,23 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any
 
 from pipeline.config.rubric import Rubric
 from pipeline.counters import SCORE_SECONDS, SCORES
-from pipeline.errors import first_line
 from pipeline.gates import stopped_by_gate
 from pipeline.store.budgets import fund, funded_work_is_due, has_budget
-from pipeline.store.database import Database
+from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.leases import Lane, Lease, Release
-from pipeline.store.rollouts import load_groups, load_rollouts
+from pipeline.store.rollouts import load_groups, load_rollouts, rollout_ids
 from pipeline.store.scores import load_scores
-from pipeline.vocabulary import JUDGE_QUEUE, Failure, Outcome, Rollout
+from pipeline.vocabulary import JUDGE_QUEUE, Failure, Outcome, Rollout, Score
 from workers.outcomes import rows_of
 from workers.recorder import Recorder
-from workers.scorer import Job, Pending, Postponed, Scorer
+from workers.scorer import Job, Pending, Postponed, Scorer, WorkerBroken
 
 log = logging.getLogger("rewardline")
 
@@ -39,6 +39,7 @@ class Chunk:
         self.recorded = threading.Event()
         self.postponed: Postponed | None = None
         self.awaits_funds = False
+        self.broke: WorkerBroken | None = None
         self._rubric, self._recorder, self._on_room = rubric, recorder, on_room
         self._component = rubric.components[lane.component]
         self._pending: dict[int, Pending] = {}
@@ -64,9 +65,7 @@ class Chunk:
             gated = {
                 rollout.id: outcome
                 for rollout in rollouts
-                if (
-                    outcome := stopped_by_gate(self._rubric, self.lane.component, rollout, scores[rollout.id])
-                )
+                if (outcome := self._gate(rollout, scores[rollout.id]))
             }
             passed = [rollout for rollout in rollouts if rollout.id not in gated]
             if isinstance(scorer, Failure):
@@ -78,11 +77,26 @@ class Chunk:
         if jobs and self._component.queue == JUDGE_QUEUE:
             jobs = self._within_budget(database, jobs)
         if jobs and not isinstance(scorer, Failure):
-            for (lease, job, gated), pending in zip(
-                jobs, scorer.start([job for _, job, _ in jobs]), strict=True
-            ):
+            for (lease, job, gated), pending in zip(jobs, _started(scorer, jobs), strict=True):
                 self._pending[lease.id] = pending
                 pending.add_done_callback(partial(self._finished, lease, job.rollouts, gated))
+
+    def fail(self, database: Database, failure: Failure) -> None:
+        """Without loading the rollouts, since even that may be what kills a worker."""
+        for lease in self.leases:
+            with database.read() as connection:
+                ids = [lease.rollout_id] if lease.rollout_id else rollout_ids(connection, lease.group_id)
+            self._settle(lease, dict.fromkeys(ids, Outcome(failure)))
+
+    def _gate(self, rollout: Rollout, scores: Mapping[str, Score]) -> Outcome | None:
+        try:
+            return stopped_by_gate(self._rubric, self.lane.component, rollout, scores)
+        except Exception as error:
+            return self._crashed(error)
+
+    def _crashed(self, error: Exception) -> Outcome:
+        log.error("could not score %s in run %s", self.lane.component, self.lane.run, exc_info=error)
+        return Outcome(Failure.of(error))
 
     def _within_budget(self, database: Database, jobs: list[Started]) -> list[Started]:
         with database.read() as connection:
@@ -122,30 +136,34 @@ class Chunk:
     def _finished(
         self, lease: Lease, rollouts: list[Rollout], gated: dict[int, Outcome], pending: Pending
     ) -> None:
-        if pending.cancelled():
-            self._settle(lease, Release())
-            return
-        if error := pending.exception():
-            log.error("the scorer of %s raised", self.lane.component, exc_info=error)
-            result = [Outcome(Failure("crash", f"{type(error).__name__}: {first_line(error)}"))] * len(
-                rollouts
-            )
-        else:
-            result = pending.result()
-        if isinstance(result, Postponed):
-            self.postponed = max(self.postponed or result, result, key=lambda each: each.seconds)
-            self._settle(lease, Release(result.seconds, result.blamed))
-        else:
-            self._settle(
-                lease, gated | {rollout.id: each for rollout, each in zip(rollouts, result, strict=True)}
-            )
+        # A future only logs what its callback raises, and the lease would then be renewed for ever.
+        record: dict[int, Outcome] | Release
+        try:
+            if isinstance(result := pending.result(), Postponed):
+                self.postponed = max(self.postponed or result, result, key=lambda each: each.seconds)
+                record = Release(result.seconds, result.blamed)
+            else:
+                record = gated | {rollout.id: each for rollout, each in zip(rollouts, result, strict=True)}
+        except CancelledError:
+            record = Release()
+        except WorkerBroken as error:
+            self.broke, record = error, Release(broke_worker=True)
+        except Exception as error:
+            record = gated | dict.fromkeys((rollout.id for rollout in rollouts), self._crashed(error))
+        self._settle(lease, record)
+
+    def _rows(self, rollout_id: int, outcome: Outcome) -> list[dict[str, Any]]:
+        try:
+            return rows_of(rollout_id, self.lane.component, self._component, outcome)
+        except Exception as error:
+            return rows_of(rollout_id, self.lane.component, self._component, self._crashed(error))
 
     def _settle(self, lease: Lease, outcomes: dict[int, Outcome] | Release) -> None:
         record: list[dict[str, Any]] | Release
         if isinstance(outcomes, Release):
             record, words = outcomes, ["released"]
         else:
-            rows = [rows_of(each, self.lane.component, self._component, outcomes[each]) for each in outcomes]
+            rows = [self._rows(*each) for each in outcomes.items()]
             record, words = [row for each in rows for row in each], [_word(each) for each in rows]
             for word in words:
                 SCORES.add(self.lane.component, word)
@@ -162,6 +180,20 @@ class Chunk:
             self._unrecorded.discard(lease.id)
             if not self._unrecorded:
                 self.recorded.set()
+
+
+def _started(scorer: Scorer, jobs: list[Started]) -> list[Pending]:
+    """If the scorer raises, each job is started alone, and only those that raise again fail."""
+    try:
+        return scorer.start([job for _, job, _ in jobs])
+    except StoreUnavailable:
+        raise
+    except Exception as error:
+        if len(jobs) > 1:
+            return [pending for job in jobs for pending in _started(scorer, [job])]
+        failed: Pending = Future()
+        failed.set_exception(error)
+        return [failed]
 
 
 def _word(rows: list[dict[str, Any]]) -> str:

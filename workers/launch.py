@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
@@ -22,7 +23,7 @@ from pipeline.store.database import Database
 from pipeline.store.schema import open_store
 from pipeline.vocabulary import AGGREGATOR_QUEUE
 from workers.loop import ScoringLoop
-from workers.scorer import Backend
+from workers.scorer import Backend, WorkerBroken
 from workers.service import Role, Service
 
 log = logging.getLogger("rewardline")
@@ -50,6 +51,7 @@ def launch(make_backend: MakeBackend) -> NoReturn:
         if options.status:
             write_whole(options.status, status)
 
+    threading.excepthook = _thread_died
     code, structured = 0, False
     try:
         configure_logging(worker=name, queue=options.queue)
@@ -71,10 +73,23 @@ def launch(make_backend: MakeBackend) -> NoReturn:
         code = 2
     except KeyboardInterrupt:
         code = 130
+    except WorkerBroken as error:
+        log.error("the worker cannot go on, and leaves its work to others: %s", error)
+        code = 1
     except Exception:
         log.exception("the worker crashed")
         code = 1
-    # All is recorded. A forward pass or a call still under way must not hold up the exit.
+    _exit(code)
+
+
+def _thread_died(death: threading.ExceptHookArgs) -> None:
+    """Without that thread the worker would hold its leases, and never finish them."""
+    log.error("the worker crashed", exc_info=death.exc_value)
+    _exit(1)
+
+
+def _exit(code: int) -> NoReturn:
+    # A forward pass or a call still under way must not hold up the exit.
     logging.shutdown()
     sys.stdout.flush()
     os._exit(code)

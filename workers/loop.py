@@ -1,5 +1,6 @@
 """Claim, score, record: the loop behind every scoring task."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -12,18 +13,20 @@ from pipeline.config.schema import Config
 from pipeline.counters import LEASES_EXPIRED
 from pipeline.dispatch import Dispatcher
 from pipeline.settings import Settings
-from pipeline.store.database import Database
-from pipeline.store.leases import SUSPECT_AFTER_EXPIRIES, Lane, claim, due_backlog, due_lanes, renew
-from pipeline.store.rubrics import load_rubric
+from pipeline.store.database import Database, StoreUnavailable
+from pipeline.store.leases import Lane, claim, due_backlog, due_lanes, renew
+from pipeline.store.rubrics import UnreadableRubric, load_rubric
 from pipeline.vocabulary import Backlog, Failure, chunk_size
 from workers.chunk import Chunk
+from workers.quarantine import Quarantine, blame, room_for_suspects
 from workers.recorder import Recorder
 from workers.scorer import Backend, Scorer
 from workers.service import Report
+from workers.troubles import Troubles, left_for_another
 
-# Work whose leases keep expiring runs first among a few, then alone, and only then is blamed.
-FEW_SUSPECTS = 8
-CULPRIT_AFTER_EXPIRIES = SUSPECT_AFTER_EXPIRIES + 3
+log = logging.getLogger("rewardline")
+
+TROUBLE_SECONDS = 5
 LOOK_AGAIN_SECONDS = 0.2
 
 
@@ -50,15 +53,13 @@ class ScoringLoop:
         self._turns = count(1)
         self._last_turn: dict[str | int, int] = {}
         self._resting_until: dict[int, float] = {}
-        self._postponement = "", 0.0
+        self._quarantine, self._troubles = Quarantine(), Troubles()
         self._stop_at: float | None = None
 
     def run_task(self, on_started: Callable[[], None]) -> Report:
         with self._claiming:
             chunk = self._claim()
             on_started()
-            if chunk and chunk.lane.suspect:
-                return self._finish(chunk)
         return self._finish(chunk) if chunk else Report({"scored": 0})
 
     def backlog(self, connection: Connection) -> list[Backlog]:
@@ -72,8 +73,7 @@ class ScoringLoop:
         return []
 
     def trouble(self) -> str | None:
-        reason, until = self._postponement
-        return reason if time.monotonic() < until else None
+        return self._troubles.summary()
 
     def drain(self, seconds: float) -> None:
         self._stop_at = time.monotonic() + seconds
@@ -96,10 +96,14 @@ class ScoringLoop:
         return None
 
     def _due_lanes(self, connection: Connection) -> dict[Lane, Rubric]:
-        """Not those whose names meant another function or model: they wait for workers with their file."""
+        """Not those whose rubric is too new, or whose names meant other things: they wait for others."""
         lanes = {}
         for lane in due_lanes(connection, self._queue):
-            rubric, meant = load_rubric(connection, lane.rubric_hash), lane.meanings or {}
+            try:
+                rubric, meant = load_rubric(connection, lane.rubric_hash), lane.meanings or {}
+            except UnreadableRubric as error:
+                self._troubles.note(str(lane.id), left_for_another(lane.run, error), TROUBLE_SECONDS)
+                continue
             names = (f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses)
             if all(name not in meant or meant[name] == self._meanings.get(name) for name in names):
                 lanes[lane] = rubric
@@ -108,36 +112,34 @@ class ScoringLoop:
     def _lane_with_room(self, lanes: dict[Lane, Rubric]) -> Lane | None:
         # Runs take turns. Within a run older steps go first, and a step's components take turns.
         turn = self._last_turn.get
+        awake = {
+            lane: lanes[lane] for lane in lanes if time.monotonic() >= self._resting_until.get(lane.id, 0)
+        }
+        flowing = {lane: awake[lane] for lane in awake if not lane.suspect}
         in_turn = sorted(
-            lanes, key=lambda lane: (not lane.suspect, turn(lane.run, 0), lane.step, turn(lane.id, 0))
+            (lane for lane in awake if lane.suspect or not _gives_way(lane, awake[lane], flowing)),
+            key=lambda lane: (turn(lane.run, 0), lane.step, turn(lane.id, 0)),
         )
-        awake = {lane: lanes[lane] for lane in lanes if not self._rests(lane)}
-        in_turn = [lane for lane in in_turn if lane.suspect or not _gives_way(lane, lanes[lane], awake)]
         deadline = time.monotonic() + LOOK_AGAIN_SECONDS
         while self._stop_at is None and time.monotonic() < deadline:
             self._room.clear()
-            for lane in in_turn[:1] if in_turn[0].suspect else in_turn:
+            for lane in self._quarantine.admitted(in_turn, self._chunks.copy()):
                 if self._room_for(lane, lanes[lane]):
                     return lane
             self._room.wait(LOOK_AGAIN_SECONDS)
         return None
 
-    def _rests(self, lane: Lane) -> bool:
-        return time.monotonic() < self._resting_until.get(lane.id, 0)
-
     def _room_for(self, lane: Lane, rubric: Rubric) -> int:
         chunks = self._chunks.copy()
-        if self._rests(lane):
-            return 0
-        if lane.suspect:
-            return 0 if chunks else FEW_SUSPECTS if lane.expiries == SUSPECT_AFTER_EXPIRIES else 1
+        most = room_for_suspects(lane, chunks) if lane.suspect else chunk_size(self._queue)
         scorer = self._scorer(lane, rubric)
+        if isinstance(scorer, Failure) or lane.runs_alone:
+            return most
         same = (lane.rubric_hash, lane.component)
         held = sum(
             chunk.unscored for chunk in chunks if (chunk.lane.rubric_hash, chunk.lane.component) == same
         )
-        most = chunk_size(self._queue)
-        return most if isinstance(scorer, Failure) else min(most, scorer.room(held))
+        return min(most, scorer.room(held))
 
     def _take(self, lane: Lane, rubric: Rubric) -> Chunk | None:
         most = max(1, self._room_for(lane, rubric))
@@ -150,10 +152,11 @@ class ScoringLoop:
         if expired := sum(lease.expiries > 0 for lease in leases):
             LEASES_EXPIRED.add(self._queue, amount=expired)
         chunk = Chunk(lane, rubric, leases, self._recorder, self._room.set)
-        culprit = Failure("crash", f"its worker died or froze {lane.expiries} times while scoring it")
-        scorer = culprit if lane.expiries >= CULPRIT_AFTER_EXPIRIES else self._scorer(lane, rubric)
-        # If this raises, nothing renews the leases, and the work is claimed again.
-        chunk.start(self._database, scorer)
+        # If either raises, nothing renews the leases, and the work is claimed again.
+        if failure := blame(leases[0]):
+            chunk.fail(self._database, failure)
+        else:
+            chunk.start(self._database, self._scorer(lane, rubric))
         self._chunks.add(chunk)
         if chunk.awaits_funds:
             self._resting_until[lane.id] = time.monotonic() + LOOK_AGAIN_SECONDS
@@ -178,7 +181,13 @@ class ScoringLoop:
                     "invalid", f"in the worker's {self._config.source}, {undefined[1]}"
                 )
             else:
-                self._scorers[key] = self._backend.scorer(lane.component, component, self._recorder)
+                try:
+                    self._scorers[key] = self._backend.scorer(lane.component, component, self._recorder)
+                except StoreUnavailable:
+                    raise
+                except Exception as error:
+                    log.exception("could not prepare %s", lane.component)
+                    return Failure.of(error)
         return self._scorers[key]
 
     def _finish(self, chunk: Chunk) -> Report:
@@ -187,12 +196,17 @@ class ScoringLoop:
                 chunk.cancel(chunk.held())
                 chunk.recorded.wait(1)
                 break
+        self._quarantine.finished(chunk)
         self._chunks.discard(chunk)
         self._room.set()
+        if chunk.broke:
+            self.drain(0)
+            raise chunk.broke
         if chunk.awaits_funds:
             self._ask_for_more(chunk)
         if chunk.postponed:
-            self._postponement = chunk.postponed.reason, time.monotonic() + chunk.postponed.seconds + 5
+            reason = f"{chunk.postponed.reason}; the work waits, and is tried again until `give_up_after`"
+            self._troubles.note("postponed", reason, chunk.postponed.seconds + TROUBLE_SECONDS, logged=False)
         return Report(chunk.report(), chunk.postponed)
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from pipeline.config.components import Component
-from pipeline.plain import to_json
+from pipeline.plain import shortened, to_json
 from pipeline.store.scores import score_row
 from pipeline.vocabulary import LARGEST_SCORE, Failure, Outcome, Score
+
+LONGEST_DETAIL = 32_000
 
 
 def rows_of(rollout_id: int, name: str, component: Component, outcome: Outcome) -> list[dict[str, Any]]:
@@ -16,7 +18,7 @@ def rows_of(rollout_id: int, name: str, component: Component, outcome: Outcome) 
     if failure := next((score for score in scores if isinstance(score, Failure)), None):
         scores = [failure] * len(names)
     if others and outcome.detail is None:
-        outcome = replace(outcome, detail=to_json(others))
+        outcome = replace(outcome, detail=shortened(to_json(others), LONGEST_DETAIL))
     # One call may fill several outputs, and a sum over rows should count it once.
     free = replace(outcome, tokens=None, cost=None) if len(names) > 1 else outcome
     return [

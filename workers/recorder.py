@@ -11,9 +11,10 @@ from pipeline.dispatch import Dispatcher
 from pipeline.outages import Outage
 from pipeline.store.budgets import Spending, charge
 from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.leases import Settlement, settle
+from pipeline.store.leases import Release, Settlement, settle
+from pipeline.store.scores import score_row
 from pipeline.store.verdicts import find_verdicts, save_verdicts
-from pipeline.vocabulary import Backlog, Verdict
+from pipeline.vocabulary import Backlog, Failure, Verdict
 
 log = logging.getLogger("rewardline")
 
@@ -29,6 +30,13 @@ class Writes:
 
     def __bool__(self) -> bool:
         return bool(self.settlements or self.verdicts or self.spent)
+
+    def parts(self) -> list["Writes"]:
+        return [
+            *(Writes(verdicts=[each]) for each in self.verdicts),
+            *(Writes(spent={run: each}) for run, each in self.spent.items()),
+            *(Writes([each]) for each in self.settlements),
+        ]
 
 
 class Recorder:
@@ -78,17 +86,33 @@ class Recorder:
                 self._changed.wait_for(lambda: self._urgent, GATHER_SECONDS)
                 writes, self._next = self._next, Writes()
                 self._urgent, self._writing = False, True
-            try:
-                self._dispatcher.send(self._write(writes))
-            except Exception:
-                log.exception(
-                    "could not record %d results; their leases will expire", len(writes.settlements)
-                )
+            self._dispatcher.send(self._write_what_can_be(writes))
             for then in writes.afterwards:
                 then()
             with self._changed:
                 self._writing = False
                 self._changed.notify_all()
+
+    def _write_what_can_be(self, writes: Writes) -> list[Backlog]:
+        """A result that the database refuses becomes a failure, and takes no other with it."""
+        try:
+            return self._write(writes)
+        except Exception as error:
+            if len(parts := writes.parts()) > 1:
+                return [due for part in parts for due in self._write_what_can_be(part)]
+            # SQLAlchemy's own message quotes the row.
+            failure = Failure.of(getattr(error, "orig", None) or error)
+        log.error("could not record a result: %s", failure.message)
+        failed: list[Settlement] = [
+            (lease, [score_row(row["rollout_id"], row["component"], failure) for row in rows])
+            for lease, rows in writes.settlements
+            if not isinstance(rows, Release)
+        ]
+        try:
+            return self._write(Writes(failed))
+        except Exception:
+            log.exception("could not record its failure either; its lease will expire")
+            return []
 
     def _write(self, writes: Writes) -> list[Backlog]:
         while True:

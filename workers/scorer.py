@@ -31,7 +31,7 @@ class Postponed:
 
 
 class WorkerBroken(Exception):
-    """A job's future fails with this when the worker can score nothing more. It hands its work back and exits."""
+    """A job's future fails with this when nothing more can be scored here. The worker then exits."""
 
 
 Pending = Future[Any]

@@ -18,7 +18,6 @@ from sqlalchemy import Connection
 
 from pipeline import counters
 from pipeline.dispatch import Dispatcher, task_name
-from pipeline.errors import RewardlineError
 from pipeline.outages import Outage
 from pipeline.processes import collect_garbage_rarely
 from pipeline.store import presence
@@ -26,7 +25,7 @@ from pipeline.store.counters import add_to_counters
 from pipeline.store.database import Database, StoreUnavailable
 from pipeline.store.schema import SchemaTooNew, refuse_newer, stated_revision
 from pipeline.vocabulary import Backlog
-from workers.scorer import Postponed
+from workers.scorer import Postponed, WorkerBroken
 
 log = logging.getLogger("rewardline")
 
@@ -74,7 +73,7 @@ class Service:
         self._wake_consumer: Callable[[], None] = lambda: None
         self._stopped = threading.Event()
         self._outage = Outage("the store")
-        self._refusal: RewardlineError | None = None
+        self._refusal: Exception | None = None
         self._saving_counters = threading.Lock()
         self._heartbeat_file = os.environ.get("REWARDLINE_HEARTBEAT_FILE")
 
@@ -95,17 +94,21 @@ class Service:
             log.info("%s is ready", self._name)
             on_ready()
 
+        asked_to_stop = threading.Event()
+
+        def shutting_down(**_: Any) -> None:
+            asked_to_stop.set()
+            self._role.drain(0 if self._refusal else drain_seconds)
+
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery's hands off ours
         signals.worker_ready.connect(ready, weak=False)
-        signals.worker_shutting_down.connect(
-            lambda **_: self._role.drain(0 if self._refusal else drain_seconds), weak=False
-        )
+        signals.worker_shutting_down.connect(shutting_down, weak=False)
         # Celery warns root of pickled messages; ours are JSON.
         warnings.simplefilter("ignore", SecurityWarning)
         # It also warns of late acknowledgement, which we do not use, whenever the broker is lost.
         warnings.simplefilter("ignore", CPendingDeprecationWarning)
         app.set_default()
-        app.Worker(
+        worker = app.Worker(
             hostname=self._name,
             queues=[self._queue],
             pool_cls="threads",
@@ -114,11 +117,14 @@ class Service:
             without_mingle=True,
             task_events=events,  # otherwise Flower turns them on when it finds the worker
             quiet=True,
-        ).start()
+        )
+        worker.start()
         self._role.close()
         self._stopped.set()
         if self._refusal:
             raise self._refusal
+        if worker.exitcode and not asked_to_stop.is_set():  # Celery has logged the cause, and returned
+            raise WorkerBroken("Celery's consumer ended with an error")
         with suppress(StoreUnavailable):
             self._save_counters()
             with self._database.write() as connection:
@@ -137,12 +143,20 @@ class Service:
         except StoreUnavailable as error:
             self._outage.met(error)
             return {"error": str(error)}
+        except WorkerBroken as error:
+            self._give_up(error)
+            raise
         finally:
             started()
         log.debug("a task is done: %s", report.result, extra={"task": report.result})
         if report.postponed:
             raise task.retry(exc=NoEndpoint(report.postponed.reason), countdown=report.postponed.seconds)
         return report.result
+
+    def _give_up(self, cause: Exception) -> None:
+        if not self._refusal:
+            self._refusal = cause
+            os.kill(os.getpid(), signal.SIGTERM)
 
     def _intake_step(self) -> Any:
         """While our tasks wait for room, more stay in the broker: as backlog, and for other workers."""
@@ -168,8 +182,7 @@ class Service:
                 self._reconcile()
                 self._outage.over()
             except SchemaTooNew as error:
-                self._refusal = error
-                os.kill(os.getpid(), signal.SIGTERM)
+                self._give_up(error)
                 return
             except StoreUnavailable as error:
                 self._outage.met(error)

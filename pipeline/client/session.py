@@ -93,7 +93,7 @@ class Session:
         if JUDGE_QUEUE in queues:
             queues |= {gpu_queue(name) for name, model in self._models.items() if model.task == "generate"}
         found = {
-            worker["queue"]: f"{worker['trouble']}; the work waits, and is tried again until `give_up_after`"
+            worker["queue"]: worker["trouble"]
             for worker in workers
             if worker["trouble"] and worker["queue"] in queues
         }

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, exists, func, literal_column, select, update
+from sqlalchemy import Connection, exists, func, literal_column, not_, select, update
 
 from pipeline.store.scores import SCORE_COLUMNS, by_rollout
 from pipeline.store.sql import Record, among, insert_rows, now, update_rows
@@ -13,12 +13,13 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
 
 # As literal text, so that a prepared plan knows how few such rows there are.
 _ready = members.c.state == literal_column("'ready'")
+_wanted = _ready, not_(among(members.c.batch_id, "set_aside"))
 _members = select(
     *members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash"]
 ).join_from(members, groups)
 _BY_ID = _members.where(among(members.c.id))
 _TAKE = (
-    _members.where(_ready)
+    _members.where(*_wanted)
     .order_by(members.c.id + 0)  # not by the primary key's index, which walks all that is done
     .limit(chunk_size(AGGREGATOR_QUEUE))
     .with_for_update(of=members, key_share=True, skip_locked=True)
@@ -53,16 +54,16 @@ _UNSCALED = (
 )
 
 
-def ready_backlog(connection: Connection) -> list[Backlog]:
+def ready_backlog(connection: Connection, set_aside: Collection[str]) -> list[Backlog]:
     key = groups.c.run, groups.c.step
-    rows = connection.execute(
-        select(*key, func.count()).join_from(members, groups).where(_ready).group_by(*key)
-    )
+    counts = select(*key, func.count()).join_from(members, groups).where(*_wanted).group_by(*key)
+    rows = connection.execute(counts, {"set_aside": set_aside})
     return [Backlog(AGGREGATOR_QUEUE, run, step, None, count) for run, step, count in rows]
 
 
-def take_ready(connection: Connection) -> Sequence[Record]:
-    return connection.execute(_TAKE).all()
+def take_ready(connection: Connection, set_aside: Collection[str]) -> Sequence[Record]:
+    """Scored groups, but for those of the batches that are set aside."""
+    return connection.execute(_TAKE, {"set_aside": set_aside}).all()
 
 
 def take(connection: Connection, member_ids: Collection[int]) -> Sequence[Record]:

@@ -18,7 +18,7 @@ from pipeline.store.arrivals import Arrival, Key, add_plain
 from pipeline.store.batches import SILENCE_SECONDS, open_batch
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
 from pipeline.store.rollouts import group_row, rollout_content
-from pipeline.store.rubrics import load_rubric, save_rubric
+from pipeline.store.rubrics import is_readable, load_rubric, save_rubric
 from pipeline.store.scores import score_row
 from pipeline.store.sql import Record, among, now
 from pipeline.store.tables import groups, rollouts, scores, work
@@ -158,9 +158,11 @@ def _last_steps(connection: Connection, run: str, split: str, names: Sequence[st
 
 def finish_silent(connection: Connection) -> list[Backlog]:
     """Give up on the rollouts that groups still await after a long silence."""
-    silent = (
-        select(groups.c.id, groups.c.run).where(groups.c.assembling_at < now() - SILENCE_SECONDS).limit(100)
-    )
+    overdue = groups.c.assembling_at < now() - SILENCE_SECONDS
+    used = connection.scalars(select(groups.c.rubric_hash).where(overdue).distinct()).all()
+    if not (readable := [each for each in used if is_readable(connection, each)]):
+        return []
+    silent = select(groups.c.id, groups.c.run).where(overdue, groups.c.rubric_hash.in_(readable)).limit(100)
     rows = connection.execute(silent.with_for_update(key_share=True, skip_locked=True)).all()
     return [due for group_id, run in rows for due in _into_batch(connection, run, [group_id])[1]]
 

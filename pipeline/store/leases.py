@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, delete, false, func, select, update
+from sqlalchemy import Connection, Executable, bindparam, case, delete, false, func, select, update
 
 from pipeline.store.progress import advance, lock_groups
 from pipeline.store.sql import among, insert_rows, now
@@ -13,6 +13,7 @@ from pipeline.vocabulary import Backlog, chunk_size
 
 LEASE_SECONDS = 10
 SUSPECT_AFTER_EXPIRIES = 2
+ALONE_AFTER_EXPIRIES = 4
 MOST_CHUNKS_SENT_AGAIN = 32
 
 _due = (work.c.blocked == false()) & (work.c.due_at <= now())
@@ -37,6 +38,10 @@ class Lane:
     def suspect(self) -> bool:
         return self.expiries >= SUSPECT_AFTER_EXPIRIES
 
+    @property
+    def runs_alone(self) -> bool:
+        return self.expiries >= ALONE_AFTER_EXPIRIES
+
 
 @dataclass(frozen=True)
 class Lease:
@@ -55,6 +60,8 @@ class Release:
 
     after_seconds: float = 0
     blamed: bool = False
+    broke_worker: bool = False
+    """It counts as an expired lease, since this work may be the cause."""
 
 
 Settlement = tuple[Lease, list[dict[str, Any]] | Release]
@@ -67,21 +74,30 @@ _LANES = (
     .outerjoin_from(lanes, runs, runs.c.name == lanes.c.run)
     .where(lanes.c.queue == bindparam("queue"), _head.scalar_subquery().is_not(None))
 )
-_chosen = (
-    select(work.c.id)
-    .where(work.c.lane_id == bindparam("lane"), _due, _expiries.between(bindparam("low"), bindparam("high")))
-    .order_by(*_oldest_first)
-    .limit(bindparam("most"))
-    .with_for_update(skip_locked=True)
-    .cte("chosen")
-    .prefix_with("MATERIALIZED")  # or PostgreSQL may run it again for each row, and pass the limit
-)
-_CLAIM = (
-    update(work)
-    .where(work.c.id.in_(select(_chosen.c.id)))
-    .values(holder=bindparam("worker"), due_at=now() + LEASE_SECONDS, expiries=_expiries)
-    .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements", "expiries", "created_at"])
-)
+
+
+def _claim_statement(*order: Any) -> Executable:
+    chosen = (
+        select(work.c.id)
+        .where(work.c.lane_id == bindparam("lane"), _due)
+        .where(_expiries.between(bindparam("low"), bindparam("high")))
+        .order_by(*order)
+        .limit(bindparam("most"))
+        .with_for_update(skip_locked=True)
+        .cte("chosen")
+        .prefix_with("MATERIALIZED")  # or PostgreSQL may run it again for each row, and pass the limit
+    )
+    return (
+        update(work)
+        .where(work.c.id.in_(select(chosen.c.id)))
+        .values(holder=bindparam("worker"), due_at=now() + LEASE_SECONDS, expiries=_expiries)
+        .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements", "expiries", "created_at"])
+    )
+
+
+_CLAIM = _claim_statement(*_oldest_first)
+# They take turns, so that kills from outside do not all fall on the same one.
+_CLAIM_ALONE = _claim_statement(_expiries, *_oldest_first)
 _ours = among(work.c.id), work.c.holder == bindparam("worker")
 _HELD = select(work.c.id).where(*_ours)
 _RENEW = (
@@ -94,7 +110,10 @@ _RELEASE = (
     update(work)
     .where(*_ours)
     .values(
-        holder=None, due_at=now() + bindparam("after"), postponements=work.c.postponements + bindparam("more")
+        holder=None,
+        due_at=now() + bindparam("after"),
+        postponements=work.c.postponements + bindparam("more"),
+        expiries=work.c.expiries + bindparam("broke"),
     )
 )
 
@@ -116,8 +135,11 @@ def due_backlog(connection: Connection, queue: str, due_in: Collection[Lane]) ->
 def claim(connection: Connection, lane: Lane, holder: str, most: int) -> list[Lease]:
     """Suspects are claimed only with their like, so that they take no innocent work down with them."""
     low, high = (lane.expiries, lane.expiries) if lane.suspect else (0, SUSPECT_AFTER_EXPIRIES - 1)
+    statement = _CLAIM
+    if lane.runs_alone:
+        statement, low, most = _CLAIM_ALONE, ALONE_AFTER_EXPIRIES, 1
     rows = connection.execute(
-        _CLAIM, {"lane": lane.id, "worker": holder, "most": most, "low": low, "high": high}
+        statement, {"lane": lane.id, "worker": holder, "most": most, "low": low, "high": high}
     )
     return sorted((Lease(*row) for row in rows.all()), key=lambda lease: lease.id)
 
@@ -142,7 +164,11 @@ def settle(connection: Connection, holder: str, settlements: Sequence[Settlement
 
     locked = lock_groups(connection, [lease.group_id for lease, _ in settlements])
     for release, ids in released.items():
-        delay = {"after": release.after_seconds, "more": int(release.blamed)}
+        delay = {
+            "after": release.after_seconds,
+            "more": int(release.blamed),
+            "broke": int(release.broke_worker),
+        }
         connection.execute(_RELEASE, {"ids": ids, "worker": holder, **delay})
     held = connection.scalars(_FINISH, {"ids": scored, "worker": holder}).all()
     if rows := [row for work_id in held for row in scored[work_id]]:

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Executable, select
@@ -67,6 +67,10 @@ def load_groups(connection: Connection, group_ids: Collection[int]) -> dict[int,
         for group_id, rollout in _load(connection, _BY_GROUP, group_ids):
             found[group_id].append(rollout)
     return found
+
+
+def rollout_ids(connection: Connection, group_id: int) -> Sequence[int]:
+    return connection.scalars(_BY_GROUP.with_only_columns(rollouts.c.id), {"ids": [group_id]}).all()
 
 
 def _load(connection: Connection, query: Executable, ids: Collection[int]) -> list[tuple[int, Rollout]]:

@@ -2,15 +2,23 @@
 
 from functools import lru_cache
 
+from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, select
 
 from pipeline.config.rubric import Rubric
+from pipeline.errors import RewardlineError
 from pipeline.plain import digest
 from pipeline.store.sql import upsert
 from pipeline.store.tables import lanes, rubrics
+from pipeline.validation import cause, dotted
 
 _LANE = select(lanes.c.id).where(lanes.c.id == bindparam("id"))
 _by_hash: dict[str, Rubric] = {}
+_problems: dict[str, str] = {}
+
+
+class UnreadableRubric(RewardlineError):
+    """A newer client has stored keys that this version does not know."""
 
 
 @lru_cache(4096)
@@ -37,7 +45,21 @@ def save_rubric(connection: Connection, run: str, rubric: Rubric) -> None:
 
 
 def load_rubric(connection: Connection, rubric_hash: str) -> Rubric:
-    if rubric_hash not in _by_hash:
+    if rubric_hash not in _by_hash and rubric_hash not in _problems:
         spec = connection.execute(select(rubrics.c.spec).where(rubrics.c.hash == rubric_hash)).scalar_one()
-        _by_hash[rubric_hash] = Rubric.model_validate(spec)
+        try:
+            _by_hash[rubric_hash] = Rubric.model_validate(spec)
+        except ValidationError as error:
+            first = error.errors()[0]
+            _problems[rubric_hash] = ": ".join(filter(None, [dotted(first["loc"]), cause(first)]))
+    if rubric_hash in _problems and rubric_hash not in _by_hash:
+        raise UnreadableRubric(f"a stored rubric needs a newer rewardline ({_problems[rubric_hash]})")
     return _by_hash[rubric_hash]
+
+
+def is_readable(connection: Connection, rubric_hash: str) -> bool:
+    try:
+        load_rubric(connection, rubric_hash)
+    except UnreadableRubric:
+        return False
+    return True

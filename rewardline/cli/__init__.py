@@ -20,7 +20,7 @@ from rewardline.cli import (
     _score,
     _serve,
 )
-from rewardline.cli._terminal import LogToTerminal
+from rewardline.cli._terminal import LogToTerminal, shown
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -65,10 +65,11 @@ def main() -> None:
     try:
         _commands.main(prog_name="rewardline", standalone_mode=False)
     except RewardlineError as error:
-        for line in str(error).splitlines():
-            click.echo(f"error: {line}", err=True)
+        for line in str(error).split("\n"):
+            click.echo(shown(f"error: {line}"), err=True)
         sys.exit(2)
     except click.ClickException as error:
+        error.message = shown(error.message)
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:

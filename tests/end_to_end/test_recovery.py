@@ -1,5 +1,7 @@
 """Lost work is sent again: real workers on Redis and PostgreSQL."""
 
+import sys
+
 import pytest
 import redis
 
@@ -51,8 +53,11 @@ def test_a_rollout_that_kills_its_worker_every_time_fails_alone(deployment):
         worker, deaths = deployment.spawn_worker("rules"), deaths + 1
     results = batch.wait()
     assert results[0].rewards == [*range(1, 20), None, 20]
-    assert results[0].components["n"].errors[19] == "crash: its worker died or froze 5 times while scoring it"
-    assert deaths == 5
+    assert (
+        results[0].components["n"].errors[19]
+        == "crash: its worker died or froze 3 times while scoring nothing else"
+    )
+    assert deaths == 7
 
 
 def test_a_running_worker_stops_when_the_schema_passes_it(deployment):
@@ -60,3 +65,13 @@ def test_a_running_worker_stops_when_the_schema_passes_it(deployment):
     deployment.sql("UPDATE rewardline_version SET version_num = '9999'")
     assert worker.wait() == 2
     assert "is at schema 9999, newer than our" in (deployment.folder / "workers.log").read_text()
+
+
+def test_a_worker_whose_thread_dies_exits_with_an_error(deployment):
+    deployment.call("migrate")
+    program = (
+        "import runpy, workers.recorder as r; r.Recorder._run = lambda _: 1 / 0;"
+        "runpy.run_module('workers', run_name='__main__')"
+    )
+    worker = deployment.spawn([sys.executable, "-c", program, "rules", "--config=rewards.yaml"])
+    assert worker.wait() == 1

@@ -1,5 +1,7 @@
 """Rules that hang, crash or misbehave cost one rollout each."""
 
+import json
+
 import psutil
 import pytest
 
@@ -101,6 +103,7 @@ def test_a_process_that_dies_costs_one_rollout(client):
         ("numpy.float32(0.5)", 0.5),
         ("numpy.bool_(False)", 0),
         ("{'score': 1, 'pred': object()}", 1),
+        ("{'score': 0, 'value': 9**9999}", 0),
     ],
 )
 def test_numbers_of_any_type_are_scores(client, returned, score):
@@ -108,7 +111,7 @@ def test_numbers_of_any_type_are_scores(client, returned, score):
 
 
 @pytest.mark.parametrize(
-    "returned", ["'0.5'", "[1]", "{'acc': 1}", "{'score': float('nan')}", "10**400", "object()"]
+    "returned", ["'0.5'", "[1]", "{'acc': 1}", "{'score': float('nan')}", "10**400", "9**9999", "object()"]
 )
 def test_anything_else_is_invalid(client, returned):
     one = client.score("p", returned, rubric="unruly")
@@ -165,3 +168,9 @@ def test_a_fork_that_raises_gives_no_answer_of_its_own(client):
     codes = {"1 / 0": 1, "pass": 0, "sys.exit(7)": 7, "sys.exit()": 0}
     [result] = client.submit([group(*list(codes) * 10)], rubric="forking").wait()
     assert result.rewards == list(codes.values()) * 10
+
+
+def test_a_long_detail_is_shortened(client, deployment):
+    client.score("p", "{'score': 1, 'a': 'x' * 10**7, 'b': [1] * 10**6, 'c': 7}", rubric="unruly", step=77)
+    [(detail,)] = deployment.sql("SELECT detail FROM component_scores WHERE step = 77")
+    assert len(detail) < 17_000 and json.loads(detail)["c"] == 7

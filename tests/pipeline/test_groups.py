@@ -169,3 +169,13 @@ def test_values_from_datasets_are_taken_as_they_print():
 def test_nan_does_not_become_a_default(key):
     with pytest.raises(InputError, match=f"{key}: is nan"):
         check_groups([("g", {"prompt": "p", "completions": ["c"], key: np.float32("nan")})], {}, RUBRICS)
+
+
+def test_a_line_of_countless_values_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.group_files.MOST_VALUES", 100)
+    path = tmp_path / "groups.jsonl"
+    path.write_text(json.dumps({"prompt": '", ' * 200}) + "\n" + json.dumps({"completions": [""] * 200}))
+    rows = read_group_file(path)
+    assert next(rows)[1] == {"prompt": '", ' * 200}
+    with pytest.raises(InputError, match=":2: has over 100 values"):
+        next(rows)

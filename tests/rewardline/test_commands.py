@@ -191,3 +191,9 @@ def test_scoring_a_file_without_ids_again_in_its_run_does_not_double_it(deploy):
             deployment.score([group("1"), group("1")], "--run", "exp", "--out", "out.jsonl", in_process=True)
         assert deployment.sql("SELECT count(*) FROM rollout_rewards") == [(2,)]
         assert len((deployment.folder / "out.jsonl").read_text().splitlines()) == 2
+
+
+def test_an_error_shows_a_files_escape_codes_as_text(deploy):
+    with deploy("embedded", {"rubrics": {"default": rubric(a={"type": "math"})}}) as deployment:
+        done = deployment.score([group("1", rubric="\x1b]0;title\x07\r")], in_process=True)
+    assert done.returncode == 2 and r"\x1b]0;title\x07\r" in done.stderr

@@ -1,12 +1,13 @@
 """The process in which rules run, so that a hang or a crash costs one rollout and no worker.
 
-It is sent a request's id, a Rule and a list of jobs. It answers Prepared, and then (index, outcomes) for
-each job. Every answer bears the id.
+It is sent a request's id, a Rule and a list of jobs. It answers Prepared. If there are jobs, it then
+answers (index, outcomes) for each, and a Stop. Every answer bears the id.
 """
 
 import asyncio
 import inspect
 import os
+import resource
 import sys
 import time
 import traceback
@@ -19,11 +20,12 @@ from typing import Any
 
 from pipeline.config.components import Function
 from pipeline.errors import first_line
+from pipeline.plain import shortened
 from pipeline.vocabulary import Failure, Outcome, Rollout
 from workers.rules import builtin
-from workers.rules.functions import UnusableFunction, UserFunction, outcomes_of
+from workers.rules.functions import LONGEST_VALUE, UnusableFunction, UserFunction, outcomes_of
 from workers.rules.math_rule import score_math
-from workers.rules.protocol import ALL_LATE, Prepared, Rule
+from workers.rules.protocol import SLOW_SECONDS, Prepared, Rule, Stop
 
 BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
     "math": score_math,
@@ -51,7 +53,7 @@ class Parent:
         self._connection, self._request = Connection(descriptor), ""
         os.register_at_fork(after_in_child=self._connection.close)
 
-    def receive(self) -> tuple[Rule, list[list[Rollout]]]:
+    def receive(self) -> tuple[Rule | None, list[list[Rollout]]]:
         self._request, rule, jobs = self._connection.recv()
         return rule, jobs
 
@@ -108,7 +110,8 @@ def _crashed(error: BaseException, count: int) -> list[Outcome]:
     # The function may judge by its fork's exit code, so that is the one Python would give.
     code = error.code if isinstance(error, SystemExit) else 1
     _end_if_forked(code & 0xFF if isinstance(code, int) else int(code is not None))
-    return [Outcome(Failure("crash", _described(error)), "".join(traceback.format_exception(error)))] * count
+    failure = Failure("crash", shortened(_described(error), LONGEST_VALUE))
+    return [Outcome(failure, shortened("".join(traceback.format_exception(error)), LONGEST_VALUE))] * count
 
 
 def _answer(parent: Parent, index: int, outcomes: list[Outcome], started: float) -> None:
@@ -116,11 +119,12 @@ def _answer(parent: Parent, index: int, outcomes: list[Outcome], started: float)
     parent.send((index, [replace(outcome, latency=latency) for outcome in outcomes]))
 
 
-async def _finish(parent: Parent, rule: Rule, index: int, awaitable: Any, count: int, started: float) -> None:
+async def _run_async(parent: Parent, rule: Rule, index: int, rollouts: list[Rollout]) -> None:
+    started = time.perf_counter()
     try:
-        outcomes = _outcomes(rule, await awaitable, count)
+        outcomes = _outcomes(rule, await _start(rule, rollouts), len(rollouts))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        outcomes = _crashed(error, count)
+        outcomes = _crashed(error, len(rollouts))
     _answer(parent, index, outcomes, started)
 
 
@@ -132,34 +136,62 @@ async def _together(parent: Parent, coroutines: list[Any], timeout: float) -> No
         blocked += max(0, time.monotonic() - before - 2 * TICK_SECONDS)
     # Otherwise some call has held up the rest, and the parent finds out which by running each alone.
     if not calls.done() and blocked < timeout / 10:
-        parent.send((ALL_LATE, []))
+        parent.send(Stop.ALL_LATE)
     await calls
+
+
+class Growth:
+    """The memory gained since each rule's first call, in which it may load a model."""
+
+    def __init__(self) -> None:
+        self._called: set[str] = set()
+        self._peak_mb = self._gained_mb = 0.0
+
+    def is_too_much(self, rule: Rule) -> bool:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+            2**20 if sys.platform == "darwin" else 2**10
+        )
+        if rule.target in self._called:
+            self._gained_mb += peak - self._peak_mb
+        self._called.add(rule.target)
+        self._peak_mb = peak
+        return self._gained_mb > rule.most_growth_mb
+
+
+def _run_in_turn(
+    parent: Parent, rule: Rule, jobs: list[list[Rollout]], loop: asyncio.AbstractEventLoop, growth: Growth
+) -> None:
+    hand_back_at = time.perf_counter() + SLOW_SECONDS
+    for index, rollouts in enumerate(jobs):
+        started = time.perf_counter()
+        try:
+            returned = _start(rule, rollouts)
+            if inspect.isawaitable(returned):  # an async function behind a plain decorator
+                returned = loop.run_until_complete(returned)
+            outcomes = _outcomes(rule, returned, len(rollouts))
+        except (Exception, SystemExit) as error:
+            outcomes = _crashed(error, len(rollouts))
+        _answer(parent, index, outcomes, started)
+        if time.perf_counter() > hand_back_at or growth.is_too_much(rule):
+            return
 
 
 def serve(parent: Parent) -> None:
     # One loop for the life of the process, since users keep clients and sessions on it. Plain
     # functions run outside it, so that they may call asyncio.run themselves.
-    loop = asyncio.new_event_loop()
+    loop, growth = asyncio.new_event_loop(), Growth()
     while True:
         rule, jobs = parent.receive()
-        prepared = _prepare(rule)
+        prepared = _prepare(rule) if rule else Prepared()
         parent.send(prepared)
-        awaited = []
-        for index, rollouts in enumerate([] if prepared.problem else jobs):
-            started = time.perf_counter()
-            try:
-                returned = _start(rule, rollouts)
-                if prepared.is_async:
-                    awaited.append(_finish(parent, rule, index, returned, len(rollouts), started))
-                    continue
-                if inspect.isawaitable(returned):  # an async function behind a plain decorator
-                    returned = loop.run_until_complete(returned)
-                outcomes = _outcomes(rule, returned, len(rollouts))
-            except (Exception, SystemExit) as error:
-                outcomes = _crashed(error, len(rollouts))
-            _answer(parent, index, outcomes, started)
-        if awaited:
-            loop.run_until_complete(_together(parent, awaited, rule.component.timeout))
+        if not (rule and jobs) or prepared.problem:
+            continue
+        if prepared.is_async:
+            calls = [_run_async(parent, rule, *each) for each in enumerate(jobs)]
+            loop.run_until_complete(_together(parent, calls, rule.component.timeout))
+        else:
+            _run_in_turn(parent, rule, jobs, loop, growth)
+        parent.send(Stop.GROWN if growth.is_too_much(rule) else Stop.READY)
 
 
 if __name__ == "__main__":

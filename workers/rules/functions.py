@@ -16,9 +16,11 @@ from typing import Any
 
 from pipeline.config.components import Function
 from pipeline.expressions import PLURALS, VARIABLES
-from pipeline.plain import digest, plain
+from pipeline.plain import LONGEST_INTEGER_BITS, digest, plain, shortened, to_json
 from pipeline.views import group_variables, variables
 from pipeline.vocabulary import Failure, Outcome, Rollout
+
+LONGEST_VALUE = 8000
 
 
 class UnusableFunction(Exception):
@@ -87,15 +89,19 @@ def _value(value: Any) -> Any:
     """Only built-in types leave the child: the worker cannot import the user's classes."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, int) and value.bit_length() > LONGEST_INTEGER_BITS:
+        return f"an integer of {value.bit_length()} bits"
     if isinstance(value, int):
         return value if isinstance(value, bool) else int(value)
     if isinstance(value, numbers.Real | Decimal):
         # NaN travels as text: as null it would pass for "does not apply".
         return float(value) if math.isfinite(value) else str(value)
     try:
-        return plain(value)
+        value = plain(value)
     except ValueError:
-        return repr(value)
+        value = repr(value)
+    text = value if isinstance(value, str) else to_json(value)
+    return value if len(text) <= LONGEST_VALUE else shortened(text, LONGEST_VALUE)
 
 
 def file_of(target: str, folder: Path) -> Path | None:

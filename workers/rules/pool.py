@@ -1,149 +1,142 @@
-"""Child processes for rules, each killed and replaced when a rule overruns its timeout."""
+"""Shares child processes among rules, so that slow ones cannot starve quick ones.
 
-import logging
-import secrets
-import socket
+Quick rules together have `size` processes, and so have slow rules. Within each class they take turns,
+and a rule with no call running never waits for one.
+"""
+
+import math
+import threading
 import time
-from collections.abc import Iterator
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from multiprocessing.connection import Connection
-from queue import LifoQueue
-from typing import Any
 
-from pipeline.processes import Tethered, how_it_ended, python_module
-from pipeline.vocabulary import Failure, Outcome
-from workers.rules.protocol import ALL_LATE, Prepared, Rule
-from workers.scorer import Job, Pending, resolve
+from pipeline.config.components import Function
+from workers.rules.process import Call, Child
+from workers.rules.protocol import SLOW_SECONDS, Prepared, Rule
+from workers.scorer import Pending
 
-log = logging.getLogger("rewardline")
-
-IMPORT_SECONDS = 300
-ASYNC_GRACE_SECONDS = 0.5
-
-Calls = list[tuple[Job, Pending]]
+TRIP_SECONDS = 0.02
+ASYNC_CALLS_IN_A_CHILD = 64
+MOST_THREADS = 256
 
 
-class ChildLost(Exception):
-    """The child hung or died, and has been killed. Its argument is the Failure."""
+class RuleQueue:
+    """One rule's waiting calls, and how long they take."""
 
+    def __init__(self, rule: Rule, is_async: bool = False) -> None:
+        self.rule, self.is_async = rule, is_async
+        # A function may be slow, and then other workers should get their share of the first step too.
+        self.usual_seconds = SLOW_SECONDS if isinstance(rule.component, Function) else 0.001
+        self.waiting: deque[Call] = deque()
+        self.started_at: dict[Child, float] = {}
 
-class Child:
-    """One process, started when first needed."""
+    def is_slow(self) -> bool:
+        oldest = min(self.started_at.values(), default=math.inf)
+        return max(self.usual_seconds, time.monotonic() - oldest) > SLOW_SECONDS
 
-    def __init__(self) -> None:
-        self._running: tuple[Tethered, Connection] | None = None
-        self._request = ""
+    def note_speed(self, pending: Pending) -> None:
+        if not pending.cancelled() and (latency := pending.result()[0].latency):
+            self.usual_seconds += (latency - self.usual_seconds) / 4
 
-    def send(self, rule: Rule, jobs: list[Job]) -> Prepared:
-        if self._running and self._running[0].process.poll() is not None:
-            self.kill()  # it died while idle, which is no rollout's fault
-        if self._running is None:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                command = python_module("workers.rules.child", str(theirs.fileno()))
-                self._running = Tethered(command, pass_fds=[theirs.fileno()]), Connection(ours.detach())
-        self._request = secrets.token_hex(8)
-        with self._watched():
-            self._running[1].send((self._request, rule, [job.rollouts for job in jobs]))
-        prepared: Prepared = self.receive(IMPORT_SECONDS, f"importing took more than {IMPORT_SECONDS} s")
-        return prepared
-
-    def receive(self, seconds: float, lateness: str) -> Any:
-        assert self._running
-        failure = Failure("timeout", lateness)
-        with self._watched():
-            if self._running[1].poll(max(0, seconds)):
-                request, answer = self._running[1].recv()
-                if request == self._request:
-                    return answer
-                failure = Failure("crash", "its process answered another call")
-        self.kill()
-        raise ChildLost(failure)
-
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
-        try:
-            yield
-        except (EOFError, OSError):
-            raise ChildLost(Failure("crash", f"its process ended with {how_it_ended(self.kill())}")) from None
-
-    def kill(self) -> int:
-        assert self._running
-        (process, connection), self._running = self._running, None
-        connection.close()
-        return process.kill()
+    def next_trip(self, processes: int) -> list[Call]:
+        """Quick calls travel together, since a trip to a child would cost more than they do."""
+        quick = min(int(TRIP_SECONDS / self.usual_seconds), math.ceil(len(self.waiting) / processes))
+        most = ASYNC_CALLS_IN_A_CHILD if self.is_async else quick
+        trip = [self.waiting.popleft()]
+        while self.waiting and len(trip) < most and not (trip[0].alone or self.waiting[0].alone):
+            trip.append(self.waiting.popleft())
+        return trip
 
 
 class Pool:
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._threads = ThreadPoolExecutor(size, "rule")
-        # Last in, first out: a warm child is reused before another is started.
-        self._idle: LifoQueue[Child] = LifoQueue()
-        for _ in range(size):
-            self._idle.put(Child())
+    def __init__(self, size: int, warm_up: Rule | None = None) -> None:
+        """Each child imports what `warm_up` needs before it is given any call."""
+        self.size, self._warm_up = size, warm_up
+        self._threads = ThreadPoolExecutor(MOST_THREADS, "rule")
+        self._changed = threading.Condition()
+        self._queues: dict[RuleQueue, None] = {}
+        """Those with calls waiting or running, in the order of their turns."""
+        self._idle: list[Child] = []
+        self._starting = 0
+        threading.Thread(target=self._watch, name="rule pool", daemon=True).start()
 
     def prepare(self, rule: Rule) -> Prepared:
-        with self._child() as child:
-            try:
-                return child.send(rule, [])
-            except ChildLost as lost:
-                return Prepared(problem=lost.args[0].message)
+        """Never waits for a busy child."""
+        with self._changed:
+            child = self._idle.pop() if self._idle else Child()
+        prepared = child.prepare(rule)
+        with self._changed:
+            self._idle.append(child)
+            self._dispatch()
+        return prepared
 
-    def warm_up(self, rule: Rule) -> None:
-        """Have every child import what the rule needs, in the background."""
-        for _ in range(self.size):
-            self._threads.submit(self.prepare, rule)
+    def warm_up(self) -> None:
+        """Have `size` children ready soon."""
+        with self._changed:
+            children, self._idle = self._idle, []
+            for child in [*children, *(Child() for _ in range(self.size - len(children)))]:
+                self._start(child)
 
-    def submit(self, rule: Rule, calls: Calls) -> None:
-        """The calls share one child: those of an async function at once, others in turn."""
-        self._threads.submit(self._run, rule, calls)
+    def submit(self, queue: RuleQueue, calls: list[Call]) -> None:
+        with self._changed:
+            queue.waiting += calls
+            self._queues.setdefault(queue)
+            self._dispatch()
+            self._changed.notify()
 
-    @contextmanager
-    def _child(self) -> Iterator[Child]:
-        child = self._idle.get()
-        try:
-            yield child
-        finally:
-            self._idle.put(child)
+    def _watch(self) -> None:
+        """A rule turns slow with no event but the passing of time."""
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queues)
+                self._dispatch()
+            time.sleep(SLOW_SECONDS / 4)
 
-    def _run(self, rule: Rule, calls: Calls) -> None:
-        waiting = dict(enumerate(call for call in calls if not call[1].cancelled()))
-        prepared = None
-        try:
-            with self._child() as child:
-                prepared = child.send(rule, [job for job, _ in waiting.values()])
-                if prepared.problem:
-                    _fail(waiting, Failure("crash", prepared.problem))
-                else:
-                    _gather(child, rule.component.timeout, waiting, in_turn=not prepared.is_async)
-        except ChildLost as lost:
-            if prepared is None or len(calls) == 1:
-                _fail(waiting, lost.args[0])
-                return
-            # In turn, the first without a result is the culprit. At once, it may be any of them.
-            if not prepared.is_async:
-                _fail({0: waiting.pop(min(waiting))}, lost.args[0])
-            for call in waiting.values():
-                self.submit(rule, [call])
-        except Exception as error:
-            log.exception("could not run %s", rule.name)
-            _fail(waiting, Failure("crash", f"could not run it: {error}"))
+    def _dispatch(self) -> None:
+        slow = {queue: queue.is_slow() for queue in self._queues}
+        room = {False: self.size, True: self.size}
+        for queue in slow:
+            room[slow[queue]] -= len(queue.started_at)
+        while self._idle:
+            due = [
+                each
+                for each in self._queues
+                if each.waiting and (room[slow[each]] > 0 or not each.started_at)
+            ]
+            if not due:
+                break
+            queue = min(due, key=lambda each: (slow[each], len(each.started_at)))
+            self._queues[queue] = self._queues.pop(queue)  # to the back
+            room[slow[queue]] -= 1
+            child = max(reversed(self._idle), key=lambda each: queue.rule.target in each.imported)
+            self._idle.remove(child)
+            queue.started_at[child] = time.monotonic()
+            self._threads.submit(self._run, child, queue, queue.next_trip(self.size))
+        waiting = {kind: sum(len(each.waiting) for each in slow if slow[each] == kind) for kind in room}
+        wanted = sum(max(0, min(room[kind], waiting[kind])) for kind in room)
+        wanted = max(wanted, sum(not each.started_at for each in slow))
+        spare = any(slow.values())  # so that a quick rule need not wait for a process to start
+        for _ in range(wanted + spare - len(self._idle) - self._starting):
+            self._start(Child())
 
+    def _start(self, child: Child) -> None:
+        def start() -> None:
+            child.prepare(self._warm_up)
+            with self._changed:
+                self._starting -= 1
+                self._idle.insert(0, child)
+                self._dispatch()
 
-def _gather(child: Child, timeout: float, waiting: dict[int, tuple[Job, Pending]], in_turn: bool) -> None:
-    lateness = f"no result within {timeout:g} s"
-    deadline = time.monotonic() + timeout + ASYNC_GRACE_SECONDS
-    while waiting:
-        index, outcomes = child.receive(timeout if in_turn else deadline - time.monotonic(), lateness)
-        if index == ALL_LATE:
-            child.kill()
-            _fail(waiting, Failure("timeout", lateness))
-            return
-        resolve(waiting.pop(index)[1], outcomes)
+        self._starting += 1
+        self._threads.submit(start)
 
-
-def _fail(waiting: dict[int, tuple[Job, Pending]], failure: Failure) -> None:
-    for job, pending in waiting.values():
-        resolve(pending, [Outcome(failure)] * len(job.rollouts))
+    def _run(self, child: Child, queue: RuleQueue, calls: list[Call]) -> None:
+        handed_back = child.run(queue.rule, calls)
+        with self._changed:
+            del queue.started_at[child]
+            queue.waiting.extendleft(reversed(handed_back))
+            if not (queue.waiting or queue.started_at):
+                del self._queues[queue]
+            if child.is_running:
+                self._idle.append(child)
+            self._dispatch()

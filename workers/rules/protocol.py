@@ -1,9 +1,12 @@
 """What a rules worker and its child processes say to each other."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from pipeline.config.components import Component
+
+SLOW_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -15,10 +18,17 @@ class Rule:
     """For a function, where to find it."""
     source: bytes | None = None
     """Its file as the worker found it at its start, so that an edit cannot reach just some children."""
+    most_growth_mb: int = 1024
 
 
-ALL_LATE = -1
-"""In place of a job's index: the unfinished async calls had all their time, on a loop that kept running."""
+class Stop(Enum):
+    """A child's last answer to a request. Jobs that it has not answered are run later."""
+
+    READY = auto()
+    GROWN = auto()
+    """It has taken too much memory to be used again."""
+    ALL_LATE = auto()
+    """The unfinished async calls had all their time, on a loop that kept running."""
 
 
 @dataclass(frozen=True)
