@@ -13,7 +13,8 @@
 
     logger.log(handover.summary())
 
-`terms` has the refusals and routing, `rows` reads a dataset row, and `watching` has the guard and summary.
+`terms` has the refusals and routing, `versions` the trainers' versions, `rows` reads a dataset row, and
+`watching` has the guard and summary.
 """
 
 from pipeline.handover.adapter import Handover

@@ -14,14 +14,15 @@ from pipeline.config.loading import ConfigSource
 from pipeline.errors import ConfigError, InputError
 from pipeline.handover.rows import column, row_fields
 from pipeline.handover.terms import Terms, Trainer, rollouts_of
+from pipeline.handover.versions import check_version
 from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Guard, Notices, Summary
 from pipeline.results import RolloutResult
 from pipeline.vocabulary import Content
 
 
 class Handover:
-    """Connects, and raises ConfigError for a rubric that `trainer` cannot honour. Like a client, it is
-    safe in threads and event loops, and after fork or pickling.
+    """Connects, and raises ConfigError for a rubric that `trainer` cannot honour, or a version of it that is
+    known to be wrong. Like a client, it is safe in threads and event loops, and after fork or pickling.
 
     An argument that is None is read from its variable, for adapters that a trainer builds by name:
 
@@ -58,6 +59,8 @@ class Handover:
         rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP,
         connect: bool = True,
     ) -> None:
+        if trainer.package:
+            check_version(trainer.package)
         if config is None and url is None:
             config, url = _variable("CONFIG"), _variable("URL")
             if (config is None) == (url is None):

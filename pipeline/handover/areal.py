@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 from pipeline.errors import ConfigError, RewardlineError
@@ -10,7 +11,7 @@ from pipeline.handover import Handover, Trainer
 from pipeline.handover.per_process import PerProcess
 from pipeline.handover.whole_groups import Scored, WholeGroups
 
-_AREAL = Trainer("AReaL", holds="group", masks=True)
+_AREAL = Trainer("AReaL", holds="group", masks=True, package="areal")
 _LEAVE_ADVANTAGES_ALONE = {
     "reward_norm": None,
     "adv_norm": None,
@@ -51,6 +52,15 @@ class Meeting:
         self._rollouts.append(None)
         return len(self._rollouts) - 1
 
+    def require_siblings(self, sample_idx: int | None) -> None:
+        """Where AReaL numbers a group's episodes, a number past our count shows that some never came."""
+        handover = self._scoring.handover
+        if (sample_idx or 0) >= len(self._rollouts) and any(map(handover.waits_for_group, handover.rubrics)):
+            raise ConfigError(
+                f"episode {sample_idx} of an AReaL group came without its siblings; a workflow around ours "
+                "must call it at once, and with the same `data` object"
+            )
+
     def end(self) -> None:
         """An episode that ends early, by an error, must not leave its siblings waiting."""
         self._over.set()
@@ -67,6 +77,31 @@ class Meeting:
         self.scored = await self._scoring.groups.score(group, self._step, self.split)
         self.end()
         return True
+
+
+class Meetings:
+    """One for a workflow."""
+
+    def __init__(self, scoring: Scoring) -> None:
+        self._scoring = scoring
+        self._open: dict[tuple[int | None, str, int], Meeting] = {}
+
+    @asynccontextmanager
+    async def attend(self, context: Any, row: Any, step: int) -> AsyncIterator[tuple[Meeting, int]]:
+        """An episode's group, and its position there."""
+        split = "validation" if context.is_eval else "train"
+        key = context.task_id, split, id(row)  # not the whole context, whose `sample_idx` is each one's own
+        if key not in self._open:
+            self._open[key] = Meeting(self._scoring, context.task_id, step, split)
+        meeting = self._open[key]
+        position = meeting.join()
+        try:
+            await asyncio.sleep(0)  # the siblings were started with this one, and join now
+            self._open.pop(key, None)
+            meeting.require_siblings(getattr(context, "sample_idx", None))
+            yield meeting, position
+        finally:
+            meeting.end()
 
 
 scoring = PerProcess(Scoring)

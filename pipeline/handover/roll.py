@@ -48,6 +48,7 @@ class Scoring:
             "ROLL at `generate_opt_level: 0`" if sliced else name,
             holds="group" if whole else "rollout",
             masks=self._looped,
+            package="roll",
         )
         self.handover = Handover(trainer, default_run=getattr(pipeline, "exp_name", None), connect=False)
         if self.handover.output == "advantage":

@@ -1,13 +1,10 @@
 """A dataset's row, as the fields of a group."""
 
-import logging
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
 from typing import Any
 
+from pipeline.input_warnings import warn_once
 from pipeline.plain import plain
-
-log = logging.getLogger("rewardline")
 
 
 def column(row: Mapping[str, Any], name: str) -> Any:
@@ -29,10 +26,5 @@ def row_fields(row: Mapping[str, Any], usual: Sequence[str], skip: Collection[st
         try:
             metadata[key] = plain(value)
         except ValueError as error:
-            _warn_once(f"the column `{key}` {error}, so it is left out of `metadata`")
+            warn_once(f"the column `{key}` {error}, so it is left out of `metadata`")
     return {"reference": column(row, found), "prompt_id": row.get("prompt_id"), "metadata": metadata}
-
-
-@cache
-def _warn_once(warning: str) -> None:
-    log.warning("%s", warning)

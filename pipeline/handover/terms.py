@@ -36,6 +36,8 @@ class Trainer:
     """Under output="reward". A total cannot honour gdpo, nor components a `reward` expression."""
     for_gdpo: str = 'use output="advantage"'
     """What its user should do instead."""
+    package: str | None = None
+    """Its key in `versions.TRAINERS`, if the adapter runs in the trainer's own process."""
 
 
 class Terms:

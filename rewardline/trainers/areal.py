@@ -6,7 +6,6 @@ trainer.train(
 )
 """
 
-import asyncio
 from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -61,7 +60,6 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
         # Given a name, the base class builds no process pool; given None later, it imports nothing.
         super().__init__(reward_fn="", gconfig=gconfig, tokenizer=tokenizer, **options)
         self.reward_fn = None
-        self._meetings: dict[tuple[Any, int], _areal.Meeting] = {}
         self._scoring = _areal.scoring(
             config=config,
             run=run,
@@ -71,6 +69,7 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
             rubric_field=rubric_field,
             rollouts_in_a_step=rollouts_in_a_step,
         )
+        self._meetings = _areal.Meetings(self._scoring)
         if actor is not None:
             self._scoring.check(actor)
 
@@ -78,24 +77,16 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
         context = workflow_context.get()
         if self._scoring.stopped and not context.is_eval:
             return self._without_rewards()
-        key, split = (context, id(data)), "validation" if context.is_eval else "train"
-        if key not in self._meetings:
-            self._meetings[key] = _areal.Meeting(self._scoring, context.task_id, engine.get_version(), split)
-        meeting = self._meetings[key]
-        position = meeting.join()
-        _seat.set((meeting, position))
         try:
-            await asyncio.sleep(0)  # the siblings were started with this one, and join now
-            self._meetings.pop(key, None)
-            trajectory: dict[str, torch.Tensor] = await super().arun_episode(engine, data)
+            async with self._meetings.attend(context, data, engine.get_version()) as (meeting, position):
+                _seat.set((meeting, position))
+                trajectory: dict[str, torch.Tensor] = await super().arun_episode(engine, data)
         except _Dropped:
             return None
         except RewardlineError as error:
             if not context.is_eval:
                 self._scoring.stopped = error
             raise
-        finally:
-            meeting.end()
         assert meeting.scored and meeting.scored.values
         trajectory["rewards"].fill_(meeting.scored.values[position])
         if meeting.scored.rollouts[position].reward is None:

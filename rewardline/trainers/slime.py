@@ -16,7 +16,7 @@ __all__ = ["post_process", "reward"]
 async def reward(args: Any, sample: Any, **_: Any) -> Any:
     """A sample's reward or, for a list of samples, a list of rewards."""
     scoring = _scoring(settings=_Settings.of(args))
-    return await (scoring.many(args, sample) if isinstance(sample, list) else scoring.one(args, sample))
+    return await (scoring.many(args, sample) if isinstance(sample, list) else scoring.one(args, [sample]))
 
 
 def post_process(args: Any, samples: Sequence[Any]) -> tuple[list[float], list[float]]:

@@ -1,4 +1,4 @@
-"""Reward functions for TRL's GRPOTrainer and RLOOTrainer. Importing this does not import TRL."""
+"""Reward functions for TRL's GRPOTrainer, AsyncGRPOTrainer and RLOOTrainer. This does not import TRL."""
 
 from collections.abc import Mapping
 
@@ -48,8 +48,9 @@ def reward_functions(
 ) -> list[functions.RewardFunction]:
     """One callable for each component, so that TRL's own GDPO and logging see them. They score once.
 
-    Scores are unweighted, and TRL is given the rubric's weights. A score is None where its component
-    does not apply, and a masked rollout is None in all. The arguments are those of `reward_function`.
+    Scores are unweighted, and TRL is given the rubric's weights. AsyncGRPOTrainer takes none, so it gets
+    weighted scores. A score is None where its component does not apply, and a masked rollout is None in
+    all. The arguments are those of `reward_function`.
     """
     return functions.by_component(
         config, run, url=url, rubric=rubric, rubric_field=rubric_field, reference_field=reference_field

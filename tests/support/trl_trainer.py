@@ -1,5 +1,6 @@
 """TRL's real trainers around a tiny model that says what it is told. As a script, one of several ranks."""
 
+import asyncio
 import functools
 import gc
 import json
@@ -7,6 +8,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 from tests.support.models import TURNS_TEMPLATE, byte_tokenizer
 
@@ -72,6 +74,27 @@ def make_trainer(functions, says, rows=SUMS, kind="GRPO", eval_rows=None, rollou
 def advantages_of(trainer):
     """What the latest generation was trained on, over all processes."""
     return list(trainer._logs["advantages"])
+
+
+def scored_by_async_loop(functions, says):
+    """One group's rewards, by the code of AsyncGRPOTrainer's rollout process. The rest of it needs vLLM."""
+    import_trl()
+    import numpy as np
+    import pytest
+
+    loop_class = pytest.importorskip("trl.trainer.async_grpo_trainer").AsyncRolloutLoop
+    functions = functions if isinstance(functions, list) else [functions]
+    names = [each.__name__ for each in functions]
+    loop = SimpleNamespace(reward_funcs=functions, reward_func_names=names, _env_reward_types=[])
+    group = SimpleNamespace(
+        prompts=[[{"role": "user", "content": "2+2?"}]] * len(says),
+        completions=[[{"role": "assistant", "content": text}] for text in says],
+        completions_ids=[[1]] * len(says),
+        reward_kwargs={"answer": ["4"] * len(says)},
+        rollout_rewards=[None] * len(says),
+    )
+    columns = asyncio.run(loop_class._calculate_rewards(loop, group)).T
+    return [None if np.isnan(each).all() else np.nansum(each) for each in columns]
 
 
 def be_a_rank(jobs):

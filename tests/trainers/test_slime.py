@@ -1,5 +1,6 @@
 """slime's own RolloutManager, data source and rollout loop. Only the SGLang server is scripted."""
 
+import copy
 import json
 import math
 import threading
@@ -161,6 +162,23 @@ def test_the_hook_hands_over_advantages_and_the_mask(manager, deployment, run, l
     assert logged[-1]["rollout/step"] == 7
     assert logged[-1]["rollout/rewardline/exact/failure_rate"] == 1 / 8
     assert logged[-1]["rollout/rewardline/wait_seconds"] > 0
+
+
+async def split_the_wrong_ones(args, sample, sampling_params):
+    from slime.rollout.sglang_rollout import generate
+
+    whole = await generate(args, sample, sampling_params)
+    whole.rollout_id = whole.index
+    return [copy.deepcopy(whole) for _ in range(1 if whole.response.startswith("4") else 3)]
+
+
+def test_a_split_rollout_counts_once_in_the_baseline(manager, deployment, run):
+    splitting = {"custom_generate_function_path": f"{__name__}.split_the_wrong_ones"}
+    data = manager("mixed", custom_reward_post_process_path=HOOK, **splitting).generate(0)
+    texts = completions(deployment, data)
+    assert (len(texts), len(set(data["rollout_ids"]))) == (8, 4)
+    assert data["rewards"] == [scripted.ADVANTAGES["mixed"][text] for text in texts]
+    assert deployment.sql("SELECT count(*) FROM rollout_rewards WHERE run = :run", run=run) == [(4,)]
 
 
 def test_gdpo_is_scaled_over_the_groups_that_the_filter_keeps(manager, deployment, monkeypatch):

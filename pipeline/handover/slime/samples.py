@@ -13,31 +13,48 @@ from pipeline.plain import plain
 _OF_ONE_SAMPLE = ("start_rollout_id", "raw_reward", "round_number")
 
 
+Segments = list[Any]
+"""The samples of one rollout, in order. Most rollouts have one."""
+
+
+def by_rollout(samples: Sequence[Any]) -> list[Segments]:
+    """As slime's loss has it: samples that share a `rollout_id` are one rollout, and any other is its own."""
+    rollouts = defaultdict(list)
+    for place, sample in enumerate(samples):
+        shared = getattr(sample, "rollout_id", None)
+        rollouts[(sample.group_index, shared) if shared is not None else place].append(sample)
+    return list(rollouts.values())
+
+
 def split_of(sample: Any) -> str:
     """Only the data source of training numbers its groups."""
     return "validation" if sample.group_index is None else "train"
 
 
-def rollout_fields(handover: Handover, sample: Any) -> dict[str, Any]:
-    """Keywords of `Handover.score`."""
+def rollout_fields(handover: Handover, segments: Segments) -> dict[str, Any]:
+    """Keywords of `Handover.score`. A split rollout is scored by its last segment, which has the outcome."""
+    *earlier, sample = segments
+    lengths: list[Any] = [getattr(each, "response_length", None) for each in segments]
     row = dict(sample.metadata) if isinstance(sample.metadata, Mapping) else {}
     extra = {key: row.pop(key) for key in _OF_ONE_SAMPLE if key in row}
     if isinstance(row.get("extra"), Mapping):
         extra |= row.pop("extra")
+    if earlier:
+        extra["earlier_segments"] = [without_end_token(each.response, None) for each in earlier]
     if sample.label is not None:
         row["label"] = sample.label
     return handover.fields(row, "label") | {
         "prompt": sample.prompt,
         "completion": without_end_token(sample.response, None),
-        "length": getattr(sample, "response_length", None),
+        "length": None if None in lengths else sum(lengths),
         "extra": extra,
     }
 
 
-def group_fields(handover: Handover, samples: Sequence[Any]) -> dict[str, Any]:
-    each = [rollout_fields(handover, sample) for sample in samples]
+def group_fields(handover: Handover, rollouts: Sequence[Segments]) -> dict[str, Any]:
+    each = [rollout_fields(handover, segments) for segments in rollouts]
     own = {f"{key}s": [one.pop(key) for one in each] for key in ("completion", "length", "extra")}
-    index = samples[0].group_index
+    index = rollouts[0][0].group_index
     if key := next((key for one in each for key in one if not _same(one[key], each[0][key])), None):
         hint = '; what belongs to one sample goes in `metadata["extra"]`' if key == "metadata" else ""
         raise InputError(f"{key}: differs among the samples of group {index}{hint}")
@@ -48,9 +65,8 @@ def _same(one: Any, other: Any) -> bool:
     return bool(plain(one) == plain(other))  # a label from Parquet may be an array
 
 
-def by_group(samples: Sequence[Any]) -> dict[int | None, list[int]]:
-    """The places in `samples` of each group's members."""
-    places = defaultdict(list)
-    for place, sample in enumerate(samples):
-        places[sample.group_index].append(place)
-    return places
+def by_group(samples: Sequence[Any]) -> dict[int | None, list[Segments]]:
+    groups = defaultdict(list)
+    for segments in by_rollout(samples):
+        groups[segments[0].group_index].append(segments)
+    return groups

@@ -10,7 +10,14 @@ from typing import Any
 from pipeline.errors import ConfigError, InputError
 from pipeline.handover import rollouts_of
 from pipeline.handover.per_process import PerProcess
-from pipeline.handover.slime.samples import by_group, group_fields, rollout_fields, split_of
+from pipeline.handover.slime.samples import (
+    Segments,
+    by_group,
+    by_rollout,
+    group_fields,
+    rollout_fields,
+    split_of,
+)
 from pipeline.handover.slime.settings import HOOK, HOOK_FLAG, Settings
 from pipeline.handover.terms import why_masked
 from pipeline.handover.whole_groups import filled_rewards
@@ -24,39 +31,47 @@ class Scoring:
         self._settings, self.handover = settings, settings.handover()
         self._unlogged: dict[str, int | None] = {}  # the step of each split's summary
 
-    async def one(self, args: Any, sample: Any, in_group: bool = True) -> Any:
-        step, split, size = _current_step(), split_of(sample), self._settings.size
+    async def one(self, args: Any, segments: Segments, in_group: bool = True) -> Any:
+        sample, size = segments[-1], self._settings.size
+        step, split = _current_step(), split_of(sample)
         self._begin(args, step, split)
         place: dict[str, Any] = {}
         if in_group and split == "train" and sample.index is not None:
             place = {"group": sample.group_index, "size": size, "position": sample.index % size}
-        fields = rollout_fields(self.handover, sample)
+        fields = rollout_fields(self.handover, segments)
         one = await self.handover.score(**fields, **place, step=step, split=split, wait_for_group=False)
         if place:
-            sample.rewardline_place = self._place(step, place["position"], size)
-        return self._reward(sample, one, filled_rewards([one])[0])
+            sample.rewardline_place = self._place(step, place["position"], size, segments)
+        return self._reward(segments, one, filled_rewards([one])[0])
 
     async def many(self, args: Any, samples: Sequence[Any]) -> list[Any]:
         # Under --group-rm a list is a group. Otherwise it holds the samples that one episode fanned out into.
-        if not samples or len(by_group(samples)) > 1 or not (self._settings.group_rm or _siblings(samples)):
-            return await asyncio.gather(*(self.one(args, sample, in_group=False) for sample in samples))
-        step, split = _current_step(), split_of(samples[0])
-        self._begin(args, step, split)
-        group = group_fields(self.handover, samples)
-        [rollouts] = await self.handover.score_groups_async([group], step=step, split=split)
-        for position, sample in enumerate(samples):
-            sample.rewardline_place = self._place(step, position, len(samples))
-        return list(map(self._reward, samples, rollouts, filled_rewards(rollouts)))
+        rollouts = by_rollout(samples)
+        if len(by_group(samples)) == 1 and (self._settings.group_rm or _siblings(rollouts)):
+            rewards = await self._group(args, rollouts)
+        else:
+            whole = len(rollouts) == 1 and getattr(samples[0], "rollout_id", None) is not None
+            rewards = await asyncio.gather(*(self.one(args, each, in_group=whole) for each in rollouts))
+        return _for_each(samples, rollouts, rewards)
 
-    def _reward(self, sample: Any, one: RolloutResult, filled: float) -> Any:
+    async def _group(self, args: Any, rollouts: Sequence[Segments]) -> list[Any]:
+        step, split = _current_step(), split_of(rollouts[0][0])
+        self._begin(args, step, split)
+        group = group_fields(self.handover, rollouts)
+        [results] = await self.handover.score_groups_async([group], step=step, split=split)
+        for position, segments in enumerate(rollouts):
+            segments[-1].rewardline_place = self._place(step, position, len(rollouts), segments)
+        return list(map(self._reward, rollouts, results, filled_rewards(results)))
+
+    def _reward(self, segments: Segments, one: RolloutResult, filled: float) -> Any:
         """slime aborts on None. Its evaluation has no mask, so there a failure is NaN and not a score."""
-        reward, validating = filled, split_of(sample) != "train"
+        reward, validating = filled, split_of(segments[0]) != "train"
         if one.reward is None and validating:
             log.warning("an evaluation sample has no reward, so slime's mean is NaN: %s", why_masked(one))
             reward = math.nan
         elif one.reward is None:
             self.handover.value(one)  # raises Masked unless the hook will leave this sample out
-            sample.remove_sample = True
+            _remove(segments)
         keys = [self._settings.reward_key, self._settings.eval_reward_key if validating else None]
         scores = {name: math.nan if score is None else score for name, score in one.scores.items()}
         return dict.fromkeys(filter(None, keys), reward) | scores if any(keys) else reward
@@ -68,29 +83,30 @@ class Scoring:
         if None in groups:
             raise InputError("a sample has no `group_index`, so its siblings are unknown")
         anew = []
-        for places in groups.values():
-            places.sort(key=lambda place: samples[place].index or 0)
-            members = [samples[place] for place in places]
+        for members in groups.values():
+            members.sort(key=lambda segments: segments[-1].index or 0)
             # Not on record as it stands: begun in an earlier step, fanned out, or thinned by a filter.
             if any(
-                getattr(sample, "rewardline_place", None) != self._place(step, position, len(members))
-                for position, sample in enumerate(members)
+                getattr(each[-1], "rewardline_place", None) != self._place(step, position, len(members), each)
+                for position, each in enumerate(members)
             ):
                 anew.append(group_fields(self.handover, members))
         if anew:
             client.submit(anew, step=step).wait()
-        rewards, values = [0.0] * len(samples), [0.0] * len(samples)
-        results = client.collect([str(index) for index in groups], step=step).wait()
-        for places, rollouts in zip(groups.values(), map(rollouts_of, results), strict=True):
-            for place, one, reward in zip(places, rollouts, filled_rewards(rollouts), strict=True):
-                rewards[place], values[place] = reward, self.handover.value(one) or 0.0
+        rollouts, rewards, values = [], [], []
+        collected = client.collect([str(index) for index in groups], step=step).wait()
+        for members, results in zip(groups.values(), map(rollouts_of, collected), strict=True):
+            rollouts += members
+            rewards += filled_rewards(results)
+            for segments, one in zip(members, results, strict=True):
+                values.append(self.handover.value(one) or 0.0)
                 if one.reward is None:
-                    samples[place].remove_sample = True
+                    _remove(segments)
         self._log(args)
-        return rewards, values
+        return _for_each(samples, rollouts, rewards), _for_each(samples, rollouts, values)
 
-    def _place(self, step: int | None, position: int, size: int) -> list[Any]:
-        return [self.handover.run, step or 0, position, size]
+    def _place(self, step: int | None, position: int, size: int, segments: Segments) -> list[Any]:
+        return [self.handover.run, step or 0, position, size, len(segments)]
 
     def _begin(self, args: Any, step: int | None, split: str) -> None:
         """slime does not say when a step's last call is over, so a call of another one logs it."""
@@ -105,14 +121,28 @@ class Scoring:
             summary = self.handover.summary(split, f"{scope}/rewardline/")
             log.info("%s %s: %s", scope, step, summary)
             if vars(args).get("use_wandb") or vars(args).get("use_tensorboard"):
-                from slime.observability import logging_utils, metric_utils
+                try:
+                    from slime.observability import logging_utils, metric_utils
+                except ImportError:  # the tag v0.3.1; later commits moved them, and state the same version
+                    from slime.utils import logging_utils, metric_utils
 
                 summary[f"{scope}/step"] = metric_utils.compute_rollout_step(args, step or 0)
                 logging_utils.log(args, summary, step_key=f"{scope}/step")
 
 
-def _siblings(samples: Sequence[Any]) -> bool:
-    return len({sample.index for sample in samples}) == len(samples) > 1
+def _siblings(rollouts: Sequence[Segments]) -> bool:
+    return len({segments[-1].index for segments in rollouts}) == len(rollouts) > 1
+
+
+def _for_each(samples: Sequence[Any], rollouts: Sequence[Segments], values: Sequence[Any]) -> list[Any]:
+    """Each sample has its rollout's whole value: slime's loss is already a mean over a rollout's samples."""
+    found = {id(each): value for segments, value in zip(rollouts, values, strict=True) for each in segments}
+    return [found[id(sample)] for sample in samples]
+
+
+def _remove(segments: Segments) -> None:
+    for sample in segments:
+        sample.remove_sample = True
 
 
 def _current_step() -> int | None:

@@ -45,10 +45,14 @@ class Settings:
         if problem := self._loss_of_meaning(output):
             raise ConfigError(problem)
         if self.hooked:
-            trainer = Trainer("slime", holds="batch", masks=True)
+            trainer = Trainer("slime", holds="batch", masks=True, package="slime")
         else:
             trainer = Trainer(
-                f"slime without `{HOOK_FLAG} {HOOK}`", holds="group", masks=False, for_gdpo="add that flag"
+                f"slime without `{HOOK_FLAG} {HOOK}`",
+                holds="group",
+                masks=False,
+                for_gdpo="add that flag",
+                package="slime",
             )
         handover = Handover(trainer, output=output, connect=False)
         for name, rubric in handover.rubrics.items():

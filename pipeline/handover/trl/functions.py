@@ -1,6 +1,7 @@
 """The callables that go in `reward_funcs`."""
 
 import inspect
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,8 +19,11 @@ from pipeline.handover.terms import Masked, Trainer
 from pipeline.handover.trl import settings
 from pipeline.handover.trl.scoring import Outcome, Scoring
 
+log = logging.getLogger("rewardline")
+
 # Kept outside the functions, which must stay picklable.
 _checked: WeakKeyDictionary[Scoring, WeakSet[Any]] = WeakKeyDictionary()
+_warned: WeakSet[Scoring] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -51,17 +55,32 @@ class RewardFunction:
         self, prompts: Sequence[Any], completions: Sequence[Any], **given: Any
     ) -> list[float | None]:
         trainer = settings.trainer_of(given)
+        weight = 1.0
+        if settings.is_async_call(given):
+            settings.require_plain_sum(self._scoring.handover.output, self._scoring.handover.rubrics)
+            weight = self.weight  # that trainer has no `reward_weights`
+        elif trainer is None and "completion_ids" in given:
+            self._warn_unchecked()
         masks = trainer is None or self._check(trainer)
         outcomes = self._scoring.outcomes(self.__name__, trainer, prompts, completions, given)
         if not masks and (
             lost := next((each for each in outcomes if each.value is None and each.error), None)
         ):
             raise Masked(f"a rollout has no reward, and TRL would count that as 0: {lost.error}")
-        return [self._share.of(each) for each in outcomes]
+        return [None if value is None else weight * value for value in map(self._share.of, outcomes)]
 
     def close(self) -> None:
         """Disconnect, together with the functions made with this one. Ending the process does the same."""
         self._scoring.handover.close()
+
+    def _warn_unchecked(self) -> None:
+        if self._scoring not in _warned:
+            _warned.add(self._scoring)
+            log.warning(
+                "this trainer passed no `log_metric`, so its settings are not checked. It must weigh %s, and "
+                "leave out a rollout that is None: of TRL's trainers, only those for GRPO and RLOO do",
+                ", ".join(f"`{share.name}` by {share.weight:g}" for share in self._shares),
+            )
 
     def _check(self, trainer: Any) -> bool:
         """Whether this trainer leaves a None out, where it might take it for 0."""
@@ -94,7 +113,11 @@ class RewardFunction:
 
 def total(config: ConfigSource | None, run: str | None, **options: Any) -> RewardFunction:
     trainer = Trainer(
-        "TRL", holds="batch", masks=True, for_gdpo='use reward_functions(), or output="advantage"'
+        "TRL",
+        holds="batch",
+        masks=True,
+        for_gdpo='use reward_functions(), or output="advantage"',
+        package="trl",
     )
     with _opened(trainer, config, run, options) as handover:
         if handover.output == "advantage":
@@ -103,7 +126,7 @@ def total(config: ConfigSource | None, run: str | None, **options: Any) -> Rewar
 
 
 def by_component(config: ConfigSource | None, run: str | None, **options: Any) -> list[RewardFunction]:
-    trainer = Trainer("TRL", holds="batch", masks=True, takes="components")
+    trainer = Trainer("TRL", holds="batch", masks=True, takes="components", package="trl")
     with _opened(trainer, config, run, options | {"output": "reward"}) as handover:
         uses_gdpo = {rubric.advantage.estimator == "gdpo": name for name, rubric in handover.rubrics.items()}
         if len(uses_gdpo) > 1:

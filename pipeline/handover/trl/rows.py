@@ -10,7 +10,7 @@ from pipeline.handover.adapter import Handover
 from pipeline.plain import plain
 
 USUAL_REFERENCES = ("answer", "solution", "ground_truth", "reward_model.ground_truth", "label")
-_NOT_COLUMNS = {"completion_ids", "environments", "image", "images"}
+_NOT_COLUMNS = {"completion_ids", "environments", "image", "images", "prompt"}
 _MEDIA = ("image", "video", "audio")
 
 

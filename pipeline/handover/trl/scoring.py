@@ -5,6 +5,7 @@ which hands back the results. An error is raised in every process, so that none 
 """
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from pipeline.errors import ConfigError, RewardlineError
 from pipeline.handover.adapter import Handover
 from pipeline.handover.terms import component_values, first_error
 from pipeline.handover.trl.rows import Row, form_groups, group_fields, read_rows
+from pipeline.handover.trl.settings import is_async_call
 
 T = TypeVar("T")
 
@@ -33,13 +35,17 @@ class Outcome:
 
 
 class Scoring:
-    """Shared by the functions of one adapter, which TRL calls in turn with the same rollouts."""
+    """Shared by the functions of one adapter, which TRL calls with the same rollouts, in turn or at once."""
 
     def __init__(self, handover: Handover) -> None:
         self.handover = handover
         self._latest: tuple[int | None, list[Row]] | None = None
         self._outcomes: list[Outcome] = []
         self._served: set[str] = set()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scoring, (self.handover,)
 
     def outcomes(
         self,
@@ -51,24 +57,28 @@ class Scoring:
     ) -> list[Outcome]:
         step = getattr(given.get("trainer_state"), "global_step", None)
         read = partial(read_rows, self.handover, prompts, completions, given)
-        # A function that asks again has a new generation, even if the model wrote the same again.
-        if self._latest is None or asker in self._served or self._latest != (step, read()):
-            self._latest, self._served = None, set()
-            shared = trainer is not None and trainer.accelerator.num_processes > 1
-            score = self._score_together if shared else self._score_alone
-            rows, self._outcomes, summary = score(trainer, read, step)
-            self._latest = step, rows
-            _log(given, self._outcomes, summary)
-        self._served.add(asker)
-        return self._outcomes
+        with self._lock:
+            # A function that asks again has a new generation, even if the model wrote the same again.
+            if self._latest is None or asker in self._served or self._latest != (step, read()):
+                self._latest, self._served = None, set()
+                if trainer is not None and trainer.accelerator.num_processes > 1:
+                    rows, self._outcomes, summary = self._score_together(trainer, read, step)
+                else:
+                    rows, self._outcomes, summary = self._score_alone(
+                        trainer, read, step, is_async_call(given)
+                    )
+                self._latest = step, rows
+                _log(given, self._outcomes, summary)
+            self._served.add(asker)
+            return self._outcomes
 
     def _score_alone(
-        self, trainer: Any, read: Callable[[], list[Row]], step: int | None
+        self, trainer: Any, read: Callable[[], list[Row]], step: int | None, whole_groups: bool
     ) -> tuple[list[Row], list[Outcome], dict[str, float]]:
-        if trainer is None and os.environ.get("WORLD_SIZE", "1") != "1":
+        if trainer is None and not whole_groups and os.environ.get("WORLD_SIZE", "1") != "1":
             self._refuse_parts_of_groups()
         rows = read()
-        return rows, *self._score(trainer, rows, step)
+        return rows, *self._score(trainer, rows, step, len(rows) if whole_groups else None)
 
     def _score_together(
         self, trainer: Any, read: Callable[[], list[Row]], step: int | None
@@ -84,11 +94,11 @@ class Scoring:
         return parts[rank], outcomes[start : start + len(parts[rank])], summary
 
     def _score(
-        self, trainer: Any, rows: list[Row], step: int | None
+        self, trainer: Any, rows: list[Row], step: int | None, size: int | None = None
     ) -> tuple[list[Outcome], dict[str, float]]:
         if not rows:
             return [], {}
-        split, size = "train", None
+        split = "train"
         if trainer is not None:
             training = trainer.model.training
             split, size = (

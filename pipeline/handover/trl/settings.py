@@ -22,6 +22,25 @@ def trainer_of(given: Mapping[str, Any]) -> Any:
     return trainer if hasattr(trainer, "num_generations") else None
 
 
+def is_async_call(given: Mapping[str, Any]) -> bool:
+    """AsyncGRPOTrainer scores one group at a time, in a process that has no trainer and so no state."""
+    return "completion_ids" in given and given.keys().isdisjoint(["trainer_state", "log_metric"])
+
+
+def require_plain_sum(output: str, rubrics: Mapping[str, Rubric]) -> None:
+    """AsyncGRPOTrainer adds up its functions and standardises the sum, and has no setting for either."""
+    if output == "advantage":
+        raise ConfigError(
+            'output="advantage": TRL\'s AsyncGRPOTrainer would scale the advantages again; hand it rewards'
+        )
+    for name, rubric in rubrics.items():
+        if rubric.advantage.estimator == "gdpo":
+            raise ConfigError(
+                f"the rubric '{name}' uses gdpo, and TRL's AsyncGRPOTrainer would sum its components first; "
+                f"choose another estimator, or use GRPOTrainer with {_GDPO}"
+            )
+
+
 def normalises_each(trainer: Any) -> bool:
     return getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum"
 

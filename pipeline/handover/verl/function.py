@@ -14,7 +14,7 @@ from pipeline.handover.verl.results import scores_of
 from pipeline.handover.verl.rows import prompt_of, split_of
 from pipeline.handover.verl.settings import colocated_models, shared_handover
 
-_FUNCTION = Trainer("verl's compute_score", holds="rollout", masks=True)
+_FUNCTION = Trainer("verl's compute_score", holds="rollout", masks=True, package="verl")
 _PROMPT_KEYS = ("raw_prompt", "prompt", "question")
 _OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_rewards")
 

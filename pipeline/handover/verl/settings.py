@@ -16,8 +16,8 @@ MODE_KEY = "trainer.v1.rewardline"
 OPTIONS = ("config", "url", "run", "rubric", "rubric_field")
 
 # verl leaves out a rollout whose reward raises. Its deprecated trainer stops instead.
-VERL = Trainer("verl", holds="batch", masks=True, for_gdpo=f"use {_USE_OURS}")
-_LEGACY = Trainer("verl with trainer.use_v1=false", holds="rollout", masks=False)
+VERL = Trainer("verl", holds="batch", masks=True, for_gdpo=f"use {_USE_OURS}", package="verl")
+_LEGACY = Trainer("verl with trainer.use_v1=false", holds="rollout", masks=False, package="verl")
 
 
 def open_handover(trainer: Trainer, options: Mapping[str, Any], *, output: str, **fixed: Any) -> Handover:

@@ -4,13 +4,15 @@ import asyncio
 import sys
 from argparse import Namespace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from pipeline.handover import RewardsDown, areal, roll
+from pipeline.handover.slime.samples import rollout_fields
 from pipeline.handover.slime.scoring import scoring
 from pipeline.handover.tokens import prompt_of
-from pipeline.views import opens_reasoning
+from pipeline.views import reasoning_opened_by
 from rewardline import ConfigError, InputError
 from rewardline.trainers import slime
 from tests.support import scripted_policy as scripted
@@ -71,6 +73,46 @@ def test_slimes_fanned_out_samples_are_compared_within_their_group():
     assert slime.post_process(args, group)[1] == [0.625, -0.375, 0.625, -0.875]
 
 
+def split(index, *responses):
+    shared = {"prompt": "?", "label": "4", "metadata": {}, "group_index": 0, "remove_sample": False}
+    return [
+        SimpleNamespace(**shared, index=index, rollout_id=index, response=text, response_length=10)
+        for text in responses
+    ]
+
+
+@pytest.mark.parametrize("called", ["by episode", "by group", "never"])
+def test_a_rollout_that_slime_splits_counts_once_in_the_baseline(deployment, run, called):
+    args = Namespace(n_samples_per_prompt=3, group_rm=called == "by group", **HOOKED)
+    wrong, right, lost = split(0, "4", "boom", "so", "5"), split(1, "4"), split(2, "4", "boom")
+    every = wrong + right + lost
+    if called == "by episode":
+        assert rewards(args, [wrong, right, lost]) == [[0.5] * 4, [1.5], [0] * 2]
+    elif called == "by group":
+        assert rewards(args, [every]) == [[0.5] * 4 + [1.5] + [1] * 2]
+    raw, advantages = slime.post_process(args, every)
+    assert (raw, advantages) == ([0.5] * 4 + [1.5] + [1] * 2, [-0.5] * 4 + [0.5] + [0] * 2)
+    assert [each.remove_sample for each in every] == [False] * 5 + [True] * 2
+    stored = "SELECT completion, length FROM rollout_rewards WHERE run = :run ORDER BY position"
+    assert deployment.sql(stored, run=run) == [("5", 40), ("4", 10), ("boom", 20)]
+
+
+def test_a_scorer_sees_the_earlier_segments():
+    handover = SimpleNamespace(fields=lambda *_: {})
+    assert rollout_fields(handover, split(0, "a", "b", "c"))["extra"] == {"earlier_segments": ["a", "b"]}
+
+
+@pytest.mark.parametrize("home", ["slime.utils", "slime.observability"])
+def test_slimes_logger_is_found_in_either_place(monkeypatch, home):
+    utilities = mock.Mock()
+    monkeypatch.setitem(sys.modules, "slime", SimpleNamespace(__version__="0.3.1"))
+    monkeypatch.setitem(sys.modules, home, utilities)
+    args = Namespace(use_wandb=True, group_rm=True, **HOOKED)
+    rewards(args, [group := samples("mixed")])
+    slime.post_process(args, group)
+    assert utilities.logging_utils.log.call_args.args[1]["rollout/rewardline/reward"] == 0.875
+
+
 def test_what_belongs_to_one_of_slimes_samples_goes_in_extra(monkeypatch):
     monkeypatch.setenv("REWARDLINE_RUBRIC", "turns")
     args, group = Namespace(group_rm=True, reward_key="score"), samples("flat")[:2]
@@ -122,17 +164,33 @@ def test_roll_drops_masked_groups_until_three_steps_are_lost():
     worker.handover.close()
 
 
-def test_areals_episodes_meet_in_one_group():
-    async def group():
-        meeting = areal.Meeting(areal.scoring(rollouts_in_a_step=4, output="advantage"), 0, 0, "train")
-        seats = [(meeting.join(), text) for text in scripted.SCRIPT["shaky"]]
-        await asyncio.gather(*(meeting.score(at, {"answer": "4"}, "?", text, 1) for at, text in seats[::-1]))
-        return meeting.scored.values
+def areal_group(rows, numbered):
+    meetings = areal.Meetings(areal.scoring(rollouts_in_a_step=4, output="advantage"))
 
-    assert asyncio.run(group()) == pytest.approx([2 / 3, 0, -1 / 3, -1 / 3])
+    async def episode(at, row):
+        context = SimpleNamespace(task_id=0, is_eval=False, **{"sample_idx": at} if numbered else {})
+        async with meetings.attend(context, row, 0) as (meeting, position):
+            await asyncio.sleep(0.001 * (4 - at))
+            await meeting.score(position, row, "?", scripted.SCRIPT["shaky"][at], 1)
+        return meeting.scored.values[position]
+
+    async def group():
+        return await asyncio.gather(*(episode(at, row) for at, row in enumerate(rows)))
+
+    return asyncio.run(group())
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_areals_episodes_meet_in_one_group(numbered):
+    assert areal_group([{"answer": "4"}] * 4, numbered) == pytest.approx([2 / 3, 0, -1 / 3, -1 / 3])
+
+
+def test_areals_episodes_that_cannot_meet_are_not_taken_for_groups_of_one():
+    with pytest.raises(ConfigError, match="episode 1 of an AReaL group came without its siblings"):
+        areal_group([{"answer": "4"} for _ in range(4)], numbered=True)
 
 
 def test_reasoning_that_the_template_opens_stays_open():
     row = {"messages": '[{"role": "user", "content": "2+2?"}]'}
-    assert opens_reasoning(prompt_of(row, "<|user|>2+2?<|assistant|><think>\n"))
+    assert reasoning_opened_by(prompt_of(row, "<|user|>2+2?<|assistant|><think>\n")) == "<think>"
     assert prompt_of(row, "<|user|>2+2?<|assistant|>") == [{"role": "user", "content": "2+2?"}]

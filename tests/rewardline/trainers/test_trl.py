@@ -17,7 +17,7 @@ from rewardline import ConfigError, InputError
 from rewardline.trainers.trl import reward_function, reward_functions
 from tests.support.gateway import TOKEN, Gateway
 from tests.support.servers import free_port
-from tests.support.trl_trainer import SUMS, advantages_of, make_trainer
+from tests.support.trl_trainer import SUMS, advantages_of, make_trainer, scored_by_async_loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*experimental")
 
@@ -300,6 +300,38 @@ def test_it_can_be_called_without_a_trainer_and_after_pickling(make):
     with pytest.raises(InputError, match="reference: has 1 entries for 3 completions"):
         correct(**call, reference=[4])
     correct.close()
+
+
+@pytest.mark.parametrize("factory", [reward_function, reward_functions])
+def test_the_async_trainer_sums_to_the_rubrics_reward_from_one_scoring(make, factory):
+    functions = pickle.loads(pickle.dumps(make(factory)))  # as they reach its rollout process
+    assert scored_by_async_loop(functions, SAYS[:4]) == close_to(REWARDS[:4])
+    assert make.stored("reward") == close_to(REWARDS[:4])
+
+
+def test_the_async_trainer_hands_over_whole_groups_on_any_number_of_ranks(make, monkeypatch):
+    functions = make(reward_functions, rubric="neutral")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert scored_by_async_loop(functions, SAYS[:4]) == close_to([1.03, 1.21, 1.09, 0.03])
+
+
+@pytest.mark.parametrize(
+    ("factory", "options", "cause"),
+    [
+        (reward_functions, {"rubric": "gdpo"}, "would sum its components first"),
+        (reward_function, {"output": "advantage"}, "would scale the advantages again"),
+    ],
+)
+def test_what_the_async_trainer_would_change_is_refused(make, factory, options, cause):
+    with pytest.raises(ConfigError, match=f"AsyncGRPOTrainer {cause}"):
+        scored_by_async_loop(make(factory, **options), SAYS[:4])
+
+
+def test_a_trainer_that_cannot_be_given_the_weights_is_told_them(make, caplog):
+    call = {"prompts": ["?"], "completions": ["4"], "completion_ids": [[1]], "reference": ["4"]}
+    state = SimpleNamespace(global_step=0)
+    assert [each(**call, trainer_state=state) for each in make(reward_functions)] == [[1], [0.1]]
+    assert caplog.text.count("must weigh `correct` by 1, `style` by 0.3") == 1
 
 
 def test_part_of_a_group_is_not_taken_for_the_whole(make, monkeypatch):
