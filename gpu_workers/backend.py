@@ -1,10 +1,13 @@
 """The worker of one reward model: run here by torch or vLLM, served elsewhere, or generating for judges."""
 
+import logging
 import math
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gpu_workers.batcher import Batcher
+from gpu_workers.encoding import EncodingError
 from gpu_workers.model_files import ModelError
 from gpu_workers.residency import Residency
 from gpu_workers.runner import Reading, Runner
@@ -19,9 +22,14 @@ from workers.scorer import Backend, Finding, Scorer, VerdictStore
 
 if TYPE_CHECKING:
     from gpu_workers.engine import TorchEngine
+    from gpu_workers.model_text import ModelText
     from gpu_workers.vllm_engine import VllmEngine
     from gpu_workers.vllm_server import VllmServer
 
+log = logging.getLogger("rewardline")
+
+# SGLang refuses an input as long as its limit, which is 6 under the model's length.
+SGLANG_RESERVED_TOKENS = 7
 SAMPLE = conversation(Rollout(0, "What is 2 + 2?", "The answer is 4."), "answer")
 
 
@@ -49,6 +57,20 @@ def _vllm_server(name: str, config: Config) -> "VllmServer":
         max_length=model.max_length,
         args=model.args,
         sleeps=model.colocated,
+        trust_remote_code=model.trust_remote_code,
+    )
+
+
+def _model_text(name: str, config: Config) -> "ModelText":
+    from gpu_workers.model_text import ModelText
+
+    model = config.sections.models[name]
+    return ModelText(
+        config.model_path(name),
+        model.max_length,
+        model.pooling,
+        trust_remote_code=model.trust_remote_code,
+        reserved_tokens=SGLANG_RESERVED_TOKENS if model.engine == "sglang" else 0,
     )
 
 
@@ -80,7 +102,12 @@ class RunHere(Scoring):
         model = config.sections.models[name]
         self._engine = _engine(name, config)
         super().__init__(name, config, self._engine, self._engine.fingerprint)
-        self._batcher = Batcher(self._engine, awake=False, lanes=2 if model.engine == "vllm" else 1)
+        probe = None
+        with suppress(EncodingError):  # a template may insist on a system message
+            probe = self._engine.encode(SAMPLE)
+        self._batcher = Batcher(
+            self._engine, awake=False, lanes=2 if model.engine == "vllm" else 1, probe=probe
+        )
         self._residency = None
         if model.colocated and database:
             self._residency = Residency(database, name, True, self._batcher, lambda: None)
@@ -107,21 +134,28 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
     """Each is imported only when it is wanted, since that takes seconds."""
     model, path = config.sections.models[name], config.model_path(name)
     if model.engine == "vllm":
-        from gpu_workers.model_text import ModelText
         from gpu_workers.vllm_engine import VllmEngine
 
-        text = ModelText(path, model.max_length, model.pooling)
+        text = _model_text(name, config)
         return VllmEngine(
             text, _vllm_server(name, config), batch_tokens=model.batch_tokens, dtype=model.dtype
         )
-    from gpu_workers.engine import TorchEngine
+    from gpu_workers.engine import TorchEngine, missing_gpu
 
+    if model.device is None and (cause := missing_gpu()):
+        log.warning(
+            "NO GPU for the model %s: %s. It runs on the CPU, many times slower. "
+            "Set `device: cuda` to make this an error, or `device: cpu` if it is meant.",
+            name,
+            cause,
+        )
     return TorchEngine(
         path,
         device=model.device,
         dtype=model.dtype,
         max_length=model.max_length,
         pooling=model.pooling,
+        trust_remote_code=model.trust_remote_code,
         batch_tokens=model.batch_tokens,
         compile=model.compile,
         asleep=model.colocated,
@@ -130,14 +164,13 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
 
 class ServedElsewhere(Scoring):
     def __init__(self, name: str, config: Config, database: Database | None) -> None:
-        from gpu_workers.model_text import ModelText
         from gpu_workers.served import ClassifyEndpoint
         from workers.judge.switchboard import Switchboard
 
         model = config.sections.models[name]
         self._endpoints = {each: config.sections.endpoints[each] for each in model.endpoints or []}
         config.require_api_keys(self._endpoints)
-        text = ModelText(config.model_path(name), model.max_length, model.pooling)
+        text = _model_text(name, config)
         served = sorted(
             {digest([each.model, each.version, each.params]) for each in self._endpoints.values()}
         )
@@ -151,7 +184,11 @@ class ServedElsewhere(Scoring):
         return ServedRunner(self._switchboard, list(self._endpoints), component.give_up_after)
 
     def trial(self) -> list[Finding]:
-        return self._switchboard.trial(self._endpoints, self._reading.encode(SAMPLE))
+        from workers.judge.trials import Trial
+
+        return self._switchboard.trial(
+            [Trial(each, self._reading.encode(SAMPLE)) for each in self._endpoints]
+        )
 
     def close(self) -> None:
         """It holds nothing but connections."""

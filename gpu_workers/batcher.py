@@ -1,6 +1,7 @@
 """Forms batches across groups and tasks, for an engine on this machine."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Hashable, Sequence
@@ -9,11 +10,11 @@ from itertools import takewhile
 from typing import Protocol
 
 from gpu_workers.encoding import Encoded
-from gpu_workers.runner import Computed, Logits
+from gpu_workers.runner import Computed, Logits, fail
 from pipeline.errors import first_line
 from pipeline.plain import digest
 from pipeline.vocabulary import Failure
-from workers.scorer import Job, resolve
+from workers.scorer import Job, WorkerBroken, resolve
 
 log = logging.getLogger("rewardline")
 
@@ -39,9 +40,14 @@ class Engine(Protocol):
 
 
 class Batcher:
-    """`lanes` batches run at once: one for an engine in this process, two to keep a server busy."""
+    """`lanes` batches run at once: one for an engine in this process, two to keep a server busy.
 
-    def __init__(self, engine: Engine, awake: bool, lanes: int = 1) -> None:
+    After an error it scores `probe`, a short input, to tell a bad batch from a broken device.
+    """
+
+    def __init__(self, engine: Engine, awake: bool, lanes: int = 1, probe: Encoded | None = None) -> None:
+        self._probe = probe
+        self._broken: WorkerBroken | None = None
         self._engine, self._awake = engine, awake
         self._changed = threading.Condition()
         self._by_prompt: dict[Hashable, list[Item]] = {}  # the oldest first
@@ -116,16 +122,33 @@ class Batcher:
 
     def _score(self, batch: list[Item]) -> list[list[Item]]:
         """Returns the halves to try in its place: they may fit in memory, or lack the impossible input."""
+        if self._broken:
+            for _, computed in batch:
+                fail(computed, self._broken)
+            return []
         started = time.perf_counter()
         try:
             logits = self._engine.score([encoded for encoded, _ in batch]) if batch else []
         except Exception as error:
+            problem = f"{type(error).__name__}: {first_line(error)}"
+            if still := self._self_test():
+                self._broken = WorkerBroken(f"after {problem}, the model fails its own test too ({still})")
+                return [batch]
             if len(batch) > 1:
                 return [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
-            resolve(batch[0][1], Failure("crash", f"{type(error).__name__}: {first_line(error)}"))
+            log.warning("a rollout of %d tokens cannot be scored: %s", len(batch[0][0].ids), problem)
+            resolve(batch[0][1], Failure("crash", problem))
             return []
         self._delivery.submit(_deliver, batch, logits, time.perf_counter() - started)
         return []
+
+    def _self_test(self) -> str | None:
+        """What is wrong, if anything. After a fatal CUDA error, every later call of the process fails."""
+        try:
+            rows = self._engine.score([self._probe]) if self._probe else []
+        except Exception as error:
+            return f"{type(error).__name__}: {first_line(error)}"
+        return None if all(math.isfinite(logit) for row in rows for logit in row) else f"it gives {rows[0]}"
 
 
 def _unique_tokens(rows: list[list[int]]) -> int:

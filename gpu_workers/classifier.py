@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from transformers import AutoModel, AutoModelForSequenceClassification
 
-from gpu_workers.model_files import ModelError
+from gpu_workers.model_files import ModelError, is_own_reward_model, load_model_config
 
 # What a checkpoint may keep from pretraining, or for other kinds of input. A score owes nothing to these.
 _LEFTOVER = re.compile(
@@ -16,13 +16,18 @@ _LEFTOVER = re.compile(
 _HEAD_IN_A_BODY = re.compile(r"\.(?:score|classifier|(?:v|value|reward|score)_head)\.")
 
 
-def load_classifier(path: str, commit: str | None, dtype: torch.dtype) -> Any:
-    config = AutoConfig.from_pretrained(path, revision=commit or "main", trust_remote_code=False)
-    model, report = AutoModelForSequenceClassification.from_pretrained(
+def load_classifier(
+    path: str, commit: str | None, dtype: torch.dtype, trust_remote_code: bool = False
+) -> Any:
+    config = load_model_config(path, commit, trust_remote_code)
+    kind: Any = (
+        AutoModel if trust_remote_code and is_own_reward_model(config) else AutoModelForSequenceClassification
+    )
+    model, report = kind.from_pretrained(
         path,
         revision=commit or "main",
         dtype=dtype,
-        trust_remote_code=False,
+        trust_remote_code=trust_remote_code,
         # Some releases of transformers default to SDPA, which leaves the cap out.
         **({"attn_implementation": "eager"} if caps_attention(config) else {}),
         output_loading_info=True,
@@ -34,6 +39,10 @@ def load_classifier(path: str, commit: str | None, dtype: torch.dtype) -> Any:
         if module is not None:
             run_in_float32(module)
     return model.eval()
+
+
+def runs_own_code(model: Any) -> bool:
+    return not type(model).__module__.startswith("transformers.")
 
 
 def caps_attention(config: Any) -> bool:

@@ -55,8 +55,10 @@ class ConversationEncoder:
         max_length: int,
         vocabulary_size: int,
         skipped_pad_id: int | None = None,
+        closing_id: int | None = None,
     ) -> None:
-        self._skipped_pad_id = skipped_pad_id
+        """`closing_id` is a token that the head is trained on, and that the chat template does not write."""
+        self._skipped_pad_id, self._closing_id = skipped_pad_id, closing_id
         self._tokenizer = tokenizer
         self._max_length = max_length
         self._vocabulary_size = vocabulary_size
@@ -95,6 +97,8 @@ class ConversationEncoder:
         # Some templates write the opening token themselves, and others leave it to the tokenizer.
         if ids[:1] != self._opening:
             ids = self._opening + ids
+        if self._closing_id is not None and ids[-1:] != [self._closing_id]:
+            ids = [*ids, self._closing_id]
         framing = [0] * len(ids)
         if ids and ids[0] in self._special_ids:
             framing[0] = 1

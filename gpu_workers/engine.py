@@ -8,13 +8,14 @@ from pathlib import Path
 
 import torch
 
-from gpu_workers.classifier import caps_attention, load_classifier, position_limit
+from gpu_workers.classifier import caps_attention, load_classifier, position_limit, runs_own_code
 from gpu_workers.device_model import DeviceModel
 from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
 from gpu_workers.model_files import (
     ModelError,
     folder_identity,
     hub_commit,
+    labels_of,
     load_tokenizer,
     quiet_loading,
     usable_length,
@@ -42,6 +43,7 @@ class TorchEngine:
         dtype: str | None = None,
         max_length: int | None = None,
         pooling: str = "auto",
+        trust_remote_code: bool = False,
         batch_tokens: int | None = None,
         compile: bool | None = None,
         asleep: bool = False,
@@ -57,9 +59,9 @@ class TorchEngine:
         with quiet_loading():
             try:
                 commit = None if Path(path).is_dir() else hub_commit(path)
-                weights = commit or folder_identity(Path(path))
-                model = load_classifier(path, commit, DTYPES[dtype])
-                tokenizer = load_tokenizer(path, commit)
+                weights = commit or folder_identity(Path(path), trust_remote_code)
+                model = load_classifier(path, commit, DTYPES[dtype], trust_remote_code)
+                tokenizer = load_tokenizer(path, commit, trust_remote_code)
             except ModelError:
                 raise
             except Exception as error:  # each file format has its own exception types
@@ -72,8 +74,9 @@ class TorchEngine:
             max_length=max_length,
             vocabulary_size=model.get_input_embeddings().num_embeddings,
             skipped_pad_id=self._skipped_pad_id,
+            closing_id=getattr(model.config, "reward_token_id", None) if trust_remote_code else None,
         )
-        self.labels: list[str] = [str(label) for _, label in sorted(model.config.id2label.items())]
+        self.labels: list[str] = labels_of(model.config)
         self.batch_tokens: int = batch_tokens or (GPU_BATCH_TOKENS if on_gpu else CPU_BATCH_TOKENS)
         self.fingerprint: dict[str, str | int] = {
             "weights": weights,
@@ -82,6 +85,8 @@ class TorchEngine:
         }
         if caps_attention(model.config):  # a stored score without this may have been made without the cap
             self.fingerprint["attention"] = "capped"
+        if runs_own_code(model):
+            self.fingerprint["code"] = "its own"
         self._model = DeviceModel(
             model,
             target,
@@ -116,6 +121,15 @@ class TorchEngine:
     def sleep(self) -> None:
         """Wait for a running `score`, then free the device's memory. On the CPU, nothing changes."""
         self._model.sleep()
+
+
+def missing_gpu() -> str | None:
+    """Why torch finds no GPU, if it finds none."""
+    if torch.cuda.is_available():
+        return None
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is built without CUDA"
+    return "torch finds no CUDA device; check the driver and CUDA_VISIBLE_DEVICES"
 
 
 def _usable_device(name: str | None) -> torch.device:

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpu_workers.encoding import first_line
 
@@ -37,13 +37,13 @@ def hub_commit(name: str) -> str:
     return Path(str(config_file)).parent.name
 
 
-def folder_identity(folder: Path) -> str:
+def folder_identity(folder: Path, with_code: bool = False) -> str:
     """Hashing whole files would take minutes, so take each one's size, time and last bytes."""
     if not (folder / "config.json").is_file():
         raise ModelError(f"{folder} is not a model folder: it has no config.json")
     digest = hashlib.sha256()
     for file in sorted(folder.iterdir()):
-        if file.suffix in MODEL_FILE_SUFFIXES and file.is_file():
+        if (file.suffix in MODEL_FILE_SUFFIXES or (with_code and file.suffix == ".py")) and file.is_file():
             status = file.stat()
             digest.update(f"{file.name} {status.st_size} {status.st_mtime_ns}\n".encode())
             with file.open("rb") as content:
@@ -52,12 +52,41 @@ def folder_identity(folder: Path) -> str:
     return digest.hexdigest()[:40]
 
 
-def load_tokenizer(path: str, commit: str | None) -> "PreTrainedTokenizerBase":
+def load_model_config(path: str, commit: str | None, trust_remote_code: bool) -> Any:
+    from transformers import AutoConfig
+
+    try:
+        return AutoConfig.from_pretrained(
+            path, revision=commit or "main", trust_remote_code=trust_remote_code
+        )
+    except ValueError as error:
+        if trust_remote_code or "trust_remote_code" not in str(error):
+            raise
+        raise ModelError(
+            f"{path} needs its own custom code; set `trust_remote_code: true` to run it"
+        ) from error
+
+
+def is_own_reward_model(config: Any) -> bool:
+    """InternLM2's, for one, is custom code that is registered as `AutoModel` and not as a classifier."""
+    registered = (getattr(config, "auto_map", None) or {}).get("AutoModel", "").rpartition(".")[2]
+    return registered in (config.architectures or []) and "Reward" in registered
+
+
+def labels_of(config: Any) -> list[str]:
+    labels = [str(label) for _, label in sorted((config.id2label or {}).items())]
+    # Such code has one output, and leaves the config at transformers' default of two.
+    return labels[:1] if labels == ["LABEL_0", "LABEL_1"] and is_own_reward_model(config) else labels
+
+
+def load_tokenizer(
+    path: str, commit: str | None, trust_remote_code: bool = False
+) -> "PreTrainedTokenizerBase":
     from transformers import AutoTokenizer
 
     try:
         tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
-            path, revision=commit or "main", trust_remote_code=False
+            path, revision=commit or "main", trust_remote_code=trust_remote_code
         )
     except Exception as error:
         raise ModelError(f"{path} has no usable tokenizer: {first_line(error)}") from error

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from transformers import AutoConfig, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
 from gpu_workers.model_files import (
     ModelError,
     folder_identity,
     hub_commit,
+    labels_of,
+    load_model_config,
     load_tokenizer,
     quiet_loading,
     usable_length,
@@ -19,13 +21,22 @@ from gpu_workers.pooling import looks_ahead, skipped_pad_id
 class ModelText:
     """Reads only the config and the tokenizer. `encode` is safe to call from several threads."""
 
-    def __init__(self, path: str, max_length: int | None, pooling: str = "auto") -> None:
+    def __init__(
+        self,
+        path: str,
+        max_length: int | None,
+        pooling: str = "auto",
+        *,
+        trust_remote_code: bool = False,
+        reserved_tokens: int = 0,
+    ) -> None:
+        """`reserved_tokens` of the model's length are kept by the server for itself."""
         with quiet_loading():
             try:
                 commit = None if Path(path).is_dir() else hub_commit(path)
-                self.identity: str = commit or folder_identity(Path(path))
-                config = AutoConfig.from_pretrained(path, revision=commit or "main", trust_remote_code=False)
-                tokenizer = load_tokenizer(path, commit)
+                self.identity: str = commit or folder_identity(Path(path), trust_remote_code)
+                config = load_model_config(path, commit, trust_remote_code)
+                tokenizer = load_tokenizer(path, commit, trust_remote_code)
             except ModelError:
                 raise
             except Exception as error:  # each file format has its own exception types
@@ -36,12 +47,13 @@ class ModelText:
             raise ModelError(f"{path} reads token types, which /classify does not take; use `engine: torch`")
         positions = max(0, getattr(text_config, "max_position_embeddings", None) or 0)
         self.max_length: int = usable_length(max_length, positions, tokenizer)
-        self.labels: list[str] = [str(label) for _, label in sorted((config.id2label or {}).items())]
+        self.labels: list[str] = labels_of(config)
         self._encoder = ConversationEncoder(
             tokenizer,
-            max_length=self.max_length,
+            max_length=min(self.max_length, positions - reserved_tokens) if positions else self.max_length,
             vocabulary_size=getattr(text_config, "vocab_size", None) or len(tokenizer),
             skipped_pad_id=skipped_pad_id(config, pooling),
+            closing_id=getattr(config, "reward_token_id", None) if trust_remote_code else None,
         )
         self._looks_ahead = looks_ahead(config)
 

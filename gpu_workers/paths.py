@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gpu_workers.attention import Attention, SdpaAttention, attentions_for
+from gpu_workers.classifier import runs_own_code
 from gpu_workers.encoding import first_line
 from gpu_workers.pooling import looks_ahead
 from gpu_workers.prefixes import plan_passes, split_into_segments
@@ -26,6 +27,8 @@ MOST_WARM_UP_TOKENS = 16_384
 
 def obstacle_to_sharing(model: Any, max_length: int) -> str | None:
     config = model.config.get_text_config()
+    if runs_own_code(model):
+        return "its own code"
     if model.config.is_encoder_decoder:
         return "an encoder-decoder"
     if looks_ahead(config):

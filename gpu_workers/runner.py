@@ -1,9 +1,10 @@
 """What stands between a reward model's scorer and whatever computes its logits."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from gpu_workers.encoding import Encoded
 from pipeline.vocabulary import Failure
@@ -31,3 +32,8 @@ class Runner(Protocol):
     def room(self, held: int) -> int: ...
 
     def run(self, inputs: Sequence[tuple[Job, Encoded]]) -> list[Computed]: ...
+
+
+def fail(future: Future[Any], error: BaseException) -> None:
+    with suppress(InvalidStateError):  # cancelled meanwhile
+        future.set_exception(error)

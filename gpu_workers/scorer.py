@@ -7,13 +7,13 @@ from concurrent.futures import Future
 from functools import partial
 
 from gpu_workers.encoding import Encoded, EncodingError
-from gpu_workers.runner import Computed, Logits, Reading, Runner
+from gpu_workers.runner import Computed, Logits, Reading, Runner, fail
 from pipeline.config.components import RewardModel
 from pipeline.plain import digest
 from pipeline.reasoning import DEFAULT_MARKS, Marks
 from pipeline.views import as_messages, completion_text, turn_text
 from pipeline.vocabulary import Failure, Outcome, Rollout, Verdict, View
-from workers.scorer import Job, Pending, Postponed, VerdictStore, resolve
+from workers.scorer import Job, Pending, Postponed, VerdictStore, WorkerBroken, resolve
 
 
 def conversation(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> list[dict[str, str]]:
@@ -85,6 +85,9 @@ class ModelScorer:
         if computed.cancelled():
             return
         error = computed.exception()
+        if isinstance(error, WorkerBroken):
+            fail(pending, error)
+            return
         end = Failure("crash", repr(error)) if error else computed.result()
         labels = self._reading.labels
         if isinstance(end, Logits) and len(end.values) != len(labels):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from gpu_workers.classifier import runs_own_code
 from gpu_workers.encoding import Encoded
 
 
@@ -19,7 +20,8 @@ class SortedBatches:
         self.description = f"length-sorted batches ({reason})"
 
     def score(self, inputs: Sequence[Encoded], batch_tokens: int) -> list[list[float]]:
-        budget = 0 if _batching_changes_scores(self._config) else batch_tokens
+        # Nothing says how custom code treats padding.
+        budget = 0 if runs_own_code(self._model) or _batching_changes_scores(self._config) else batch_tokens
         logits: dict[int, list[float]] = {}
         for batch in _batches([len(encoded.ids) for encoded in inputs], budget):
             logits.update(zip(batch, self._forward([inputs[index] for index in batch]), strict=True))

@@ -4,18 +4,16 @@ import logging
 import os
 import re
 import socket
-import subprocess
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from typing import Literal
 
 import httpx
 
 from gpu_workers.model_files import ModelError
-from pipeline.processes import Tethered, how_it_ended
+from gpu_workers.vllm_process import HAND_OVER_TIMEOUT, VllmProcess
 
 log = logging.getLogger("rewardline")
 
@@ -34,14 +32,10 @@ CHECK_SECONDS = 1.0
 LONGEST_RESTART_PAUSE = 60.0
 HEALTH_TIMEOUT = 5.0
 LONGEST_SILENCE = 120.0  # a busy server is slow to answer, so one timeout proves nothing
-HAND_OVER_TIMEOUT = 120.0
 START_TIMEOUT = 3600.0  # it may have to download the weights
-KEPT_LOG_LINES = 500
+# A wake asks for all that vLLM took at its start, by default 90% of the GPU, while a trainer keeps some.
+COLOCATED_MEMORY_SHARE = 0.5
 
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_ERROR = re.compile(r"\b(?:\w*(?:Error|Exception)|error): \S.*|(?<=Value error, ).*?(?= \[type=|$)")
-_HARMLESS = re.compile(r"\b(?:DEBUG|INFO|WARNING) \d\d-\d\d ")  # some of these quote an error
-_CONSEQUENCE = re.compile(r"root cause|initialization failed|EngineDeadError|CancelledError", re.IGNORECASE)
 _NO_SLEEP_MODE = re.compile(r"sleep mode is not supported", re.IGNORECASE)
 
 
@@ -61,6 +55,7 @@ class VllmServer:
         max_length: int | None = None,
         args: Sequence[str] = (),
         sleeps: bool = False,
+        trust_remote_code: bool = False,
     ) -> None:
         self.served_name = served_name
         self.args = tuple(args)
@@ -68,7 +63,8 @@ class VllmServer:
         self._path, self._task, self._host, self._api_key = path, task, host, api_key
         self._python = os.path.expanduser(python or sys.executable)
         self._dtype, self._max_length = dtype, max_length
-        self._has_sleep_mode = sleeps
+        self._colocated = self._has_sleep_mode = sleeps
+        self._trust_remote_code = trust_remote_code
         if sleeps and host not in ("127.0.0.1", "localhost"):
             log.warning("%s: vLLM's control routes take no key, and will be open on %s", served_name, host)
 
@@ -80,7 +76,7 @@ class VllmServer:
         self._http = httpx.Client(base_url=self._root, headers=self.headers, limits=limits, trust_env=False)
 
         self._changing = threading.Lock()  # held to start, end, wake or check the process
-        self._process: _Process | None = None
+        self._process: VllmProcess | None = None
         self._serving = False
         self._answered_at = 0.0
         self._wanted_awake = False
@@ -172,7 +168,7 @@ class VllmServer:
 
     def _launch(self) -> None:
         try:
-            self._process = process = _Process(self._command(), self._environment())
+            self._process = process = VllmProcess(self._command(), self._environment())
         except OSError as error:
             raise ModelError(f"cannot run {self._python}: {error.strerror}") from error
         deadline = time.monotonic() + START_TIMEOUT
@@ -199,7 +195,7 @@ class VllmServer:
         process, self._process, self._serving = self._process, None, False
         return process.end() if process else ""
 
-    def _is_alive(self, process: "_Process") -> bool:
+    def _is_alive(self, process: VllmProcess) -> bool:
         if process.has_ended():
             return False
         try:
@@ -239,6 +235,10 @@ class VllmServer:
             command += ["--max-model-len", str(self._max_length)]
         if self._has_sleep_mode:
             command += ["--enable-sleep-mode"]
+        if self._colocated:
+            command += ["--gpu-memory-utilization", str(COLOCATED_MEMORY_SHARE)]
+        if self._trust_remote_code:
+            command += ["--trust-remote-code"]
         # The last value of a flag wins, so `args` can override all but where we find the server.
         address = ["--host", self._host, "--port", str(self._port), "--served-model-name", self.served_name]
         return [*command, *self.args, *address]
@@ -255,44 +255,6 @@ class VllmServer:
         if folder := os.path.dirname(self._python):  # vLLM builds kernels with its environment's ninja
             environment["PATH"] = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
         return environment
-
-
-class _Process:
-    """One run of the server, with the processes that it starts and the end of their log."""
-
-    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
-        self._child = Tethered(
-            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-        )
-        self._lines: deque[str] = deque(maxlen=KEPT_LOG_LINES)
-        self._reader = threading.Thread(target=self._read_log, name="vllm-log", daemon=True)
-        self._reader.start()
-
-    def has_ended(self) -> bool:
-        return self._child.process.poll() is not None
-
-    def end(self) -> str:
-        """Kill whatever is left, and return the likeliest reason why it had failed."""
-        had_ended = self.has_ended()
-        code = self._child.kill()
-        # The engine, which holds the GPU's memory, is a grandchild. Its end closes the log.
-        self._reader.join(HAND_OVER_TIMEOUT)
-        return telling_error(list(self._lines)) or (how_it_ended(code) if had_ended else "it does not answer")
-
-    def _read_log(self) -> None:
-        assert self._child.process.stdout
-        with self._child.process.stdout as output:
-            for line in output:
-                self._lines.append(_COLOUR.sub("", line).rstrip())
-                log.debug("vLLM: %s", self._lines[-1])
-
-
-def telling_error(lines: Sequence[str]) -> str | None:
-    """The last error that is more than a report of another process's error."""
-    suspects = [line for line in lines if not _HARMLESS.search(line)]
-    errors = [found[0][:400] for line in suspects if (found := _ERROR.search(line))]
-    causes = [error for error in errors if not _CONSEQUENCE.search(error)] or errors
-    return causes[-1] if causes else None
 
 
 def _reserve_port(host: str) -> socket.socket:

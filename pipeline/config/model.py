@@ -18,6 +18,7 @@ class Model(Section):
     version: str | None = None
     max_length: int | None = Field(None, ge=8)
     pooling: Literal["auto", "last_token"] = added("auto")
+    trust_remote_code: bool = added(False)
     endpoints: Names | None = None
     # For a model that our worker runs.
     colocated: bool = False

@@ -7,7 +7,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from pipeline.config.base import KeyProblem, Seconds, Section
+from pipeline.config.base import KeyProblem, Seconds, Section, added
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
 
 def _url(url: str) -> str:
@@ -50,6 +52,18 @@ def _params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return params
 
 
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
+            raise KeyProblem([name], "a header is one line of ASCII, with no space or colon in its name")
+        if name.lower() in ("host", "content-length", "content-type", "transfer-encoding", "accept-encoding"):
+            raise KeyProblem([name], "is set by rewardline")
+        secret = re.search(r"(?:auth|authorization|key|token|secret|password|cookie)$", name, re.IGNORECASE)
+        if "$" in _VARIABLE.sub("", value) or (secret and not _VARIABLE.search(value)):
+            raise KeyProblem([name], "should take its secret from the environment, written as ${NAME}")
+    return headers
+
+
 Params = Annotated[dict[str, JsonValue], AfterValidator(_params)]
 Provider = Literal["compatible", "openai", "azure", "anthropic", "dashscope", "deepseek", "openrouter"]
 
@@ -73,6 +87,12 @@ class Price(Section):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    cached_input: float | None = added(None, ge=0)
+
+    def of(self, used: int, cached: int, made: int) -> float:
+        """`cached` of the `used` input tokens were read from the provider's cache."""
+        saving = 0 if self.cached_input is None else min(cached, used) * (self.input - self.cached_input)
+        return (used * self.input - saving + made * self.output) / 1e6
 
 
 class Budget(Section):
@@ -93,6 +113,7 @@ class Endpoint(Section):
     params: Params = {}
     price: Price | None = None
     api_key_env: KeyVariable | None = None
+    headers: Annotated[dict[str, str], AfterValidator(_headers)] = added({})
     version: str | None = None
     weight: float = Field(1, gt=0)
     requests_per_second: float | None = Field(None, gt=0)
@@ -100,7 +121,7 @@ class Endpoint(Section):
     tokens_per_minute: float | None = Field(None, gt=0)
     max_concurrency: int = Field(64, gt=0)
     max_concurrency_per_worker: int | None = Field(None, gt=0)
-    timeout: Seconds = 60
+    timeout: Seconds = 300
 
     @property
     def stated_rate(self) -> float | None:
@@ -111,6 +132,18 @@ class Endpoint(Section):
     @property
     def slots_of_a_worker(self) -> int:
         return min(self.max_concurrency, self.max_concurrency_per_worker or self.max_concurrency)
+
+    def header_secrets(self) -> dict[str, str]:
+        """By variable. One that is not set is empty."""
+        names = _VARIABLE.findall(" ".join(self.headers.values()))
+        return {name: os.environ.get(name, "").strip() for name in names}
+
+    def filled_headers(self) -> dict[str, str]:
+        secrets = self.header_secrets()
+        return {
+            name.lower(): _VARIABLE.sub(lambda found: secrets[found[1]], value).strip()
+            for name, value in self.headers.items()
+        }
 
     def api_key(self) -> str:
         """`NAME[1]` is the second of the keys that the variable holds, with commas between them."""

@@ -39,7 +39,7 @@ class Sections(Section):
                 )
         for rubric_name, rubric in self.rubrics.items():
             for name, component in rubric.components.items():
-                for key, problem in self.undefined(component):
+                for key, problem in self._unsupplied(component):
                     raise KeyProblem(["rubrics", rubric_name, "components", name, key], problem)
         return self
 
@@ -61,6 +61,18 @@ class Sections(Section):
         return {name: each for name, each in self.endpoints.items() if name not in taken} | generative
 
     def undefined(self, component: Component) -> Iterator[tuple[str, str]]:
+        """Why a worker with this file cannot score the component. A judge needs only one of its endpoints."""
+        if not (isinstance(component, Judge) and self.usable_endpoints(component)):
+            yield from self._unsupplied(component)
+
+    def usable_endpoints(self, judge: Judge) -> list[str]:
+        return [
+            name
+            for name in judge.endpoints
+            if not any(self._unsupplied(judge.model_copy(update={"endpoints": [name]})))
+        ]
+
+    def _unsupplied(self, component: Component) -> Iterator[tuple[str, str]]:
         """The component's keys that name something which this file cannot supply, and why."""
         for key, section, name in component.uses:
             judge = component if isinstance(component, Judge) else None
@@ -119,6 +131,12 @@ class Config:
                 raise self.error(path, f"the environment variable {shown} is not set")
             if not (key.isascii() and key.isprintable()):
                 raise self.error(path, f"{endpoint.api_key_env} holds characters that no API key has")
+            for variable, secret in endpoint.header_secrets().items():
+                if not (secret and secret.isascii() and secret.isprintable()):
+                    problem = "holds characters that no header has" if secret else "is not set"
+                    raise self.error(
+                        [section, name, "headers"], f"the environment variable {variable} {problem}"
+                    )
 
     def meanings(self, home: Path) -> dict[str, str]:
         """What each name stands for, as far as that decides scores. Paths are relative to the home."""

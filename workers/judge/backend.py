@@ -1,21 +1,29 @@
 """The judge worker."""
 
+import logging
+
 from pipeline.config.components import Component
 from pipeline.config.judge import Judge
 from pipeline.config.resources import Endpoint as EndpointConfig
 from pipeline.config.schema import Config
+from pipeline.plain import digest
 from pipeline.store.database import Database
 from workers.judge.endpoint import Endpoint
 from workers.judge.purchases import Purchases
+from workers.judge.questions import trial_messages
 from workers.judge.replicas import Replicas
-from workers.judge.scorer import JudgeScorer
+from workers.judge.scorer import JudgeScorer, style_of
 from workers.judge.switchboard import Switchboard
+from workers.judge.trials import Trial
 from workers.judge.wire import Wire
 from workers.scorer import Finding, Scorer, VerdictStore
+
+log = logging.getLogger("rewardline")
 
 
 class Judges:
     def __init__(self, config: Config, database: Database | None) -> None:
+        self._config = config
         endpoints = config.sections.judge_endpoints
         config.require_api_keys(endpoints)
         self._addressed = [name for name in endpoints if name in config.sections.endpoints]
@@ -31,12 +39,30 @@ class Judges:
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer:
         assert isinstance(component, Judge)
         self._purchases = self._purchases or Purchases(self._switchboard.fleet, verdicts)
-        return JudgeScorer(name, component, self._switchboard, self._purchases, verdicts)
+        usable = self._config.sections.usable_endpoints(component)
+        if lacking := [each for each in component.endpoints if each not in usable]:
+            log.warning(
+                "%s is judged without %s, which %s does not supply",
+                name,
+                ", ".join(lacking),
+                self._config.source,
+            )
+        judge = component.model_copy(update={"endpoints": usable})
+        return JudgeScorer(name, judge, self._switchboard, self._purchases, verdicts)
 
     def trial(self) -> list[Finding]:
-        return self._switchboard.trial(
-            self._addressed, [{"role": "user", "content": "Reply with the one word: ready"}]
-        )
+        """Each endpoint once with each set of options that a judge sends it."""
+        trials: dict[str, Trial] = {}
+        for path, name, judge in self._config.components():
+            if isinstance(judge, Judge):
+                style = style_of(judge)
+                messages = trial_messages(judge, style.schema)
+                for each in filter(self._addressed.__contains__, judge.endpoints):
+                    options = digest([each, messages, style.params, style.logprobs])
+                    trials.setdefault(options, Trial(each, messages, style, f"{path[1]}.{name}"))
+        tried = {trial.endpoint for trial in trials.values()}
+        unused = [Trial(each, trial_messages(None, None)) for each in self._addressed if each not in tried]
+        return self._switchboard.trial([*trials.values(), *unused])
 
     def close(self) -> None:
         """It holds nothing but connections."""

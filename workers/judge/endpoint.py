@@ -45,7 +45,7 @@ class Endpoint:
         self.name, self.config, self._wire = name, config, wire
         self._url = httpx.URL(providers.address(config))
         self._headers = httpx.Headers(providers.headers(config))
-        self._key = config.api_key()
+        self._keys = sorted([config.api_key(), *config.header_secrets().values()], key=len, reverse=True)
 
     def fingerprint(self, style: Style, sample: int) -> str:
         """All but the messages that shapes a reply. The address is no part of it."""
@@ -104,7 +104,7 @@ class Endpoint:
         reply = self._reply(body, question)
         used, made = reply.input_tokens or 0, reply.output_tokens or 0
         price = self.config.price
-        cost = (used * price.input + made * price.output) / 1e6 if price else reply.cost
+        cost = price.of(used, reply.cached_tokens, made) if price else reply.cost
         spent = {"requests": 1, "tokens": used + made, "input-tokens": used, "output-tokens": made}
         latency = time.monotonic() - started
         JUDGE_TOKENS.add(self.name, amount=used + made)
@@ -113,9 +113,10 @@ class Endpoint:
 
     def _without_key(self, text: str, is_reply: bool = False) -> str:
         """Some servers repeat a key in their error, and errors are stored."""
-        if len(self._key) < (SHORTEST_KEY_IN_A_REPLY if is_reply else SHORTEST_KEY_IN_AN_ERROR):
-            return text
-        return text.replace(self._key, "[key]").replace(self._key.replace("/", "\\/"), "[key]")
+        for key in self._keys:
+            if len(key) >= (SHORTEST_KEY_IN_A_REPLY if is_reply else SHORTEST_KEY_IN_AN_ERROR):
+                text = text.replace(key, "[key]").replace(key.replace("/", "\\/"), "[key]")
+        return text
 
 
 def _parsed(text: str) -> Any:

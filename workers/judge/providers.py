@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from workers.judge.faults import Fault, Sort
 from workers.judge.finish_reasons import Ending, ending_of
 
 ANTHROPIC_MAX_TOKENS = 4096
+USER_AGENT = f"rewardline/{version('rewardline')}"
 
 Messages = list[dict[str, str]]
 
@@ -30,6 +32,7 @@ class Reply:
     refusal: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cached_tokens: int = 0
     cost: float | None = None
     logprobs: list[dict[str, Any]] | None = None
 
@@ -49,8 +52,9 @@ def headers(endpoint: Endpoint) -> dict[str, str]:
     name, value = {"anthropic": ("x-api-key", key), "azure": ("api-key", key)}.get(
         endpoint.provider, ("authorization", f"Bearer {key}")
     )
-    version = {"anthropic-version": "2023-06-01"} if endpoint.provider == "anthropic" else {}
-    return {"content-type": "application/json", **version, **({name: value} if key else {})}
+    api = {"anthropic-version": "2023-06-01"} if endpoint.provider == "anthropic" else {}
+    usual = {"content-type": "application/json", "user-agent": USER_AGENT, **api}
+    return usual | ({name: value} if key else {}) | endpoint.filled_headers()
 
 
 def token_cap(params: dict[str, Any]) -> int | None:
@@ -77,7 +81,7 @@ def request_body(endpoint: Endpoint, style: Style, messages: Messages, sample: i
         schema = {"name": "verdict", "strict": True, "schema": style.schema}
         body.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
     if style.logprobs:
-        body = {"top_logprobs": 20, **body, "logprobs": True}
+        body = {"top_logprobs": 5 if endpoint.provider == "dashscope" else 20, **body, "logprobs": True}
     if endpoint.provider == "openrouter" and (style.schema or style.logprobs):
         # Otherwise it may route to a host that silently drops them.
         body["provider"] = {"require_parameters": True, **body.get("provider", {})}
@@ -117,6 +121,7 @@ def _chat_reply(body: Any) -> Reply:
     message = choice["message"] if ending is Ending.WHOLE else choice.get("message") or {}
     prompt, total = _count(usage.get("prompt_tokens")), _count(usage.get("total_tokens"))
     cost = usage.get("cost")
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     return Reply(
         text=_text(message.get("content")),
         finish=_named(finish),
@@ -124,6 +129,7 @@ def _chat_reply(body: Any) -> Reply:
         input_tokens=prompt,
         # Gemini counts its thinking only in the total.
         output_tokens=max(0, total - (prompt or 0)) if total else _count(usage.get("completion_tokens")),
+        cached_tokens=_count(cached) or _count(usage.get("prompt_cache_hit_tokens")) or 0,
         cost=float(cost) if isinstance(cost, int | float) and math.isfinite(cost) else None,
         logprobs=(choice.get("logprobs") or {}).get("content"),
     )
@@ -138,6 +144,7 @@ def _anthropic_reply(body: Any) -> Reply:
         refusal=_blocked(stop),
         input_tokens=sum(_count(usage.get(key)) or 0 for key in inputs) or None,
         output_tokens=_count(usage.get("output_tokens")),
+        cached_tokens=_count(usage.get("cache_read_input_tokens")) or 0,
     )
 
 

@@ -17,7 +17,15 @@ log = logging.getLogger("rewardline")
 
 LOOK_AGAIN_SECONDS = 0.1
 
-Turn = asyncio.Future[Verdict | Failure | None]
+
+class Lost(NamedTuple):
+    """A purchase that failed, and who was making it."""
+
+    failure: Failure
+    buyer: object
+
+
+Turn = asyncio.Future[Verdict | Lost | None]
 
 
 class Order(NamedTuple):
@@ -25,17 +33,19 @@ class Order(NamedTuple):
 
     request: str
     fingerprints: tuple[str, ...]
+    endpoints: tuple[str, ...]
+    """Where it would be bought. A judge never waits for a purchase from endpoints other than its own."""
     unfit: frozenset[str] = frozenset()
     """Stored replies that this reader cannot read, as after a change of `scale`."""
 
     @property
     def key(self) -> str:
-        return self.request + _short(self.fingerprints)
+        return self.request + _short(self.fingerprints + self.endpoints)
 
 
 @lru_cache(1024)
-def _short(fingerprints: tuple[str, ...]) -> str:
-    return digest(fingerprints)[:8]
+def _short(names: tuple[str, ...]) -> str:
+    return digest(names)[:8]
 
 
 class Purchases:
@@ -51,7 +61,7 @@ class Purchases:
         self._news = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
 
-    async def stored_or_ours(self, order: Order) -> Verdict | Failure | None:
+    async def stored_or_ours(self, order: Order) -> Verdict | Lost | None:
         """None makes the caller the buyer, who must then call `finished`."""
         turn: Turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(order, []).append(turn)
@@ -63,7 +73,7 @@ class Purchases:
                 self.finished(order, None)
             raise
 
-    def finished(self, order: Order, end: Verdict | Failure | None) -> None:
+    def finished(self, order: Order, end: Verdict | Lost | None) -> None:
         """Those who wait here share its end, or each would try the same question in turn."""
         if isinstance(verdict := end, Verdict):
             # Other workers may look only once it is in the database.
@@ -135,7 +145,7 @@ class Purchases:
         bought = (order for order in self._waiting if order in self._ours or order.key in elsewhere)
         self.following = sum(len(self._waiting[order]) for order in bought)
 
-    def _hand_out(self, order: Order, end: Verdict | Failure) -> None:
+    def _hand_out(self, order: Order, end: Verdict | Lost) -> None:
         turns = self._waiting.pop(order, [])
         self.following = max(0, self.following - len(turns))
         for turn in turns:

@@ -79,6 +79,16 @@ def _messages(judge: Judge, names: dict[str, Any], schema: dict[str, Any] | None
         prompt = render(judge.prompt, names)
     except ExpressionError as error:
         raise ExpressionError(f"prompt: {error}") from None
+    return _chat(system, prompt, schema)
+
+
+def trial_messages(judge: Judge | None, schema: dict[str, Any] | None) -> Messages:
+    """Shaped like the judge's questions, whose templates may need data that `check` lacks."""
+    system = [{"role": "system", "content": "Be brief."}] if judge and judge.system else []
+    return _chat(system, "Reply with the one word: ready", schema)
+
+
+def _chat(system: Messages, prompt: str, schema: dict[str, Any] | None) -> Messages:
     if schema:
         # Not every provider enforces a schema, and none is bound to show it to the model.
         prompt += f"\n\nReply with one JSON object that fits this schema: {json.dumps(schema)}"

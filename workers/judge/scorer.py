@@ -15,7 +15,7 @@ from workers.judge.endpoint import Answer, rough_tokens
 from workers.judge.expectation import expected_score, verdict_odds
 from workers.judge.finish_reasons import Ending, ending_of
 from workers.judge.providers import Reply, Style
-from workers.judge.purchases import Order, Purchases
+from workers.judge.purchases import Lost, Order, Purchases
 from workers.judge.questions import Question, questions_of
 from workers.judge.reader import Reader, Scores
 from workers.judge.switchboard import Switchboard
@@ -25,6 +25,10 @@ from workers.scorer import Job, Pending, Postponed, VerdictStore
 MOST_JOBS_HELD = 4096
 
 
+def style_of(judge: Judge) -> Style:
+    return Style(judge.params, Reader(judge).schema(), judge.logprobs)
+
+
 class JudgeScorer:
     def __init__(
         self, name: str, judge: Judge, switchboard: Switchboard, purchases: Purchases, verdicts: VerdictStore
@@ -32,7 +36,7 @@ class JudgeScorer:
         self._name, self._judge, self._purchases, self._verdicts = name, judge, purchases, verdicts
         self._switchboard = switchboard
         self._reader = Reader(judge)
-        self._style = Style(judge.params, self._reader.schema(), judge.logprobs)
+        self._style = style_of(judge)
         self._line = switchboard.line(judge.endpoints, self._style, judge.give_up_after)
         self._caller = Caller(switchboard.router, self._line, judge.hedge)
         self._fingerprints = [
@@ -43,6 +47,7 @@ class JudgeScorer:
             for sample in range(judge.samples)
         ]
         self._accepted = [tuple(sorted(set(each.values()))) for each in self._fingerprints]
+        self._endpoints = tuple(sorted(set(judge.endpoints)))
         self._questions_in_a_job = float(judge.samples)
 
     def room(self, held: int) -> int:
@@ -71,10 +76,12 @@ class JudgeScorer:
     async def _ask(self, job: Job, question: Question) -> Asked:
         since = time.monotonic()
         asked = Asked(question)
-        order = Order(question.request, self._accepted[question.sample])
+        order = Order(question.request, self._accepted[question.sample], self._endpoints)
         while stored := await self._purchases.stored_or_ours(order):
-            if isinstance(stored, Failure):
-                return Asked(question, stored)
+            if isinstance(stored, Lost):
+                if stored.buyer is self:  # another judge may read replies otherwise, or give up sooner
+                    return Asked(question, stored.failure)
+                continue
             try:
                 return Asked(question, self._scores(stored.reply, stored.odds, question), stored)
             except Unreadable:
@@ -82,7 +89,9 @@ class JudgeScorer:
         try:
             await self._buy(job, asked, since)
         finally:
-            self._purchases.finished(order, asked.end if isinstance(asked.end, Failure) else asked.verdict)
+            self._purchases.finished(
+                order, Lost(asked.end, self) if isinstance(asked.end, Failure) else asked.verdict
+            )
         return asked
 
     async def _buy(self, job: Job, asked: Asked, since: float) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from typing import Any
@@ -13,12 +13,12 @@ import uvloop
 from pipeline.config.resources import Endpoint as EndpointConfig
 from pipeline.settings import Settings
 from workers.judge.endpoint import Endpoint
-from workers.judge.faults import Fault
 from workers.judge.fleet import join_fleet
 from workers.judge.providers import Style
 from workers.judge.quota import Quota
 from workers.judge.route import Route
 from workers.judge.router import Line, Router
+from workers.judge.trials import Trial
 from workers.judge.wire import Wire
 from workers.scorer import Finding, Pending, resolve
 
@@ -28,7 +28,7 @@ Work = Callable[[], Awaitable[Any]]
 
 class Switchboard:
     def __init__(self, endpoints: Mapping[str, EndpointConfig], make: MakeEndpoint) -> None:
-        wire = Wire()
+        self._wire = wire = Wire()
         worker = secrets.token_hex(8)
         self.fleet = join_fleet(Settings.from_environment().broker_url, worker)
         self.router = Router()
@@ -69,17 +69,15 @@ class Switchboard:
         if pending.cancelled():
             self.loop.call_soon_threadsafe(task.cancel)
 
-    def trial(self, endpoints: Collection[str], question: Any) -> list[Finding]:
-        calls = [_try(self._routes[name].endpoint, question) for name in endpoints]
-        return [
-            call.result() for call in [asyncio.run_coroutine_threadsafe(call, self.loop) for call in calls]
-        ]
+    def trial(self, trials: Sequence[Trial]) -> list[Finding]:
+        """For `check`, which ends the process, so the connections are closed afterwards."""
 
+        async def try_all() -> list[Finding]:
+            try:
+                return await asyncio.gather(
+                    *(each.run(self._routes[each.endpoint].endpoint) for each in trials)
+                )
+            finally:
+                await self._wire.close()
 
-async def _try(endpoint: Endpoint, question: Any) -> Finding:
-    key = f"endpoints.{endpoint.name}"
-    try:
-        answer = await endpoint.call(Style(), question)
-    except Fault as fault:
-        return key, str(fault), False
-    return key, f"{endpoint.config.model} answered in {answer.latency:.2f} s", True
+        return asyncio.run_coroutine_threadsafe(try_all(), self.loop).result()

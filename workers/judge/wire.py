@@ -1,10 +1,14 @@
 """POST requests, over one pool of connections."""
 
+import socket
 from functools import lru_cache
 from typing import NamedTuple
 
+import aiohttp
 import httpx
-from httpx_aiohttp import HttpxAiohttpClient
+from httpx_aiohttp import AiohttpTransport, HttpxAiohttpClient
+
+KEEP_ALIVE_SECONDS = 30
 
 
 class Received(NamedTuple):
@@ -16,11 +20,19 @@ class Received(NamedTuple):
 class Wire:
     def __init__(self) -> None:
         # On aiohttp's transport: httpx's own spends CPU in proportion to the calls in flight.
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=4)
-        client = HttpxAiohttpClient(limits=limits, timeout=None)
         # The client only picks the transport, by the proxy variables. Its cookies, redirects and
         # authentication flow would cost a fifth of the call.
-        self._transport_for = lru_cache(1024)(client._transport_for_url)
+        self._client = HttpxAiohttpClient(timeout=None)
+        self._transport_for = lru_cache(1024)(self._pick_transport)
+
+    def _pick_transport(self, url: httpx.URL) -> AiohttpTransport:
+        transport = self._client._transport_for_url(url)
+        assert isinstance(transport, AiohttpTransport)
+        transport.client = transport.client or _session  # its own ignores socket options
+        return transport
+
+    async def close(self) -> None:
+        await self._client.aclose()
 
     async def post(self, url: httpx.URL, headers: httpx.Headers, content: bytes) -> Received:
         # As a stream, so that httpx does not work out the headers that the transport adds anyway.
@@ -36,3 +48,22 @@ class Wire:
             name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw
         }
         return Received(response.status_code, named, body.decode(errors="replace"))
+
+
+def _session() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4, socket_factory=_socket_kept_alive)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def _socket_kept_alive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A judge may think in silence for minutes, and a NAT or load balancer forgets an idle connection."""
+    opened = socket.socket(*address[:3])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in (
+        "TCP_KEEPIDLE",
+        "TCP_KEEPALIVE",
+        "TCP_KEEPINTVL",
+    ):  # the second is macOS's name for the first
+        if hasattr(socket, option):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEP_ALIVE_SECONDS)
+    return opened

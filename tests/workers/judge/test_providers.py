@@ -93,3 +93,14 @@ def test_a_200_without_a_completion_is_a_fault(body):
 def test_a_blocked_reply_is_a_refusal_and_no_outage(finish, message):
     reply = read_reply(endpoint("http://localhost"), {"choices": [{"finish_reason": finish, **message}]})
     assert finish in reply.refusal
+
+
+def test_dashscope_is_asked_for_no_more_logprobs_than_it_allows():
+    body = request_body(endpoint("http://localhost", provider="dashscope"), Style(logprobs=True), MESSAGES, 0)
+    assert body["top_logprobs"] == 5
+
+
+def test_anthropics_cache_reads_are_part_of_the_input():
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 1}
+    reply = read_reply(endpoint("http://localhost", provider="anthropic"), {"content": [], "usage": usage})
+    assert (reply.input_tokens, reply.cached_tokens) == (100, 90)

@@ -1,0 +1,121 @@
+import asyncio
+import time
+from collections import Counter
+
+from pipeline.config.resources import Endpoint as EndpointConfig
+from pipeline.vocabulary import Failure
+from workers.judge import router as routing
+from workers.judge.endpoint import Answer, Endpoint
+from workers.judge.faults import Fault, Sort
+from workers.judge.fleet import LoneWorker
+from workers.judge.providers import Reply, Style
+from workers.judge.quota import Quota
+from workers.judge.route import Permit, Route
+from workers.judge.router import History, Router
+from workers.scorer import Postponed
+
+
+class Bench:
+    """A router whose calls are ended by the test. Nothing is sent."""
+
+    def __init__(self, **endpoints):
+        self.router, self.routes, fleet = Router(), {}, LoneWorker()
+        for name, keys in endpoints.items():
+            config = EndpointConfig(url="http://localhost", model="m", **keys)
+            self.routes[name] = Route(Endpoint(name, config, None), Quota(name, config, fleet, "worker"))
+        self.line = self.line_of(*endpoints)
+
+    def line_of(self, *names):
+        return self.router.line([self.routes[name] for name in names], Style(), 600)
+
+    def ask(self, line=None, since=None, history=None):
+        since = time.monotonic() if since is None else since
+        return asyncio.ensure_future(self.router.permit(line or self.line, since, 10, history or History()))
+
+    def answer(self, permit):
+        self.router.ended(permit, Answer(Reply("7"), permit.route.endpoint, 10, None, 0.01, None))
+
+
+def name(permit):
+    return permit.route.endpoint.name
+
+
+def run(scenario):
+    asyncio.run(asyncio.wait_for(scenario(), 20))
+
+
+def test_calls_are_shared_by_weight():
+    async def scenario():
+        bench = Bench(big={"weight": 3}, small={})
+        permits = await asyncio.gather(*(bench.ask() for _ in range(16)))
+        assert Counter(map(name, permits)) == {"big": 12, "small": 4}
+
+    run(scenario)
+
+
+def test_a_freed_slot_goes_to_the_oldest_question_of_any_judge():
+    async def scenario():
+        bench = Bench(main={"max_concurrency": 1})
+        first = await bench.ask()
+        newer, older = bench.ask(), bench.ask(bench.line_of("main"), since=0)
+        await asyncio.sleep(0.1)
+        assert not newer.done() and not older.done()
+        bench.answer(first)
+        second = await older
+        assert not newer.done()
+        bench.answer(second)
+        assert isinstance(await newer, Permit)
+
+    run(scenario)
+
+
+def test_a_call_cancelled_as_it_gets_its_slot_gives_the_slot_back():
+    async def scenario():
+        bench = Bench(main={"max_concurrency": 1})
+        first = await bench.ask()
+        cancelled, last = bench.ask(), bench.ask()
+        await asyncio.sleep(0.1)
+        bench.answer(first)
+        cancelled.cancel()
+        assert isinstance(await last, Permit)
+
+    run(scenario)
+
+
+def test_a_question_that_shuns_an_endpoint_waits_for_the_other_and_holds_up_no_one():
+    async def scenario():
+        bench = Bench(main={}, backup={"max_concurrency": 1})
+        shunning = History(shunned={bench.routes["main"]})
+        first = await bench.ask(history=shunning)
+        waiting, later = bench.ask(history=shunning), bench.ask()
+        assert (name(first), name(await later), waiting.done()) == ("backup", "main", False)
+        bench.answer(first)
+        assert name(await waiting) == "backup"
+
+    run(scenario)
+
+
+def test_a_wrong_key_fails_only_the_judge_that_has_no_other_endpoint():
+    async def scenario():
+        bench = Bench(locked={}, main={})
+        alone, probes = bench.line_of("locked"), 0
+        while not bench.routes["locked"].breaker.out:
+            bench.router.ended(await bench.ask(alone), Fault(Sort.OUT, "locked refuses the API key"))
+            probes += 1
+        failure = await bench.ask(alone, since=0)
+        assert probes == 3 and isinstance(failure, Failure) and "API key" in failure.message
+        names = [name(each) for each in await asyncio.gather(*(bench.ask() for _ in range(8)))]
+        assert names.count("locked") <= 1  # a probe
+
+    run(scenario)
+
+
+def test_work_goes_back_to_the_queue_during_a_long_pause():
+    async def scenario():
+        bench = Bench(main={})
+        wait = 10 * routing.WAIT_IN_TASK_SECONDS
+        bench.router.ended(await bench.ask(), Fault(Sort.OVERLOAD, "main is rate-limiting", wait))
+        end = await bench.ask()
+        assert isinstance(end, Postponed) and end.seconds > wait / 2 and not end.blamed
+
+    run(scenario)

@@ -1,0 +1,39 @@
+"""One call for `check`, with the options that real calls will have."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from workers.judge.endpoint import Endpoint
+from workers.judge.faults import Fault
+from workers.judge.finish_reasons import Ending, ending_of
+from workers.judge.providers import Reply, Style
+from workers.scorer import Finding
+
+
+@dataclass(frozen=True)
+class Trial:
+    endpoint: str
+    question: Any
+    style: Style = field(default_factory=Style)
+    judge: str | None = None
+    """The component whose options these are."""
+
+    async def run(self, endpoint: Endpoint) -> Finding:
+        key, whose = f"endpoints.{self.endpoint}", f", with the options of {self.judge}" if self.judge else ""
+        try:
+            answer = await endpoint.call(self.style, self.question)
+        except Fault as fault:
+            return key, f"{fault}{whose}", False
+        problem = self._problem(answer.reply)
+        found = problem or f"answered in {answer.latency:.2f} s"
+        return key, f"{endpoint.config.model} {found}{whose}", not problem
+
+    def _problem(self, reply: Reply) -> str | None:
+        ending = ending_of(reply.finish)
+        if reply.refusal:
+            return f"refused ({reply.refusal})"
+        if ending is Ending.CUT_OFF and not reply.text.strip():
+            return "used up `max_tokens` before it said anything"
+        if ending not in (Ending.WHOLE, Ending.CUT_OFF):
+            return f"gave the finish reason {reply.finish!r}, which is not that of a whole reply"
+        return "sent no logprobs" if self.style.logprobs and not reply.logprobs else None
