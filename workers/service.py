@@ -151,6 +151,8 @@ class Service:
         log.debug("a task is done: %s", report.result, extra={"task": report.result})
         if report.postponed:
             raise task.retry(exc=NoEndpoint(report.postponed.reason), countdown=report.postponed.seconds)
+        if "run" not in report.result and (trouble := self._role.trouble()):
+            return report.result | {"trouble": trouble}  # work waits, though this task could take none
         return report.result
 
     def _give_up(self, cause: Exception) -> None:
