@@ -9,9 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 from celery import Celery
+from redis import ResponseError
 
 from pipeline.errors import ConfigError, RewardlineError, first_line
 from pipeline.outages import Outage
+from pipeline.redis_url import split_tls
 from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, chunk_size
 
 
@@ -42,11 +44,19 @@ def celery_app(broker_url: str) -> Any:
         app.conf.update(broker_transport=TRANSPORT, worker_enable_remote_control=False)
     elif broker_url.startswith(("redis://", "rediss://", "redis+socket://")):
         timeouts = {"socket_timeout": 10, "socket_connect_timeout": 3, "socket_keepalive": True}
+        url, tls = split_tls(broker_url)
+        app.conf.update(broker_read_url=url, broker_write_url=url, broker_use_ssl=tls or False)
         # Leases bring lost work back, so Redis need not track what it has delivered.
         app.conf.update(broker_transport_options=timeouts | {"ack_emulation": False})
     else:
         raise ConfigError("REWARDLINE_BROKER_URL: should be redis://HOST:PORT/DB, for Redis or Valkey")
     return app
+
+
+def _is_cluster(client: Any) -> bool:
+    with suppress(ResponseError):  # a server may forbid INFO
+        return bool(client.info("cluster").get("cluster_enabled"))
+    return False
 
 
 class Dispatcher:
@@ -62,11 +72,18 @@ class Dispatcher:
     def check(self) -> None:
         try:
             with self._lock:
-                self._connected()
+                channel = self._connected().channel
+                clustered = not is_embedded(self.broker_url) and _is_cluster(channel.client)
         except Exception as error:
-            raise RewardlineError(
-                f"REWARDLINE_BROKER_URL: cannot reach the broker: {first_line(error)}"
-            ) from None
+            # A cluster has only database 0, and says so when another is chosen.
+            if not (clustered := "cluster mode" in str(error)):
+                raise RewardlineError(
+                    f"REWARDLINE_BROKER_URL: cannot reach the broker: {first_line(error)}"
+                ) from None
+        if clustered:
+            raise ConfigError(
+                "REWARDLINE_BROKER_URL: is a Redis Cluster, which Celery cannot use; give a single server"
+            )
 
     def send(self, backlog: Iterable[Backlog]) -> None:
         """Never fails: the work is safe in SQL, and workers find it there."""

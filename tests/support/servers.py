@@ -45,14 +45,17 @@ def program(name, *folders):
 
 
 class Redis:
-    """Keeps nothing on disk, so it comes back from a crash empty."""
+    """Keeps nothing on disk, so it comes back from a crash empty. `tls` is a certificate and its key."""
 
-    def __init__(self):
+    def __init__(self, *options, tls=None):
         self._port = free_port()
-        self.url = f"redis://127.0.0.1:{self._port}"
+        self.url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self._port}"
+        self._options = [*options, "--tls-port" if tls else "--port", self._port]
+        if tls:
+            self._options += ["--port", 0, "--tls-cert-file", tls[0], "--tls-key-file", tls[1]]
 
     def start(self):
-        command = [program("redis-server"), "--port", str(self._port), "--bind", "127.0.0.1", "--save", ""]
+        command = [program("redis-server"), "--bind", "127.0.0.1", "--save", "", *map(str, self._options)]
         self._server = Tethered(command, stdout=subprocess.DEVNULL)
         eventually(lambda: listens(self._port))
 
@@ -61,8 +64,8 @@ class Redis:
 
 
 @contextmanager
-def redis_server():
-    server = Redis()
+def redis_server(*options, tls=None):
+    server = Redis(*options, tls=tls)
     server.start()
     try:
         yield server

@@ -9,12 +9,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
 import redis
 import redis.asyncio
 
 from pipeline.dispatch import is_embedded
+from pipeline.redis_url import split_tls
 from workers.judge.ledger import SEAT_SECONDS, Grant, Ledger
 
 Settlement = Callable[[Ledger, float], Grant]
@@ -75,8 +76,9 @@ return taken
 
 class RedisFleet:
     def __init__(self, broker_url: str, worker: str) -> None:
-        url = broker_url.replace("redis+socket://", "unix://", 1).replace("virtual_host=", "db=")
-        options: dict[str, Any] = {"decode_responses": True, "socket_timeout": 3, "socket_connect_timeout": 3}
+        url, tls = split_tls(broker_url)
+        url = url.replace("redis+socket://", "unix://", 1).replace("virtual_host=", "db=")
+        options = tls | {"decode_responses": True, "socket_timeout": 3, "socket_connect_timeout": 3}
         on_loop = redis.asyncio.Redis.from_url(url, **options)
         self._read, self._swap = on_loop.register_script(_READ), on_loop.register_script(_SWAP)
         self._exchange = redis.Redis.from_url(url, **options).register_script(_EXCHANGE)
