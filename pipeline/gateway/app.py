@@ -7,12 +7,12 @@ the error replies then apply to it. `core.for_run(name)` gives a request's run.
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
 from pipeline.client.core import Core
 from pipeline.gateway import allocation, batches, gpu, nemo_gym, openrlhf, rollouts, slime
-from pipeline.gateway.gate import Gate, declare_token
+from pipeline.gateway.gate import DOCS_FILES, Gate, declare_token
 from pipeline.gateway.replies import Refusal, Reply, answer_errors
 from pipeline.gateway.retries import Retries
 from pipeline.store.database import StoreUnavailable
@@ -23,14 +23,14 @@ _MODULES = (rollouts, nemo_gym, openrlhf, slime, batches, allocation, gpu)
 
 
 def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:
-    app = FastAPI(
+    app = FastAPIOffline(
         title="rewardline",
         summary="Rewards and advantages for reinforcement learning on language models",
         version=version("rewardline"),
         redoc_url=None,
+        static_url=DOCS_FILES,
         default_response_class=Reply,
         responses={"default": {"model": Refusal, "description": "An error"}},
-        max_body_size=max_request_bytes,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     retries = Retries()
@@ -58,6 +58,6 @@ def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:
             return Reply({"error": "the store does not answer", "kind": "unavailable"}, 503)
         return Reply({"status": "ok"})
 
-    answer_errors(app, max_request_bytes)
+    answer_errors(app)
     declare_token(app.openapi())
     return Gate(app, token, max_request_bytes)

@@ -1,15 +1,19 @@
-"""What a request must pass before its body is read. Nothing behind the gate sees the token."""
+"""The token, and the limits on a request's body. Nothing behind the gate sees the token."""
 
+import asyncio
 import hashlib
 import hmac
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pipeline.gateway.replies import refusal, too_large
+from pipeline.gateway.replies import refusal
 
 PUBLIC = ("/health", "/docs", "/openapi.json")
+DOCS_FILES = "/docs/files"
+SILENT_BODY_SECONDS = 60
 # Their trainers take a URL, and cannot be given a header.
 TOKEN_IN_QUERY = ("/openrlhf", "/slime")
 
@@ -17,6 +21,9 @@ TOKEN_IN_QUERY = ("/openrlhf", "/slime")
 class Gate:
     def __init__(self, app: ASGIApp, token: str, max_request_bytes: int) -> None:
         self._app, self._most_bytes = app, max_request_bytes
+        self._too_large = (
+            f"the request is larger than {max_request_bytes:,} bytes; send less, or raise --max-request-mib"
+        )
         self._digest = hashlib.sha256(token.encode()).digest()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -33,12 +40,35 @@ class Gate:
             headers[b"content-type"] = b"application/json"
             query = b"&".join(pair for pair in pairs if not pair.startswith(b"token="))
             scope = {**scope, "path": path, "headers": list(headers.items()), "query_string": query}
-            if path not in PUBLIC and not any(map(self._is_the_token, offered)):
+            public = path in PUBLIC or path.startswith(f"{DOCS_FILES}/")
+            if not public and not any(map(self._is_the_token, offered)):
                 app = refusal(path, 401, "config", _why_not(path, bool(offered)))
                 app.headers["WWW-Authenticate"] = "Bearer"
             elif int(headers.get(b"content-length", 0)) > self._most_bytes:
-                app = refusal(path, 413, "input", too_large(self._most_bytes))
+                app = refusal(path, 413, "input", self._too_large)
+            receive = self._within_limits(receive)
         await app(scope, receive, send)
+
+    def _within_limits(self, receive: Receive) -> Receive:
+        """A chunked body states no length, and a sender that has died may never say so."""
+        size, whole, close = 0, False, {"Connection": "close"}
+
+        async def limited() -> Message:
+            nonlocal size, whole
+            if whole:  # only a hang-up can come, and scoring may take hours
+                return await receive()
+            try:
+                async with asyncio.timeout(SILENT_BODY_SECONDS):
+                    message = await receive()
+            except TimeoutError:
+                problem = f"the rest of the request did not come within {SILENT_BODY_SECONDS} s"
+                raise HTTPException(408, problem, close) from None
+            size, whole = size + len(message.get("body", b"")), not message.get("more_body")
+            if size > self._most_bytes:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        return limited
 
     def _is_the_token(self, offered: bytes) -> bool:
         # Digests have one length, so the time taken does not tell the token's either.

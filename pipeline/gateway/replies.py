@@ -60,11 +60,7 @@ def _seen_in(minute: int) -> set[tuple[str, int]]:
     return set()
 
 
-def too_large(most_bytes: int) -> str:
-    return f"the request is larger than {most_bytes:,} bytes; send less, or raise --max-request-mib"
-
-
-def answer_errors(app: FastAPI, max_request_bytes: int) -> None:
+def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(RewardlineError)
     @app.exception_handler(TimeoutError)
     async def ours(request: Request, error: Exception) -> Reply:
@@ -87,10 +83,10 @@ def answer_errors(app: FastAPI, max_request_bytes: int) -> None:
             400: f"the body should be uncompressed JSON in UTF-8, nested at most {DEEPEST_NESTING} deep",
             404: "the gateway has no such route; see /docs",
             405: f"this route does not take {request.method}; see /docs",
-            413: too_large(max_request_bytes),
         }
         status = error.status_code
-        reply = refusal(request.scope["path"], status, "input", messages.get(status, error.detail))
+        kind = "unavailable" if status == 408 else "input"  # the same request may well arrive next time
+        reply = refusal(request.scope["path"], status, kind, messages.get(status, error.detail))
         reply.headers.update(error.headers or {})
         return reply
 

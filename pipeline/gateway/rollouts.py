@@ -1,6 +1,7 @@
 """Routes for single rollouts: one in a request, or many, as `Client(url=...)` sends them."""
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any
 
 from anyio import to_thread
@@ -81,13 +82,19 @@ def routes(core: Core, retries: Retries) -> APIRouter:
         except InputError as error:
             return error
 
+    def has_room(run: str) -> bool | None:
+        return desk.room(run) > 0 or None
+
     @router.post("/rollouts")
     async def add(request: Request, body: Many) -> Reply:
         """Store rollouts in one commit. `rollouts` in the answer has an `id` or an `error` for each."""
 
         async def stored() -> list[int | InputError]:
             each = await to_thread.run_sync(list, map(checked, body.rollouts))
-            deliver = desk.delivery([one for one in each if isinstance(one, Arrival)])
+            arrivals = [one for one in each if isinstance(one, Arrival)]
+            for run in {arrival.run for arrival in arrivals}:
+                await Wait("room", None).until_async(partial(has_room, run))
+            deliver = desk.delivery(arrivals)
             places = iter(await Wait("the store", None).until_async(deliver))
             return [next(places) if isinstance(one, Arrival) else one for one in each]
 

@@ -1,5 +1,6 @@
 """The gateway's process."""
 
+import asyncio
 import logging
 import resource
 import signal
@@ -8,6 +9,8 @@ import sys
 from contextlib import closing, suppress
 
 import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from pipeline.client.core import Core
 from pipeline.client.link import checked_token
@@ -37,23 +40,54 @@ def serve(config: Config, host: str, port: int, run: str | None, max_request_byt
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _listener(host, port) as listener, closing(Core(config, run)) as core:
         core.connect()
-        settings = uvicorn.Config(
-            build_app(core, token, max_request_bytes),
-            backlog=MOST_CONNECTING,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-            log_config=None,
-            proxy_headers=False,
-            # Both of these log URLs, which may hold the token.
-            access_log=False,
-            ws="none",
-        )
+        server = http_server(build_app(core, token, max_request_bytes))
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         log.info(
             "the gateway is ready at %s, with its routes at /docs; the default run is %s", address, core.run
         )
         collect_garbage_rarely(GARBAGE_BETWEEN_COLLECTIONS)
-        uvicorn.Server(settings).run([listener])
+        server.run([listener])
+
+
+def http_server(app: ASGIApp) -> uvicorn.Server:
+    settings = uvicorn.Config(
+        app,
+        http=_ClosesWhenSilent,
+        backlog=MOST_CONNECTING,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+        log_config=None,
+        proxy_headers=False,
+        # Both of these log URLs, which may hold the token.
+        access_log=False,
+        ws="none",
+    )
+    return uvicorn.Server(settings)
+
+
+class _ClosesWhenSilent(HttpToolsProtocol):
+    """uvicorn times only the pause after an answer. It would wait for ever for a request's headers."""
+
+    _silence: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._time_silence()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._time_silence()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._silence:
+            self._silence.cancel()
+
+    def _time_silence(self) -> None:
+        if self._silence:
+            self._silence.cancel()
+        if self.cycle is None or self.cycle.response_complete:
+            self._silence = self.loop.call_later(KEEP_ALIVE_SECONDS, self.transport.close)
 
 
 def _listener(host: str, port: int) -> socket.socket:

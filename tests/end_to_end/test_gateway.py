@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import pickle
+import re
 import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -111,7 +112,11 @@ def test_every_route_but_the_public_ones_needs_the_token(gateway):
     with httpx.Client(base_url=gateway.url) as stranger:
         paths = stranger.get("/openapi.json").json()["paths"]
         assert {"/v1/batches", "/v1/score", "/nemo-gym/verify", "/openrlhf", "/slime"} <= paths.keys()
-        assert "openapi.json" in stranger.get("/docs").text and stranger.get("/health").is_success
+        page = stranger.get("/docs").text
+        assert "openapi.json" in page and stranger.get("/health").is_success
+        files = re.findall(r'(?:src|href)="(.*?)"', page)
+        assert len(files) == 3 and all(re.match(r"/\w", file) for file in files)
+        assert all(stranger.get(file).is_success for file in files)
         for path in paths.keys() - {"/health"}:
             for method in paths[path]:
                 for headers in ({}, {"Authorization": f"Bearer {TOKEN}x"}, {"Authorization": TOKEN}):
