@@ -9,23 +9,26 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 from typing import Any
 
 from flower.app import Flower
 from flower.command import apply_env_options, extract_settings
 from flower.options import options
-from flower.urls import settings
+from flower.urls import handlers, settings
 from flower.views import BaseHandler
 from tornado.ioloop import PeriodicCallback
+from tornado.web import url
 
 from pipeline.dispatch import Dispatcher
 from pipeline.errors import ConfigError, RewardlineError
 from pipeline.logs import configure_logging
+from pipeline.stack.flower_waiting import PagesWithPanel, WaitingView
 
 USER = "rewardline"
 PASSWORD_VARIABLE = "REWARDLINE_FLOWER_PASSWORD"
-TIDY_EVERY_SECONDS = 10
+TIDY_EVERY_SECONDS = 5
 # Flower's own FLOWER_* variables override these.
 DEFAULTS = {
     # Not `exception`: Flower puts that column into the page unescaped, and it quotes endpoints.
@@ -44,15 +47,18 @@ def serve_flower(broker_url: str, queues: Sequence[str], host: str, port: int) -
     dispatcher = Dispatcher(broker_url)
     dispatcher.check()
     dispatcher.close()
-    dispatcher.app.conf.broker_url = broker_url
+    dispatcher.app.conf.broker_url = dispatcher.app.conf.broker_write_url
     # Flower lists the queues of the workers that were there when it started. One with no worker matters most.
     BaseHandler.get_active_queue_names = lambda _: list(queues)
-    flower = Flower(capp=dispatcher.app, options=options, **settings)
+    handlers.insert(0, url("/waiting", WaitingView, name="waiting"))
+    pages = PagesWithPanel(settings["template_path"])
+    flower = Flower(capp=dispatcher.app, options=options, template_loader=pages, **settings)
     try:
         flower.start_http_server()
     except OSError as error:
         raise RewardlineError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
-    PeriodicCallback(lambda: forget_gone_workers(flower), TIDY_EVERY_SECONDS * 1000).start()
+    for tidy in (mark_lost_tasks, forget_gone_workers):
+        PeriodicCallback(partial(tidy, flower), TIDY_EVERY_SECONDS * 1000).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         flower.start()
@@ -101,9 +107,20 @@ def _in_short(written: str | None) -> str | None:
         return written
     run, step, component = (fields.pop(key, None) for key in ("run", "step", "component"))
     if run is None:
-        return str(fields.get("error", "nothing was due"))
+        return str(fields.get("error") or fields.get("trouble") or "nothing was due")
+    last_step = fields.pop("last_step", step)
+    steps = f"step {step}" if last_step == step else f"steps {step} to {last_step}"
     counts = ", ".join(f"{what.replace('_', ' ')} {count}" for what, count in fields.items() if count)
-    return " · ".join(filter(None, [counts, run, f"step {step}", component]))
+    return " · ".join(filter(None, [counts, run, steps, component]))
+
+
+def mark_lost_tasks(flower: Any) -> None:
+    """A killed worker tells of no end. If it was only slow, Celery lets the real end replace this one."""
+    state = flower.events.state
+    for task in list(state.tasks.values()):
+        if task.state in ("RECEIVED", "STARTED") and task.worker and not task.worker.alive:
+            task.state, task.exception = "LOST", "its worker has gone; others take over its work"
+            state.search_engine.upsert(task)
 
 
 def forget_gone_workers(flower: Any) -> None:
