@@ -153,7 +153,7 @@ def _named(finish: Any) -> str | None:
 
 
 def _blocked(finish: Any) -> str | None:
-    return f"it blocked the reply: {_named(finish)}" if ending_of(finish) is Ending.BLOCKED else None
+    return f"its filter blocked the reply: {_named(finish)}" if ending_of(finish) is Ending.BLOCKED else None
 
 
 def _text(content: Any) -> str:
