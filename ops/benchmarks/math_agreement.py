@@ -12,9 +12,15 @@ from math_verify import parse, verify
 
 from workers.rules.math import BadReference, grade, warm_up
 
+# Groups whose labels we hold to be wrong. Their rows count in the table all the same.
+DOUBTFUL = {
+    "math-3": r"`4:30 \text{ p.m.}` is labelled wrong for `\text{4:30 p.m.}`",
+}
+
 
 @dataclass(frozen=True)
 class Case:
+    group: str
     prompt: str
     reference: str
     completion: str
@@ -44,7 +50,7 @@ def read_cases(path: Path) -> list[Case]:
     with path.open(encoding="utf-8") as lines:
         groups = [json.loads(line) for line in lines]
     return [
-        Case(group["prompt"], group["reference"], completion, label)
+        Case(group.get("id", ""), group["prompt"], group["reference"], completion, label)
         for group in groups
         if group.get("labels")
         for completion, label in zip(group["completions"], group["labels"], strict=True)
@@ -89,6 +95,10 @@ def main() -> None:
     print_row("wrong accepted", str(wrong), *(f"{n / max(wrong, 1):.2%}" for n in wrongly_accepted.values()))
     for title, summary in (("median", statistics.median), ("mean", statistics.fmean), ("slowest", max)):
         print_row(f"{title} time", "", *(f"{summary(times) * 1000:.2f} ms" for times in seconds.values()))
+    for group, reason in DOUBTFUL.items():
+        if rows := [case for cases in files.values() for case in cases if case.group == group]:
+            disputed = sum(ours(case) != case.label for case in rows)
+            print(f"\nDoubtful labels: {disputed} in {group}, where {reason}.")
 
 
 if __name__ == "__main__":

@@ -78,12 +78,13 @@ def test_a_reference_may_be_a_worked_solution(reference):
     assert grade(reference, "48") == Grade(False, "48")
 
 
-def test_numbers_need_no_sympy_and_nothing_is_logged():
+def test_numbers_need_no_sympy_or_pint_and_nothing_is_logged():
     script = (
         "import sys; from workers.rules.math import grade, warm_up\n"
         "assert grade('1250', 'Final answer: $1,250.00').correct\n"
         "assert not grade('3/4', 'It is 70%.').correct\n"
-        "assert 'sympy' not in sys.modules\n"
+        "assert grade('B', '故选 B', 'A. 4 B. 7').correct and grade('5 cm', '5 centimetres').correct\n"
+        "assert not {'sympy', 'pint'} & sys.modules.keys()\n"
         "warm_up(); assert 'math_verify' in sys.modules"
     )
     result = subprocess.run([sys.executable, "-c", script], cwd=CHECKOUT, capture_output=True, text=True)
@@ -94,6 +95,20 @@ DEGENERATE = [
     *"{}($*#\n 9\\.,-=",
     *("\\boxed{", "\\boxed{1}", "<answer>", "<answer>1</answer>", "1,", "1 ", "1\n", ",000", "a ", "1 or "),
     *("The answer is ", "answer: 1\n", "#### ", "A: ", "\\text{", "\\[", "\\begin{a}", "(A) ", "x=", "1. "),
+    *(
+        '{"answer":',
+        '{"a":1}',
+        ',"answer":"',
+        "答案是",
+        "1个",
+        "或",
+        "1 m ",
+        "1.000",
+        "]1,",
+        "[[1],",
+        "B. x\n",
+        "!",
+    ),
 ]
 
 

@@ -68,6 +68,31 @@ from workers.rules.math import Grade, grade
         "The number who do not play is 42.",
         "The answer is forty-two.",
         "所以答案是42。",
+        "So she has 42!",
+        "So there are 42 tiles.\n\nThanks for asking! Great question. Does that make sense?",
+        "\\boxed{42}\nThis is the final answer",
+        "<answer>42</answer> I put it in <answer> as asked.",
+        '{"answer": {"value": 42}}',
+        "She has 6*7=<<6*7=42>>42 apples.",
+        "Answer: 2 * 3 = 6 rows.\nThey hold 6 * 7 = 42 seats.",
+        "**The answer is 42!**",
+        "She has 42 apples (6 rows of 7).",
+        "It comes to 42.00, rounded to 2 decimal places.",
+        "So there are 42 seats.\n\nHope this helps! Would you like 2 more examples?",
+        "\\boxed{42}\n\nThe final answer is boxed above. Thanks!",
+        "\\boxed{42}\n\nThe final answer is rounded to 2 decimal places.",
+        "#### 42\nSo the answer is even.",
+        "<answer>42</answer> It is between <answer> and </answer>.",
+        "<answer>42</answer> I used `<answer>` as asked.",
+        "Rows: 2 * 3 = \\boxed{6}\nSeats: 6 * 7 = \\boxed{42}",
+        "Rows: \\boxed{6}\n\n**Final answer:** \\boxed{42}",
+        r"\boxed{41}. But I dropped a term, which makes \boxed{42}.",
+        r"The answer is: \[ \text{The answer is 42} \]",
+        '{"answer": 42, "why": "The answer is 41 without the last one."}',
+        '{"why": "It says \\"answer\\": 41, and \\\\boxed{40}", "answer": "42"}',
+        "Here it is:\n```json\n{'steps': [{'result': 6}], 'answer': '42 seats',}\n```",
+        '{"answer": 41, "final_answer": "\\boxed{\\frac{84}{2}}"}',
+        '<answer>{"answer": 42}</answer>',
     ],
 )
 def test_finds_the_final_answer(completion):
@@ -118,6 +143,21 @@ def test_finds_the_final_answer(completion):
         "3\n4\n5",
         "3 4 5",
         r"\boxed{3} apples, \boxed{5} apples",
+        r"One reading gives \boxed{3}. The other gives \boxed{5}.",
+        r"If n = 1, then \boxed{3}; if n = 2, then \boxed{5}.",
+        r"So \boxed{3}, but it could also be \boxed{5}.",
+        r"\boxed{3}. " + "That is one way to read it. " * 9 + r"Alternatively, \boxed{5}.",
+        r"<answer>3</answer> or \boxed{5}",
+        r"\boxed{3} if x is even but \boxed{5} if odd",
+        r"Either \boxed{3}, or if no zero is allowed, \boxed{5}",
+        "Case 1: 1+2=\\boxed{3}\nCase 2: 1+4=\\boxed{5}",
+        r"\boxed{3} or 5 apples",
+        r"\boxed{3} or, finally, \boxed{5}",
+        "If x > 0 the answer is 3. If x < 0 the answer is 5.",
+        '{"answer": 3, "answer": 5}',
+        '{"answer": [3, 5]}',
+        '{"answer": 3}\n{"answer": 5}',
+        "Answer: 3\nAnswer: 5\nThe answer is exact.",
     ],
 )
 def test_hedging_never_scores(completion):
@@ -138,6 +178,8 @@ def test_hedging_never_scores(completion):
         "There are 5 rows. We need a picture. Please send one.",
         "Final answer:",
         r"\boxed{5",
+        '{"answer": 5',
+        '{"work": "so 5", "answer": ""}',
     ],
 )
 def test_no_answer(completion):
@@ -160,10 +202,33 @@ def test_several_values_answer_a_list(completion):
 
 
 @pytest.mark.parametrize(
-    "words", ["more than 5", "at least 5", "minus 5", "the square root of 5", "5 and a half"]
+    "words", ["more than 5", "at least 5", "minus 5", "the square root of 5", "5 and a half", "5 thirds"]
 )
 def test_words_that_change_a_number_are_not_dropped(words):
     assert not grade("5", f"The answer is {words}.").correct
+
+
+@pytest.mark.parametrize(
+    "later", ["The answer is wrong.", "The final answer is undefined.", "Final answer: none"]
+)
+def test_later_words_may_take_a_box_back(later):
+    assert not grade("5", f"\\boxed{{5}}\n{later}").correct
+
+
+def test_a_direction_counts_wherever_it_stands():
+    assert grade("$40 profit", "She makes a profit of $40.").correct
+    assert not grade("$40 profit", "She makes a loss of $40.").correct
+    assert not grade("5 m east", "Answer: 5 m to the west").correct
+
+
+def test_a_unit_after_the_box_counts():
+    assert grade("8 kW", r"It takes $\boxed{8}$ kW.").correct
+    assert not grade("8 W", r"It takes $\boxed{8}$ kW.").correct
+
+
+def test_a_point_or_a_function_is_no_choice():
+    assert not grade("A (1, 2)", r"\boxed{A (3, 4)}").correct
+    assert not grade("9", r"\boxed{F(9)}").correct
 
 
 def test_answers_in_words():
@@ -188,6 +253,19 @@ CHOICES = "How long is it?\n(A) 12 cm\n(B) $\\frac{3}{4}$ cm\n(C) 20 cm\n(D) non
         (r"\boxed{\textbf{(B) }\frac34}", True),
         (r"\boxed{0.75}", True),
         (r"\boxed{12}", False),
+        ("We rule out 12 and 20.\n\n**B. 0.75 cm**", True),
+        ("The answer is B (0.75 cm).", True),
+        ("The answer is 0.75 cm (option B).", True),
+        (r"\boxed{B} \boxed{0.75}", True),
+        (r"\[ \text{The answer is (B)} \]", True),
+        (r"\boxed{B} \boxed{20}", False),
+        (r"\boxed{20 (B)}", False),
+        (r"\boxed{B (C)}", False),
+        ("Answer: B. None of these", False),
+        ("A. It may be 12.\nB. It may be 0.75.", False),
+        ("B. 0.75 cm\n\nIt is less than 12 cm.", True),
+        ("Answer: B, 0.75", True),
+        ('{"choice": "B"}', True),
         ("A", False),
         ("The answer is B or C.", False),
         ("The answer is (B) and (C).", False),
@@ -224,6 +302,7 @@ def test_letters_and_values_stand_for_each_other(prompt):
 def test_options_in_words_and_several_right_letters():
     assert grade("D", "Answer: None of these", CHOICES).correct
     assert grade("AC", "Answer: C and A", CHOICES).correct
+    assert not grade("AC", r"\boxed{A} or \boxed{C}", CHOICES).correct
     assert not grade("AC", "Answer: A, B, C", CHOICES).correct
     assert not grade("A", "A triangle has no such side.", CHOICES).correct
     assert not grade("B", r"\boxed{0.75}").correct

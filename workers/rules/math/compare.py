@@ -5,16 +5,20 @@ from fractions import Fraction
 
 from workers.rules.math.notation import drop_thousands_separators, inside, split_list
 from workers.rules.math.numerals import Number, read_number, same_number
-from workers.rules.math.units import split_unit
+from workers.rules.math.scripts import WORD
+from workers.rules.math.unit_names import is_unit, same_unit, unit_name
+from workers.rules.math.units import Quantity, split_unit
 from workers.rules.math.words import is_prose
 
 _NAME = r"(?:\\(?:angle|triangle) ?)?(?:[a-zA-Z]+|\\[a-zA-Z]+)(?:_(?:\w|\{[^{}]*\}))? ?(?:\([\w, ]*\))?"
 _ASSIGNMENT = re.compile(rf"({_NAME}|\({_NAME}(?:, ?{_NAME})+\)) ?(?:=|\\approx|\\in(?![a-z])) ?(.+)")
+_PRODUCT = re.compile("[xyz]{2,3}")
 _FUNCTION_OF = re.compile(r"[a-zA-Z] ?\(([a-z])\)")
 _SET_BUILDER = re.compile(r"\\\{ ?[a-z](?: ?\\in ?\\mathbb\{R\})? ?(?:\||\\mid|:) ?(.+)\\\}")
 _COLUMN_VECTOR = re.compile(r"\\begin\{[pb]matrix\}((?:(?!\\end)[^&])+)\\end\{[pb]matrix\}")
 _INEQUALITY = re.compile(r"[<>]|\\(?:le|ge|ne|lt|gt)(?![a-z])")
 _FOR_ALL = re.compile(r",? for (?:all|every|any) [^=]*$")
+_E_NOTATION = re.compile(r"(?<=[\d.])[eE]\+?(-?\d+)$")
 _CLOCK = re.compile(r"\d{1,2}:\d\d")
 _PERCENT = Fraction(1, 100)
 _MOST_PARTS = 64
@@ -46,10 +50,15 @@ def equivalent(reference: str, answer: str) -> bool:
 
 
 def same_text(reference: str, answer: str) -> bool:
-    words = re.findall(r"\\?[a-zA-Z]+", reference)
-    if words and all(word[0] != "\\" for word in words) and any(is_prose(word.lower()) for word in words):
+    words = re.findall(rf"\\?(?:{WORD})", reference)
+    if words and all(word[0] != "\\" for word in words) and any(map(_is_word, words)):
         reference, answer = reference.lower(), answer.lower()
     return _squeezed(reference) == _squeezed(answer)
+
+
+def _is_word(word: str) -> bool:
+    """Case tells `MeV` from `meV`, but not one word from another."""
+    return is_prose(word.lower()) and not is_unit(word)
 
 
 def count_parts(reference: str) -> int:
@@ -151,6 +160,10 @@ def _same_item(reference: str, answer: str) -> bool:
     if same_text(reference, answer):
         return True
     (expected_name, expected), (given_name, given) = _split_name(reference), _split_name(answer)
+    if "=" in reference and "=" not in answer and (not expected_name or _PRODUCT.fullmatch(expected_name)):
+        working, _, result = (side.strip() for side in reference.rpartition("="))
+        if not _INEQUALITY.search(reference):  # one side of an equation is not the equation
+            return not expected_name and _leads_to(working, result) and equivalent(result, answer)
     if expected_name and given_name:
         ours, theirs = _FUNCTION_OF.fullmatch(expected_name), _FUNCTION_OF.fullmatch(given_name)
         if ours and theirs and ours[1] != theirs[1] and not re.search(_variable(ours[1]), given):
@@ -204,8 +217,8 @@ def _evaluate(text: str) -> Number | None:
 
 def _same_value(reference: str, answer: str) -> bool:
     expected, given = split_unit(reference), split_unit(answer)
-    if expected.unit and given.unit and expected.unit != given.unit:
-        return {expected.unit, given.unit} == {"deg", "rad"} and _same_angle(reference, answer)
+    if not same_unit(expected.unit, given.unit):
+        return _is_angle(expected) and _is_angle(given) and _same_angle(expected, given)
     if _same_magnitude(expected.value, given.value):
         return True
     if expected.percent != given.percent:
@@ -214,17 +227,21 @@ def _same_value(reference: str, answer: str) -> bool:
             if expected.percent:
                 return same_number(ours.scaled(_PERCENT), theirs)
             return same_number(ours, theirs.scaled(_PERCENT))
-    if {expected.unit, given.unit} == {"deg", ""} and r"\pi" in reference + answer:
-        return _same_angle(reference, answer)
-    # What looked like a unit on one side may be a variable: `2 m` and `2m`.
     one_has_unit = bool(expected.unit) != bool(given.unit)
+    if one_has_unit and r"\pi" in reference + answer and (_is_angle(expected) or _is_angle(given)):
+        return _same_angle(expected, given)
+    # What looked like a unit on one side may be a variable: `2 m` and `2m`.
     return one_has_unit and _squeezed(reference) == _squeezed(answer)
 
 
-def _same_angle(reference: str, answer: str) -> bool:
+def _is_angle(quantity: Quantity) -> bool:
+    return unit_name(quantity.unit) in ("deg", "rad")
+
+
+def _same_angle(reference: Quantity, answer: Quantity) -> bool:
     expected, given = (
-        rf"\frac{{({angle.value}) \cdot \pi}}{{180}}" if angle.unit == "deg" else angle.value
-        for angle in (split_unit(reference), split_unit(answer))
+        rf"\frac{{({angle.value}) \cdot \pi}}{{180}}" if unit_name(angle.unit) == "deg" else angle.value
+        for angle in (reference, answer)
     )
     return _same_magnitude(expected, given)
 
@@ -241,6 +258,10 @@ def _same_magnitude(reference: str, answer: str) -> bool:
         return True
     if _CLOCK.fullmatch(reference) and _CLOCK.fullmatch(answer):
         return reference.lstrip("0") == answer.lstrip("0")
+    if expected:
+        reference = _without_e_notation(reference, answer)
+    if given:
+        answer = _without_e_notation(answer, reference)
     if not (_is_formula(reference) and _is_formula(answer)):
         return False
     from workers.rules.math.symbolic import same_expression  # SymPy takes a second to import
@@ -253,9 +274,17 @@ def _same_magnitude(reference: str, answer: str) -> bool:
     return False
 
 
+def _without_e_notation(number: str, other: str) -> str:
+    """The parser takes the `e` of `2e-1` for Euler's number. It is that only if the other side has it."""
+    is_euler = re.search(_variable("e"), other) and not number.startswith("1e")
+    return number if is_euler else _E_NOTATION.sub(r" \\cdot 10^{\1}", number)
+
+
 def _is_formula(text: str) -> bool:
     """The parser would read words as products, `2 3` as 6 or 5, and `1:2:3` as a sixth."""
     if text.isalpha() and len(text) > 2 and (text.isupper() or is_prose(text)):
+        return False
+    if re.search(rf"(?![a-zA-Z])(?:{WORD})", text):
         return False
     plain = re.sub(r"\\(?:begin|end)\{\w+\}|\\[a-zA-Z]+", "#", text)
     if any(len(word) > 3 and is_prose(word) for word in re.findall("[a-zA-Z]+", plain)):

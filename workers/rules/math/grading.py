@@ -1,19 +1,18 @@
 """Joins the steps: read the reference, find the answer, compare the two."""
 
-import re
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Literal
 
 from workers.rules.math.choices import judge_choice
 from workers.rules.math.compare import count_parts, equivalent, same_text
-from workers.rules.math.extract import final_answer, marked_answer
-from workers.rules.math.notation import closing_braces, normalize, split_list, strip_markup
-from workers.rules.math.numerals import read_number
-from workers.rules.math.units import drop_scale_named_in, split_unit
-
-_SOLUTION = re.compile(r"\\boxed|\\fbox|####|<answer>")
-_ALL_TEXT = re.compile(r"\\text\{([^{}]*)\}")
-_BREAKS_OFF = re.compile(r"(?:[=^_/]|\\(?:frac(?:\{[^{}]*\})?|sqrt|cdot|times))$")
+from workers.rules.math.enclosures import LONGEST_ANSWER
+from workers.rules.math.extract import StrictPlace, answers_in, final_answer
+from workers.rules.math.notation import normalize
+from workers.rules.math.numerals import with_decimal_point
+from workers.rules.math.references import accepted_answers
+from workers.rules.math.sentences import Found
+from workers.rules.math.units import drop_scale_named_in, spell_out_unit
+from workers.rules.math.words import DECIMAL_COMMA, are_opposed
 
 
 @dataclass(frozen=True)
@@ -22,27 +21,24 @@ class Grade:
     answer: str | None  # the extracted answer, None if there is none
 
 
-class BadReference(ValueError):
-    """The reference is empty or unreadable, so no completion can be graded against it."""
-
-
-def grade(reference: str, completion: str, prompt: str = "") -> Grade:
+def grade(
+    reference: object, completion: str, prompt: str = "", place: Literal["auto"] | StrictPlace = "auto"
+) -> Grade:
     """Sets no time limit: the caller runs this in a process that it can kill."""
-    expected = _read_reference(reference)
-    found = final_answer(completion, parts=count_parts(expected))
-    if found is None:
-        return Grade(correct=False, answer=None)
-    if (literal := _literal(reference)) is not None:
-        return Grade(
-            correct=literal in (_spelling(found.value), _spelling(found.statement)), answer=found.value
+    accepted = accepted_answers(reference)
+    if place != "auto":
+        answers = answers_in(completion, place)
+        correct = bool(answers) and any(
+            all(_is_right(expected, Found(answer, answer), prompt) for answer in answers)
+            for expected in accepted
         )
-    if same_text(expected, normalize(found.statement)):
-        return Grade(correct=True, answer=found.statement)
-    answer = normalize(found.value)
-    correct = judge_choice(expected, answer, prompt)
-    if correct is None:
-        correct = equivalent(expected, answer) or equivalent(expected, drop_scale_named_in(prompt, answer))
-    return Grade(correct=correct, answer=found.value)
+        return Grade(correct, ", ".join(answers)[:LONGEST_ANSWER] or None)
+    readings = {parts: final_answer(completion, parts) for parts in set(map(count_parts, accepted))}
+    for expected in accepted:
+        found = readings[count_parts(expected)]
+        if found and _is_right(expected, found, prompt, completion[-LONGEST_ANSWER:]):
+            return Grade(correct=True, answer=found.value)
+    return Grade(correct=False, answer=found.value if found else None)
 
 
 def warm_up() -> None:
@@ -50,41 +46,19 @@ def warm_up() -> None:
     grade(r"\frac{\sqrt{2}}{2}", r"\boxed{2^{-1/2}}")
 
 
-def _literal(reference: str) -> str | None:
-    """A reference set wholly as text, with digits that are no quantity (a time, a date), is a string.
-
-    As in math-verify, an answer that is partly maths and partly text does not equal it.
-    """
-    text = _ALL_TEXT.fullmatch(strip_markup(reference).strip())
-    if text is None or not re.search(r"\d", text[1]) or re.match(r" ?\([A-J]\)", text[1]):
-        return None
-    parts = split_list(normalize(text[1]))
-    is_quantity = all(read_number(split_unit(part).value.replace(",", "")) for part in parts)
-    return None if is_quantity else _spelling(reference)
-
-
-def _spelling(text: str) -> str:
-    text = strip_markup(text).strip()
-    wrapped = _ALL_TEXT.fullmatch(text)
-    return re.sub(r"\s", "", wrapped[1] if wrapped else text).rstrip(".").lower()
-
-
-@lru_cache(maxsize=256)
-def _read_reference(reference: str) -> str:
-    if not reference.strip():
-        raise BadReference("the reference is empty")
-    shown = repr(reference[:80])
-    if _SOLUTION.search(reference):
-        found = marked_answer(reference)
-        if found is None:
-            raise BadReference(f"the reference {shown} has an answer marker without an answer")
-        reference = found.value
-    # A number that ends in a bare caret is an angle whose \circ was lost to string escaping.
-    expected = re.sub(r"^([\d.]+)\^$", r"\1^\\circ", normalize(reference))
-    if not re.search(r"[^\s{}()\[\].,;:?!\\+*/_-]", expected):
-        raise BadReference(f"the reference {shown} holds no answer")
-    if None in closing_braces(expected).values():
-        raise BadReference(f"the reference {shown} has a brace that is never closed")
-    if len(expected) > 1 and _BREAKS_OFF.search(expected):
-        raise BadReference(f"the reference {shown} breaks off inside an expression")
-    return expected
+def _is_right(expected: str, found: Found, prompt: str, context: str = "") -> bool:
+    if same_text(expected, normalize(found.statement)):
+        return True
+    if (correct := judge_choice(expected, found, prompt)) is not None:
+        return correct
+    if are_opposed(expected, found.statement):
+        return False
+    if equivalent(expected, answer := normalize(found.value)):
+        return True
+    prompt_uses_comma = bool(DECIMAL_COMMA.search(prompt[-LONGEST_ANSWER:]))
+    uses_comma = prompt_uses_comma or bool(DECIMAL_COMMA.search(context))
+    # In English a reference of `2,5` is a list, and 2.5 does not answer it.
+    reference = with_decimal_point(expected, sure=False) if prompt_uses_comma else expected
+    reread = drop_scale_named_in(prompt, normalize(spell_out_unit(found.value)))
+    reread = with_decimal_point(reread, sure=uses_comma)
+    return (reference, reread) != (expected, answer) and equivalent(reference, reread)

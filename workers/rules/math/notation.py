@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
+from workers.rules.math.scripts import fold
+from workers.rules.math.words import AND, FUNCTIONS, MINUS, OR, PERCENT
 
 _SYMBOLS = str.maketrans(
     {
@@ -31,8 +32,6 @@ _SYMBOLS = str.maketrans(
         "θ": r"\theta ",
         "λ": r"\lambda ",
         "ω": r"\omega ",
-        "、": ",",
-        "。": ".",
     }
 )
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+")
@@ -42,9 +41,11 @@ _CIRCLED_RUN = re.compile("(?<=[①-⑳])(?=[①-⑳])")
 _BRACE = re.compile(r"\\[\\{}]|[{}]")
 _TEXT_STYLE = r"text(?:bf|it|rm|sf|tt|normal)?|mbox|mathrm|operatorname|boxed|fbox"
 _STYLE = re.compile(rf"\\(?:({_TEXT_STYLE})|math(?:bf|it|sf)|boldsymbol|bm|underline)\s*\{{")
-_DELIMITERS = re.compile(r"\\?\$|(?<!\\)\\[()\[\]]")
-_TICKS = re.compile("[✅✓✔☑∎🎉🎯👉\ufe0f]")
-_EMPHASIS = re.compile(r"(?<![\w)}])\*\*|\*\*(?![\w({]|-\d)|__")
+_DELIMITERS = re.compile(r"(?<!\\)(?:\$|\\[()\[\]])")
+_LONE_DOLLAR = re.compile(r"([^$]*)(?<!\\)\$(?=\d[^$]*$)")
+_ORNAMENT = re.compile("[✅✓✔☑∎🎉🎯👉\ufe0f]|<<[^<>=]{1,100}=[^<>]{1,40}>>")  # the last is GSM8K's calculator
+_EMPHASIS = re.compile(r"(?<![\w)}])\*\*|\*\*(?![\w({]|-\d)|__", re.ASCII)
+_AMOUNT = r"-?\d[\d,.]*(?: [^\W\d]+){0,4}"
 
 _REWRITES: list[tuple[re.Pattern[str], str]] = [
     (re.compile(pattern), replacement)
@@ -61,19 +62,26 @@ _REWRITES: list[tuple[re.Pattern[str], str]] = [
         (r"\\times(?![a-z])", r"\\cdot"),
         (r"\\varnothing", r"\\emptyset"),
         (r"\\[lc]?dots[bc]?", r"\\cdots"),
-        (r"\\?%| ?\b(?:percent|per cent)\b", r"\\%"),
+        (rf"\\?%| ?{PERCENT}", r"\\%"),
         (r"\^ ?\{ ?\\circ ?\}|\^ \\circ|\\(?:text)?degree\b", r"^\\circ"),
         (r"(?<=\d)(?:\{,\}|,\\! ?|\\,)(?=\d{3}(?!\d))", ""),
         (r"(?<=\d)\{,\}(?=\d)", "."),
-        (r"\\!|[€£¥₹₩₽¢]|\\(?:euro|pounds)\b", ""),
+        (rf"^ ?(-?)\\\$ ?({_AMOUNT})[ .]*$|^({_AMOUNT}) ?\\\$[ .]*$", r"\1\2\3 dollars"),
+        (rf"^ ?(-?)€ ?({_AMOUNT})[ .]*$|^({_AMOUNT}) ?€[ .]*$", r"\1\2\3 euros"),
+        (r"(?<=\d) ?¢", " cents"),
+        (r"\\[!$]|[€£¥₹₩₽¢]|\\(?:euro|pounds)\b", ""),
         (r"(?<!\\)\\[,;: ]|~|\\q?quad(?= *[a-zA-Z]{2})", " "),
         (r"\\q?quad|\n", ", "),
+        (OR, " or "),
+        (AND, " and "),
         (r"\s+", " "),
         (r",(?: ?,)+", ","),
         (r"(?<![\d.])(\d+) (\d+)/(\d+)(?![\d.])", r"\1\\frac{\2}{\3}"),
         (r"(?<=\d) x (?=\d)", r" \\cdot "),
-        (r"(?i)^ ?(?:final )?answer ?(?:is)?:? ", ""),
-        (r"\b(?:negative|minus) (?=[\d\\])", "-"),
+        (r"(?i)^ ?(?:the )?(?:final )?answer ?(?:is)?:? ", ""),
+        (rf"{MINUS} (?=[\d\\])", "-"),
+        (r"(^|\\cup|\\in|=) ?\](?=[^\[\]]+[,;])", r"\1 ("),  # the French ]0, 1[
+        (r"([,;][^\[\],;]{1,100})\[(?= ?(?:$|\\cup))", r"\1)"),
         (r"(?<=\d) \(([a-z]{4,20})\)", r" \1"),
         (r"\*\*", "^"),
         (rf"(?<![\\a-zA-Z])(pi|{FUNCTIONS})(?=[ _^]?[(\d{{\\]|(?<=pi)\b| [a-z]\b|_)", r"\\\1"),
@@ -85,13 +93,14 @@ _REWRITES: list[tuple[re.Pattern[str], str]] = [
     ]
 ]
 _PARENTHESIZED_ARGUMENT = re.compile(r"(\\sqrt(?:\[\d\])?|\^) ?\(((?:[^()]|\([^()]*\)){1,200})\)")
+_NESTED_LIST = re.compile(r"((?:\w ?= ?)?)\[ ?\[([^\[\]()]+(?:\] ?, ?\[[^\[\]()]+)+)\] ?\]")
 _SPACED_NUMBER = re.compile(r"(?<!\d )(?<![\d.])[1-9]\d{0,2}(?: \d{3})+(?![\d/])")
 _LIST_TOKEN = re.compile(r"\\begin\b|\\end\b|\\\\|[(\[{]|[)\]}]|[,;]|\b(?:and|or)\b")
 _GROUPED_NUMBER = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 
 
 def normalize(text: str) -> str:
-    text = _from_unicode(text.strip())
+    text = _from_unicode(fold(text).strip())
     if "\\begin" not in text.replace("\\\\begin", ""):
         text = re.sub(r"\\\\(?=[a-zA-Z]{2}|[{}%])", r"\\", text)  # escaped once too often
     text = _unwrap_styles(strip_markup(text))
@@ -102,13 +111,18 @@ def normalize(text: str) -> str:
         text = pattern.sub(replacement, text)
     text = _SPACED_NUMBER.sub(lambda number: number[0].replace(" ", ""), text)
     text = _PARENTHESIZED_ARGUMENT.sub(r"\1{\2}", text).lstrip(" ,").rstrip(" .,;")
+    if rows := _NESTED_LIST.fullmatch(text):
+        cells = re.sub(r"\] ?, ?\[", r" \\\\ ", rows[2]).replace(",", " &")
+        return rf"{rows[1]}\begin{{pmatrix}}{cells}\end{{pmatrix}}"
     return text.strip("*") if text.startswith("*") else text
 
 
 def strip_markup(text: str) -> str:
-    """Drops maths delimiters, dollar signs and Markdown emphasis, but not the power in `2**3`."""
-    text = re.sub(r"(?<![\w)}])\*\*([^*\n]{1,200})\*\*", r"\1", text)
-    text = _TICKS.sub("", text)
+    """Drops maths delimiters and Markdown emphasis, but not the power in `2**3` or the sign in `$5`."""
+    if lone := _LONE_DOLLAR.match(text):
+        text = rf"{lone[1]}\${text[lone.end() :]}"
+    text = re.sub(r"(?<![\w)}])\*\*([^*\n]{1,200})\*\*", r"\1", text, flags=re.ASCII)
+    text = _ORNAMENT.sub("", text)
     return _DELIMITERS.sub("", _EMPHASIS.sub("", text))
 
 
@@ -165,6 +179,7 @@ def _from_unicode(text: str) -> str:
         text = _VULGAR_FRACTION.sub(
             lambda fraction: r"\frac{" + _fold(fraction[0]).replace("\u2044", "}{") + "}", text
         )
+        text = re.sub("[㎟-㎦]", lambda unit: f" {_fold(unit[0])[:-1]}^{_fold(unit[0])[-1]}", text)
         text = _fold(_CIRCLED_RUN.sub(", ", text).translate(_SYMBOLS))
     return text.translate(_SYMBOLS)
 

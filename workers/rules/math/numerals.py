@@ -15,6 +15,8 @@ _DIGITS = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _DECIMAL = re.compile(rf"({_DIGITS})(?:[eE]([-+]?\d{{1,3}})|\\cdot10\^\{{([-+]?\d{{1,3}})\}})?")
 _FRACTION = re.compile(rf"(\d+)?\\frac\{{(-?{_DIGITS})\}}\{{(-?{_DIGITS})\}}|({_DIGITS})/(-?{_DIGITS})")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
+_DECIMAL_COMMA = re.compile(r"(?<![\d.])(?<!\d,)(\d+|[1-9]\d{0,2}(?:\.\d{3})+),(\d+)(?![.,]?\d)")
+_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:(?P<dots>(?:\.\d{3})+)|(?:,\d\d)+,\d{3})(?![.,]?\d)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,21 @@ def read_number(text: str) -> Number | None:
     if number and text.startswith("-"):
         return Number(-number.value, number.last_place)
     return number
+
+
+def with_decimal_point(text: str, *, sure: bool) -> str:
+    """Reads `2,5`, `1.234,5` and `1,00,000`. `1,500` and `1.500` swap only if the language is `sure`."""
+    if re.search(r"[(\[]|\\\{", text) and ";" not in text:
+        return text  # between brackets a comma separates
+
+    def ungroup(number: re.Match[str]) -> str:
+        return number[0] if len(number["dots"] or "") == 4 and not sure else re.sub("[.,]", "", number[0])
+
+    def point(number: re.Match[str]) -> str:
+        is_grouped = not sure and re.fullmatch(r"[1-9]\d{0,2},\d{3}", number[0])
+        return number[0] if is_grouped else f"{number[1].replace('.', '')}.{number[2]}"
+
+    return _DECIMAL_COMMA.sub(point, _GROUPED.sub(ungroup, text))
 
 
 def same_number(reference: Number, answer: Number) -> bool:

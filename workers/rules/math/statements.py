@@ -4,17 +4,41 @@ import re
 from dataclasses import dataclass
 
 from workers.rules.math.notation import strip_markup
-from workers.rules.math.units import is_unit
-from workers.rules.math.words import DENIAL, HEDGE, NUMBER_WORDS, QUALIFIER, SCALES, VERDICT, is_prose
+from workers.rules.math.scripts import ALPHABETS, UNSPACED, WORD
+from workers.rules.math.units import is_measure, unit_end
+from workers.rules.math.words import (
+    AND,
+    BECAUSE,
+    DENIAL,
+    DENIED_AFTER,
+    DENIED_BEFORE,
+    HEDGE,
+    MINUS,
+    NUMBER_WORDS,
+    QUALIFIER_AFTER,
+    QUALIFIER_BEFORE,
+    UP_TO,
+    VERDICT,
+    is_prose,
+)
 
-_TOKEN = re.compile(r"\\[a-zA-Z]+|[{}]|[a-zA-Z]+(?:['\u2019][a-z]+)?")
-_ONE_LETTER_WORD = re.compile(r"(?<!\d)[IaA] (?!(?:is|and|or|because|since|as)\b)[a-z]{2}")
-_LETTER = re.compile(r"\([A-Ja-j]\)|[A-J][).]?(?:, ?[A-J])*")
-_LIST_LINK = re.compile(r"[ ,]*(?:[a-z]+[ ,]+)?(?:and|to|plus|minus|times|over)\s*", re.I)
-_REASON = re.compile(r"\b(?:because|since|which|where|when|as|but|after|given|for|if)\b", re.I)
-_FRACTION_IN_WORDS = re.compile(r" and (?:a|one|two|three)[ -](?:half|third|quarter|fourth)")
-_BOLD = re.compile(r"(?<![\w)])\*\*([^*]+)\*\*")
-_CHANGES_VALUE = re.compile(f"percent|squared|cubed|factorial|{'|'.join(SCALES)}", re.I)
+_TOKEN = re.compile(rf"\\[a-zA-Z]+|[{{}}]|(?:{WORD})(?:['\u2019][{ALPHABETS}]+)?")
+# No variable stands between a word and a number, as the `a` does in `elle a 18`.
+_SHORT_WORD = re.compile(
+    r"(?<!\d)[IaA] (?!(?:is|and|or|because|since|as)\b)[a-z]{2}"
+    r"|(?<=[^\W\d] )(?!l[ng]|pi|x)[a-z]{1,2} (?:\\\$)?\d"
+)
+_LETTER = re.compile(r"\([A-Ja-j]\)|\(?[A-J][).]?(?:, *[A-J])*")
+_LIST_LINK = re.compile(rf"[ ,]*(?:(?:{WORD})[ ,]+)?(?:{AND}|{UP_TO}|(?i:plus|minus|times|over))\s*")
+_REASON = re.compile(rf"(?P<cause>{BECAUSE})|\b(?i:which|where|when|as|but|after|given|for|if)\b")
+_BOLD = re.compile(r"(?<![\w)])\*\*([^*]+)\*\*", re.ASCII)
+_PRECISION = re.compile(r"\bto \d+ (?:decimal places?|significant \w+|[ds]\.?[pf]\b)|保留 \d+ 位小数")
+_CLOSING_REMARK = re.compile(r" \([^()]{1,200}\)$")
+_NUMBER = re.compile(r"(?:^|[=≈] ?)[-\u2212]?(?:\\\$|€)?\d[\d,./]*(?: ?\\?%|°[CF]?| [a-zA-Z/]{1,5})?$")
+# Nobody answers with the factorial of a price, of a decimal or of more than 20.
+_EXCLAIMED = re.compile(
+    r"((?:^|[ *])(?:\$[\d,.]+|\d+[.,]\d+|2[1-9]|[3-9]\d|\d{3,})|[^\W\d]{2}|[*$% ])!{1,3}(\**)$"
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +50,8 @@ class _Span:
 def opens_with_value(statement: str) -> bool:
     text = strip_markup(statement).strip()
     text = re.sub(
-        r"^(?:option|choice|about|approximately|actually|exactly|equal to|negative|minus|therefore|thus) ",
+        r"^(?:option|choice|about|approximately|actually|exactly|equal to|negative|minus|"
+        r"therefore|thus|约为?|选项) ",
         "",
         text,
         flags=re.I,
@@ -45,44 +70,52 @@ def stated_value(statement: str, *, marked: bool) -> str | None:
 
     Alternatives come back together, as a list, so that they equal no single reference.
     """
-    text = strip_markup(statement).strip()
+    text = strip_markup(_EXCLAIMED.sub(r"\1\2", statement))
+    text = _PRECISION.sub("", text).strip().rstrip(". ")
     if not _prose_words(text):
-        return text.rstrip(". ") or None
+        return text or None
     if marked and (verdict := VERDICT.match(text)) and not HEDGE.search(text):
         return verdict[0]
     leads = marked and opens_with_value(text)
     values = _values(text, lone_letters=leads)
     if not values:
-        return text.rstrip(". ")
-    if len(values) > 1 and (HEDGE.search(text, 0, values[-1].start)):
+        return text
+    if len(values) > 1 and (hedge := HEDGE.search(text)) and hedge.start() < values[-1].start:
         return " or ".join(text[value.start : value.end] for value in values)
     if HEDGE.match(text[values[-1].end :].lstrip(" ,(")):
         return text
     reason = _REASON.search(text, values[0].end)
-    if reason and (marked or reason[0] in ("because", "since")):
+    if reason and (marked or reason["cause"]):
         values = [value for value in values if value.start < reason.start()]
-    bold = [strip_markup(match[1]).strip() for match in _BOLD.finditer(statement)]
-    emphasized = [value for value in values if any(text.startswith(run, value.start) for run in bold)]
+    if (remark := _CLOSING_REMARK.search(text)) and has_prose(remark[0]):
+        values = [value for value in values if value.start < remark.start()] or values
+    bold = [strip_markup(match[1]).strip(" \\$") for match in _BOLD.finditer(statement)]
+    emphasized = [value for value in values if text[value.start :].lstrip("\\$").startswith(tuple(bold))]
     results = [value for value in values if "=" in text[value.start : value.end]]
     if len(emphasized) == 1:
         chosen = emphasized[0]
     elif leads and (not results or _LETTER.match(text)):
         chosen = values[0]
+        if re.match(
+            rf"[\d.]+ [{UNSPACED}]", text
+        ):  # these languages put "in 3 days" first, and the result last
+            clause = re.split(r", | \(", text)[0]
+            chosen = [value for value in values if value.start < len(clause)][-1]
     else:
         chosen = (results or values)[-1]
     before, after = text[: chosen.start], text[chosen.end :]
     if _is_denied(before, after):
         return None
-    if QUALIFIER.search(before) or _FRACTION_IN_WORDS.match(after):
+    if QUALIFIER_BEFORE.search(before) or QUALIFIER_AFTER.match(after.lstrip()):
         return text
-    sign = "-" if before.endswith(("negative ", "minus ")) else ""
+    sign = "-" if re.search(f"{MINUS} $", before) else ""
     return sign + text[chosen.start : chosen.end].lstrip("= ")
 
 
 def _is_denied(before: str, after: str) -> bool:
     """`It is not 5` denies its value; `the number who do not play is 5` does not."""
     clause = re.split(r"[,;:]| so | (?:is|are) (?!not)", before)[-1]
-    return bool(DENIAL.search(clause) or re.match(r" is (?:not|wrong|incorrect)", after))
+    return bool(DENIAL.search(clause) or DENIED_BEFORE.search(before) or DENIED_AFTER.match(after.lstrip()))
 
 
 def _prose_words(text: str) -> list[_Span]:
@@ -91,9 +124,7 @@ def _prose_words(text: str) -> list[_Span]:
         word = token[0]
         if word in ("{", "}"):
             depth = max(depth + (1 if word == "{" else -1), 0)
-        elif (
-            depth == 0 and word[0] != "\\" and (is_prose(word) or _ONE_LETTER_WORD.match(text, token.start()))
-        ):
+        elif depth == 0 and word[0] != "\\" and (is_prose(word) or _SHORT_WORD.match(text, token.start())):
             words.append(_Span(*token.span()))
     return words
 
@@ -103,6 +134,7 @@ def _values(text: str, *, lone_letters: bool) -> list[_Span]:
     values: list[_Span] = []
     position = 0
     for word in [*_prose_words(text), _Span(len(text), len(text))]:
+        position = max(position, values[-1].end if values else 0)
         gap = text[position : word.start]
         content = gap.lstrip(" \n,;:").rstrip(" \n,;:.(")
         start = position + len(gap) - len(gap.lstrip(" \n,;:"))
@@ -112,20 +144,22 @@ def _values(text: str, *, lone_letters: bool) -> list[_Span]:
         position = word.end
         if not _is_value(content, lone_letters=lone_letters and not values):
             continue
-        end = start + len(content)
-        following = text[word.start : word.end]
-        names_unit = following != "in" and (is_unit(following) or _CHANGES_VALUE.fullmatch(following))
-        if names_unit and not text[end : word.start].strip():
-            end = word.end
-        if values and _LIST_LINK.fullmatch(text, values[-1].end, start):
+        end = unit_end(text, start + len(content), nouns=bool(_NUMBER.search(content[-40:])))
+        if values and _continues(text, values[-1], start):
             start = values.pop().start
         values.append(_Span(start, end))
     return values
 
 
+def _continues(text: str, value: _Span, start: int) -> bool:
+    if text[value.end : start] == " " and text[start].isdigit():
+        return is_measure(text[value.start : value.end].rpartition(" ")[2])
+    return _LIST_LINK.fullmatch(text, value.end, start) is not None
+
+
 def _is_value(text: str, *, lone_letters: bool) -> bool:
     if text.startswith("^"):  # the exponent of a unit
         return False
-    if re.search(r"[\d\\=π∞¼-¾⅐-⅞]|\bpi\b|\w ?[-+/] ?\w", text) or _LETTER.fullmatch(text):
+    if re.search(r"\\[^$]|[\d=π∞¼-¾⅐-⅞]|\bpi\b|\w ?[-+/] ?\w", text) or _LETTER.fullmatch(text):
         return True
     return lone_letters and re.search("[a-zA-Z]", text) is not None

@@ -1,0 +1,82 @@
+"""Reads multiple choice: the options that a prompt lists, and the letters that an answer names."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from string import ascii_uppercase
+
+from workers.rules.math.notation import normalize
+from workers.rules.math.scripts import fold
+
+_OPTION_LABEL = re.compile(r"(?<![\w^_])\(([A-Ja-j])\)|(?<![^\s,;])([A-J])(?:[.)]|:(?= ))")
+_LEADING = re.compile(
+    r"(?i:(?:option|choice|选项) )?"
+    r"(?:\( ?([A-Ja-j]) ?(?:\)|$)|\[([A-J])\]|([A-Ja-j])(?:\)|$)|([A-J])(?:\.|: | - ))[.:]? ?(.*)"
+)
+# These are also how a function and a point are written.
+_BRACKETED = re.compile(
+    r"(?P<letter>[A-J])(?: ?[(\[](?P<value>.+)[)\]]|,? (?P<number>\d.*))"
+    r"|\((?P<inner>[A-J])[.:] (?P<text>.+?)\)?"
+    r"|(?P<first>.+) \((?i:option |choice )?(?P<last>[A-J])\)"
+)
+_FURTHER_LETTER = re.compile(r"\( ?([A-J]) ?\)|(?:^|, ?|/ ?|\b(?:or|and) )([A-J])(?![\w ]*[=\w])")
+_PROMPT_TAIL = 8000  # options come last, and the rest may be worked examples
+
+
+@dataclass(frozen=True)
+class Choice:
+    letter: str
+    value: str
+
+    @property
+    def hedges(self) -> bool:
+        """Whether the words that go with the letter offer another."""
+        others = {other[1] or other[2] for other in _FURTHER_LETTER.finditer(self.value)} - {self.letter}
+        return bool(others or re.search(r"\bor\b", self.value))
+
+
+def read_choice(text: str, *, expected: bool) -> Choice | None:
+    """`(B) 12` is the letter B and the value 12. So are `B (12)` and `12 (B)`, if one is `expected`."""
+    if choice := _LEADING.fullmatch(text):
+        return Choice(next(letter for letter in choice.groups() if letter).upper(), choice[5])
+    if expected and (choice := _BRACKETED.fullmatch(text)):
+        value = choice["value"] or choice["number"] or choice["text"] or choice["first"]
+        return Choice(choice["letter"] or choice["inner"] or choice["last"], value.strip())
+    return None
+
+
+def read_letters(text: str) -> set[str]:
+    """The letters of an answer that is nothing else, such as `A and C`."""
+    letters = re.sub(r"\band\b|[ ,;()\[\]]", "", text)
+    return set(letters) if re.fullmatch("[A-J]+", letters) else set()
+
+
+def read_options(prompt: str) -> dict[str, str]:
+    """The last run of labels A, B, ... in the prompt, each with the text up to the next or the line's end."""
+    return _options(prompt[-_PROMPT_TAIL:])
+
+
+@lru_cache(maxsize=64)
+def _options(prompt: str) -> dict[str, str]:
+    prompt = fold(re.sub(r"(?<=[A-J])、(?![A-J])", ". ", prompt))
+    prompt = re.sub(r"\\(?:text|math)(?:bf|rm)? ?\{ ?(\([A-J]\))[ \\]*\}", r" \1 ", prompt)
+    run: list[re.Match[str]] = []
+    best: list[re.Match[str]] = []
+    for label in _OPTION_LABEL.finditer(prompt):
+        letter = (label[1] or label[2]).upper()
+        if letter == "A" and not (len(run) > 1 and _is_inside_option(label, run[-1])):
+            run = [label]
+        elif run and letter == ascii_uppercase[len(run)]:
+            run.append(label)
+            best = run
+    ends = [label.start() for label in best[1:]] + [len(prompt)]
+    return {
+        letter: normalize(prompt[label.end() : end].strip().partition("\n")[0])
+        for letter, label, end in zip(ascii_uppercase, best, ends, strict=False)
+    }
+
+
+def _is_inside_option(label: re.Match[str], option: re.Match[str]) -> bool:
+    """As the A is in a line `C. Vitamin A.`."""
+    text = label.string
+    return text[option.start() - 1] == "\n" and text.find("\n", option.end(), label.start()) < 0
