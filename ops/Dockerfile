@@ -6,8 +6,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends curl && rm -rf 
     && useradd --uid 10001 --create-home rewardline \
     && install -d -o rewardline -g rewardline /home/rewardline/.cache
 WORKDIR /src
-COPY requirements.lock ./
-RUN python -m venv /opt/rewardline && pip install --no-deps -r requirements.lock
+RUN python -m venv /opt/rewardline
 
 FROM base AS wheel
 COPY pyproject.toml README.md ./
@@ -21,14 +20,19 @@ RUN pip wheel --no-deps --wheel-dir /wheel .
 FROM base AS gpu
 # torch.compile builds its kernels with the system's compiler.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# vLLM cannot have the versions in requirements.lock.
+COPY ops/gpu-constraints.txt ./
+RUN pip install -c gpu-constraints.txt torch transformers
 ARG PACKAGES=""
 COPY --from=wheel /wheel /wheel
-RUN pip install -c requirements.lock "$(echo /wheel/*.whl)[gpu,postgres]" $PACKAGES
+RUN pip install -c gpu-constraints.txt "$(echo /wheel/*.whl)[gpu,postgres]" $PACKAGES
 USER 10001
 WORKDIR /home/rewardline
 CMD ["rewardline", "--help"]
 
 FROM base AS cpu
+COPY requirements.lock ./
+RUN pip install --no-deps -r requirements.lock
 # What the user's functions import.
 ARG PACKAGES=""
 COPY --from=wheel /wheel /wheel

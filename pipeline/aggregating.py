@@ -11,8 +11,10 @@ from pipeline.advantages import group_advantages, scale_batch
 from pipeline.config.rubric import Rubric
 from pipeline.plain import storable
 from pipeline.rewards import Rewards, rewards_of
+from pipeline.sizes import in_parts
 from pipeline.store import aggregation
 from pipeline.store.database import IDLE_IN_TRANSACTION_SECONDS, allow_idle
+from pipeline.store.deadlines import patience
 from pipeline.store.rollouts import load_groups
 from pipeline.store.rubrics import load_rubric
 from pipeline.store.sql import Record
@@ -20,10 +22,20 @@ from pipeline.vocabulary import Failure
 
 log = logging.getLogger("rewardline")
 
+SCALING_SECONDS = 600
 SCALED_IN_A_SECOND = 5000  # on a slow machine
 
 
 def aggregate(connection: Connection, ready: Sequence[Record]) -> None:
+    def bytes_read(member: Record) -> int:
+        reads_text = load_rubric(connection, member.rubric_hash).reward
+        return int(member.size * member.rollout_bytes) if reads_text else 0
+
+    for part in in_parts(ready, bytes_read):
+        _aggregate(connection, part)
+
+
+def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
     scores = aggregation.group_scores(connection, {member.group_id for member in ready})
     with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
@@ -68,7 +80,8 @@ def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[
 def finish(connection: Connection, batch_ids: Collection[str]) -> dict[str, float]:
     """Scale those whose groups are all done, and make them final. Returns the seconds that each took."""
     if final := aggregation.finish_complete(connection, batch_ids):
-        _scale(connection, final)
+        with patience(SCALING_SECONDS):
+            _scale(connection, final)
     return final
 
 

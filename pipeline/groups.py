@@ -22,6 +22,7 @@ from pipeline.errors import InputError
 from pipeline.input_warnings import warn_of_unseen_input
 from pipeline.plain import plain, storable
 from pipeline.responses_api import to_chat
+from pipeline.sizes import size_of
 from pipeline.validation import cause, dotted
 from pipeline.vocabulary import Content
 
@@ -146,6 +147,23 @@ class CheckedGroup(BaseModel):
             if values is not None and len(values) != len(self.completions):
                 raise ValueError(f"{name}: has {len(values)} entries for {len(self.completions)} completions")
         return self
+
+    @property
+    def total_bytes(self) -> int:
+        return self._shared_bytes + self._own_bytes
+
+    @property
+    def rollout_bytes(self) -> int:
+        """About what a scorer holds for one of its rollouts."""
+        return self._shared_bytes + self._own_bytes // len(self.completions)
+
+    @property
+    def _shared_bytes(self) -> int:
+        return size_of([self.prompt, self.reference, self.metadata])
+
+    @property
+    def _own_bytes(self) -> int:
+        return size_of([self.completions, self.extras])
 
 
 _FIELDS = frozenset(CheckedGroup.model_fields)

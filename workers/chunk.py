@@ -32,10 +32,16 @@ Started = tuple[Lease, Job, dict[int, Outcome]]
 
 class Chunk:
     def __init__(
-        self, lane: Lane, rubric: Rubric, leases: list[Lease], recorder: Recorder, on_room: Callable[[], None]
+        self,
+        lane: Lane,
+        rubric: Rubric,
+        leases: list[Lease],
+        size: int,
+        recorder: Recorder,
+        on_room: Callable[[], None],
     ) -> None:
         self.lane, self.leases = lane, leases
-        self.unscored = len(leases)
+        self.unscored, self._size = len(leases), size
         self.recorded = threading.Event()
         self.postponed: Postponed | None = None
         self.awaits_funds = False
@@ -115,6 +121,10 @@ class Chunk:
                 self._settle(lease, gated | {rollout.id: spent for rollout in job.rollouts})
         return [job for job in jobs if funded.get(job[0].group_id)]
 
+    @property
+    def bytes_held(self) -> int:
+        return self._size * self.unscored // len(self.leases)
+
     def held(self) -> list[int]:
         with self._lock:
             return list(self._unrecorded)
@@ -170,6 +180,7 @@ class Chunk:
             SCORE_SECONDS.observe(time.time() - lease.created_at, self.lane.component)
         with self._lock:
             self._tally.update(words)
+            self._pending.pop(lease.id, None)  # which lets go of its rollouts
             self.unscored -= 1
             last = not self.unscored
         self._recorder.record((lease, record), partial(self._was_recorded, lease), urgent=last)

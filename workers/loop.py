@@ -14,7 +14,7 @@ from pipeline.counters import LEASES_EXPIRED
 from pipeline.dispatch import Dispatcher
 from pipeline.settings import Settings
 from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.leases import Lane, claim, due_backlog, due_lanes, renew
+from pipeline.store.leases import BYTES_IN_A_CLAIM, Lane, bytes_of, claim, due_backlog, due_lanes, renew
 from pipeline.store.rubrics import UnreadableRubric, load_rubric
 from pipeline.vocabulary import Backlog, Failure, chunk_size
 from workers.chunk import Chunk
@@ -26,6 +26,7 @@ from workers.troubles import Troubles, left_for_another
 
 log = logging.getLogger("rewardline")
 
+MOST_BYTES_HELD = 4 * BYTES_IN_A_CLAIM
 TROUBLE_SECONDS = 5
 LOOK_AGAIN_SECONDS = 0.2
 
@@ -104,8 +105,10 @@ class ScoringLoop:
             except UnreadableRubric as error:
                 self._troubles.note(str(lane.id), left_for_another(lane.run, error), TROUBLE_SECONDS)
                 continue
-            names = (f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses)
-            if all(name not in meant or meant[name] == self._meanings.get(name) for name in names):
+            names = [f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses]
+            # A judge that lacks some of its endpoints uses those that it has.
+            known = [name for name in names if name in self._meanings] or names
+            if all(name not in meant or meant[name] == self._meanings.get(name) for name in known):
                 lanes[lane] = rubric
         return lanes
 
@@ -136,22 +139,23 @@ class ScoringLoop:
         if isinstance(scorer, Failure) or lane.runs_alone:
             return most
         same = (lane.rubric_hash, lane.component)
-        held = sum(
-            chunk.unscored for chunk in chunks if (chunk.lane.rubric_hash, chunk.lane.component) == same
-        )
-        return min(most, scorer.room(held))
+        alike = [chunk for chunk in chunks if (chunk.lane.rubric_hash, chunk.lane.component) == same]
+        if alike and sum(chunk.bytes_held for chunk in chunks) >= MOST_BYTES_HELD:
+            return 0
+        return min(most, scorer.room(sum(chunk.unscored for chunk in alike)))
 
     def _take(self, lane: Lane, rubric: Rubric) -> Chunk | None:
         most = max(1, self._room_for(lane, rubric))
         with self._database.write() as connection:
             leases = claim(connection, lane, self._name, most)
+            size = bytes_of(connection, leases)
         self._last_turn[lane.run] = self._last_turn[lane.id] = next(self._turns)
         if not leases:
             time.sleep(0.005)  # another worker's claim has yet to commit
             return None
         if expired := sum(lease.expiries > 0 for lease in leases):
             LEASES_EXPIRED.add(self._queue, amount=expired)
-        chunk = Chunk(lane, rubric, leases, self._recorder, self._room.set)
+        chunk = Chunk(lane, rubric, leases, size, self._recorder, self._room.set)
         # If either raises, nothing renews the leases, and the work is claimed again.
         if failure := blame(leases[0]):
             chunk.fail(self._database, failure)
@@ -160,7 +164,7 @@ class ScoringLoop:
         self._chunks.add(chunk)
         if chunk.awaits_funds:
             self._resting_until[lane.id] = time.monotonic() + LOOK_AGAIN_SECONDS
-        elif len(leases) == most:
+        elif len(leases) == most or size >= BYTES_IN_A_CLAIM:
             self._ask_for_more(chunk)
         return chunk
 

@@ -23,6 +23,7 @@ from pipeline.processes import collect_garbage_rarely
 from pipeline.store import presence
 from pipeline.store.counters import add_to_counters
 from pipeline.store.database import Database, StoreUnavailable
+from pipeline.store.deadlines import deadline
 from pipeline.store.schema import SchemaTooNew, refuse_newer, stated_revision
 from pipeline.vocabulary import Backlog
 from workers.scorer import Postponed, WorkerBroken
@@ -125,7 +126,7 @@ class Service:
             raise self._refusal
         if worker.exitcode and not asked_to_stop.is_set():  # Celery has logged the cause, and returned
             raise WorkerBroken("Celery's consumer ended with an error")
-        with suppress(StoreUnavailable):
+        with suppress(StoreUnavailable), deadline(0):
             self._save_counters()
             with self._database.write() as connection:
                 presence.leave(connection, self._name)

@@ -1,6 +1,7 @@
 """The long chaos test: every fault alone, several times, and how soon work resumes after it.
 
 python -m ops.benchmarks.chaos --passes 3 --seed 0
+python -m ops.benchmarks.chaos --kills 1000
 """
 
 import argparse
@@ -9,6 +10,7 @@ from collections import defaultdict
 
 from tests.support.chaos.faults import FAULTS, rounds
 from tests.support.chaos.stage import stage
+from tests.support.chaos.storm import storm
 
 
 def main() -> None:
@@ -16,7 +18,15 @@ def main() -> None:
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--together", action="store_true", help="several faults at a time")
+    parser.add_argument("--kills", type=int, help="a storm of this many kills, in place of the faults")
     options = parser.parse_args()
+    if options.kills:
+        with stage() as running:
+            counts = storm(running, options.seed, options.kills)
+            print(
+                dict(counts), f"All {running.compare_with_a_calm_run()} rollouts equal those of a calm run."
+            )
+        return
     seen = defaultdict(list)
     with stage() as running:
         for seed in range(options.seed, options.seed + options.passes):

@@ -57,7 +57,6 @@ def one_at_a_time(folder: Path, groups: list[Group]) -> tuple[list[float], float
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
     model = AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32)
     model.config.use_cache = False
-    model.config.pad_token_id = None  # so that it pools the last token
     model(**tokenizer("Warm up.", return_tensors="pt"))
     scores, lengths = [], []
     started = time.perf_counter()

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, case, e
 from pipeline.allocation.rates import REMEMBERED, Counts, Visits
 from pipeline.allocation.request import text_to_embed
 from pipeline.errors import InputError
+from pipeline.store.contents import whole
 from pipeline.store.database import Database
 from pipeline.store.failures import superseded
 from pipeline.store.overview import has_run
@@ -87,7 +88,7 @@ _LATEST = (
     .order_by(groups.c.step.desc(), groups.c.name.desc())
     .limit(GROUPS_SEARCHED_FOR_NEIGHBOURS)
 )
-_PROMPTS = select(groups.c.prompt_id, groups.c.prompt, groups.c.prompt_messages).where(among(groups.c.id))
+_PROMPTS = select(groups.c.prompt_id, whole("prompt"), whole("prompt_messages")).where(among(groups.c.id))
 
 
 def read_history(database: Database, query: Query) -> History:

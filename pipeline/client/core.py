@@ -20,7 +20,7 @@ class Connected:
 
     def __init__(self, config: Config, settings: Settings) -> None:
         self.session = Session(config, settings)
-        self.submitter = Submitter(self.session, config.sections.rubrics, config.sections.max_backlog)
+        self.submitter = Submitter(self.session, config.sections.rubrics)
         self.singles = Singles(StoreDesk(self.session))
 
     def close(self) -> None:

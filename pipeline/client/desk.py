@@ -16,6 +16,9 @@ nothing twice, even if the first call did commit."""
 
 
 class Desk(Protocol):
+    def room(self, run: str) -> float:
+        """How many more scores the run may owe."""
+
     def delivery(self, arrivals: Sequence[Arrival]) -> Delivery: ...
 
     def look(self, tickets: Sequence[Ticket], run: str) -> list[RolloutResult | RewardlineError | None]:
@@ -25,6 +28,11 @@ class Desk(Protocol):
 class StoreDesk:
     def __init__(self, session: Session) -> None:
         self._session = session
+
+    def room(self, run: str) -> float:
+        if (left := self._session.room_for_singles.left(run)) <= 0:
+            self._session.look_after(run)
+        return left
 
     def delivery(self, arrivals: Sequence[Arrival]) -> Delivery:
         places: list[int | InputError] = []
@@ -36,6 +44,8 @@ class StoreDesk:
             with self._session.database.write() as connection:
                 places, backlog = assembly.add_rollouts(connection, arrivals, unconfirmed=places)
             self._session.send(backlog)
+            for arrival in arrivals:
+                self._session.room_for_singles.use(arrival.run, len(arrival.rubric.components))
             return places
 
         return deliver

@@ -8,6 +8,7 @@ import httpx
 from pipeline.errors import ConfigError, InputError, RewardlineError, first_line
 from pipeline.plain import to_json
 from pipeline.store.database import StoreUnavailable
+from pipeline.store.deadlines import longest_silence
 
 # An error's `kind` on the wire. A subclass comes before its base.
 ERROR_KINDS: dict[str, type[Exception]] = {
@@ -49,7 +50,6 @@ class Link:
         self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-            timeout=httpx.Timeout(ANSWER_WITHIN_SECONDS, connect=10, pool=None),
         )
 
     def close(self) -> None:
@@ -72,7 +72,9 @@ class Link:
             raise self.too_large(content)
         try:
             headers = {"Idempotency-Key": key} if key else None
-            response = self._http.request(method, path, content=content, headers=headers)
+            seconds = longest_silence(ANSWER_WITHIN_SECONDS) + 1  # the gateway may answer at the deadline
+            timeout = httpx.Timeout(seconds, connect=min(10, seconds), pool=None)
+            response = self._http.request(method, path, content=content, headers=headers, timeout=timeout)
         except httpx.RequestError as error:
             raise StoreUnavailable(f"{self.name}: {first_line(error)}") from None
         try:

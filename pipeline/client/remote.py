@@ -1,5 +1,6 @@
 """The core of a client that speaks only to a gateway."""
 
+import math
 import secrets
 import time
 from collections.abc import Sequence
@@ -27,6 +28,9 @@ WAIT_FOR_ROOM_SECONDS = 10
 class GatewayDesk:
     def __init__(self, link: Link) -> None:
         self._link = link
+
+    def room(self, run: str) -> float:
+        return math.inf  # the gateway holds back its answer
 
     def delivery(self, arrivals: Sequence[Arrival]) -> Delivery:
         body = encoded({"rollouts": [_as_sent(arrival) for arrival in arrivals]})

@@ -3,13 +3,16 @@
 import logging
 import threading
 import time
+from functools import partial
 
 from sqlalchemy import Connection
 
+from pipeline.client.room import Room
 from pipeline.config.schema import Config
 from pipeline.dispatch import Dispatcher
 from pipeline.settings import Settings
 from pipeline.stack.membership import Membership
+from pipeline.store.batches import scores_owed_by
 from pipeline.store.gpus import is_lent
 from pipeline.store.presence import live_workers, waiting_queues
 from pipeline.store.runs import meanings_of, state_terms
@@ -34,6 +37,9 @@ class Session:
             self._dispatcher.check()
         self._budget, self._models = config.sections.budget, config.sections.models
         self._meanings = config.meanings(settings.home) if self._membership else None
+        self.room = Room(config.sections.max_backlog, self._owed)
+        # Blocked work may wait for the very rollouts that would be held back.
+        self.room_for_singles = Room(config.sections.max_backlog, partial(self._owed, blocked_too=False))
         self._terms_stated: set[str] = set()
         self._looking = threading.Lock()
         self._closed = False
@@ -69,6 +75,10 @@ class Session:
             if self._membership:
                 self._membership.leave()
             self.database.close()
+
+    def _owed(self, run: str, blocked_too: bool = True) -> int:
+        with self.database.read() as connection:
+            return scores_owed_by(connection, run, self.room.max_backlog, blocked_too)
 
     def _rejoin(self) -> None:
         if self._membership and (url := self._membership.join().broker_url) != self._dispatcher.broker_url:

@@ -2,15 +2,19 @@
 
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 from pipeline.client.desk import Delivery, Desk
+from pipeline.client.room import SAY_SO_AFTER_SECONDS, why_waiting
 from pipeline.client.waiting import Wait
 from pipeline.errors import RewardlineError
 from pipeline.results import RolloutResult
+from pipeline.sizes import in_parts
 from pipeline.store.arrivals import Arrival
 
 MOST_IN_A_COMMIT = 512
@@ -69,11 +73,11 @@ class Singles:
                     break
                 if not self._new:
                     self._news.wait(look_at - time.monotonic())
-                calls = self._new[:MOST_IN_A_COMMIT]
-            if calls:
+                waiting = bool(self._new)
+            if waiting:
                 if not self._placed:
                     look_at = time.monotonic() + Wait("rollouts", None).pause()
-                if wait.tolerantly(partial(self._store, calls)):
+                if wait.tolerantly(partial(self._store, wait)):
                     wait = Wait("rollouts", None)
                 else:
                     time.sleep(wait.pause())
@@ -85,9 +89,24 @@ class Singles:
         for call in abandoned:
             call.end(RewardlineError("this client is closed"))
 
-    def _store(self, calls: list[Call]) -> bool:
+    def _admitted(self) -> Iterator[Call]:
+        """Those whose runs are below `max_backlog`."""
+        room: dict[str, float] = {}
+        for call in self._new.copy():
+            if (run := call.arrival.run) not in room:
+                room[run] = self._desk.room(run)
+            if room[run] > 0:
+                room[run] -= len(call.arrival.rubric.components)
+                yield call
+
+    def _store(self, wait: Wait) -> bool:
+        calls = self._new[:1]
         try:
             if self._under_way is None:
+                admitted = islice(self._admitted(), MOST_IN_A_COMMIT)
+                if not (calls := next(in_parts(admitted, lambda call: call.arrival.single.total_bytes), [])):
+                    wait.warn_after(SAY_SO_AFTER_SECONDS, why_waiting(self._new[0].arrival.run))
+                    return False
                 self._under_way = calls, self._desk.delivery([call.arrival for call in calls])
             calls, deliver = self._under_way
             for call, place in zip(calls, deliver(), strict=True):
@@ -101,7 +120,8 @@ class Singles:
             self._fail(calls, error)
         self._under_way = None
         with self._news:
-            del self._new[: len(calls)]
+            stored = set(calls)
+            self._new = [call for call in self._new if call not in stored]
         return True
 
     def _look(self) -> None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
 from pipeline.store.database import StoreUnavailable
+from pipeline.store.deadlines import deadline
 
 T = TypeVar("T")
 log = logging.getLogger("rewardline")
@@ -26,6 +28,7 @@ class Wait:
         self._too_late = too_late or f"{what} is not final after {{:g}} s; the work goes on"
         self._started = time.monotonic()
         self._warned = False
+        self._outage: str | None = None
 
     def until(self, look: Callable[[], T | None]) -> T:
         while (found := self.tolerantly(look)) is None:
@@ -53,9 +56,14 @@ class Wait:
             raise TimeoutError(self._too_late.format(self._timeout)) from None
 
     def tolerantly(self, look: Callable[[], T | None]) -> T | None:
+        self._outage = None
         try:
-            return look()
+            with deadline(
+                math.inf if self._timeout is None else self._started + self._timeout - time.monotonic()
+            ):
+                return look()
         except self.PASSING as error:
+            self._outage = f"gave up after {self._timeout or 0:g} s: {error}"
             self.warn_after(0, f"{error}; still waiting for {self._what}")
             return None
 
@@ -70,5 +78,5 @@ class Wait:
         if self._timeout is None:
             return pause
         if waited >= self._timeout:
-            raise TimeoutError(self._too_late.format(self._timeout))
+            raise TimeoutError(self._outage or self._too_late.format(self._timeout))
         return min(pause, self._timeout - waited)

@@ -13,6 +13,7 @@ from pipeline.config.rubric import Rubric
 from pipeline.errors import InputError
 from pipeline.handover.rows import column
 from pipeline.plain import to_json
+from pipeline.store.contents import whole
 from pipeline.store.failures import in_later_batch, superseded
 from pipeline.store.overview import has_run
 from pipeline.store.rubrics import load_rubric
@@ -28,7 +29,7 @@ _SCORES = (
     .join_from(rollouts, scores)
     .where(among(rollouts.c.group_id))
 )
-_METADATA = select(groups.c.id, groups.c.metadata).where(among(groups.c.id))
+_METADATA = select(groups.c.id, whole("metadata")).where(among(groups.c.id))
 
 
 @dataclass(frozen=True)

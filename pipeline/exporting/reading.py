@@ -1,14 +1,16 @@
 """The views' rows for a run, in pages and in a fixed order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from sqlalchemy import JSON, ColumnElement, FromClause, column, select, table, tuple_
 
+from pipeline.sizes import in_parts
 from pipeline.store.database import Database
 from pipeline.store.rubrics import load_rubric
+from pipeline.store.sql import Record
 from pipeline.store.tables import groups
 
 GROUPS_IN_A_PAGE = 256
@@ -112,17 +114,28 @@ class Export:
         key, after = list(groups.c["split", "step", "name"]), list[ColumnElement[bool]]()
         while True:
             with self.database.read() as connection:
-                page = select(*key).where(*self._of(groups), *after).order_by(*key).limit(GROUPS_IN_A_PAGE)
+                page = (
+                    select(*key, (groups.c.size * groups.c.rollout_bytes).label("bytes"))
+                    .where(*self._of(groups), *after)
+                    .order_by(*key)
+                    .limit(GROUPS_IN_A_PAGE)
+                )
                 keys = connection.execute(page).all()
             if not keys:
                 return
-            for (split, step), alike in groupby(keys, key=lambda each: (each.split, each.step)):
-                yield split, step, [each.name for each in alike]
-            after = [tuple_(*key) > tuple_(*keys[-1])]
+            for (split, step), alike in groupby(_distinct(keys), key=lambda each: (each.split, each.step)):
+                for part in in_parts(alike, lambda each: each.bytes):
+                    yield split, step, [each.name for each in part]
+            after = [tuple_(*key) > tuple_(*keys[-1][:3])]
 
     def _of(self, rows: FromClause) -> list[ColumnElement[bool]]:
         wanted = {"run": self.run, "step": self.step, "split": self.split}
         return [rows.c[name] == value for name, value in wanted.items() if value is not None]
+
+
+def _distinct(found: Sequence[Record]) -> Iterable[Record]:
+    """A superseded group has the key of its successor."""
+    return {each[:3]: each for each in found}.values()
 
 
 def _key(row: dict[str, Any]) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ from pipeline.plain import to_json
 from pipeline.replay.changes import Change
 from pipeline.replay.planning import Member
 from pipeline.store.progress import NewWork
+from pipeline.store.rollouts import copy_rollouts
 from pipeline.store.scores import score_row
 from pipeline.store.sql import among, id_pairs, insert_rows
 from pipeline.store.tables import groups, rollouts, scores
@@ -17,11 +18,6 @@ from pipeline.vocabulary import NEVER_ARRIVED, Backlog
 
 _pairs, _old_group, _new_group = id_pairs("pairs")
 _originals = _pairs.join(rollouts, rollouts.c.group_id == _old_group)
-_content = [column for column in rollouts.c if column.name not in ("id", "group_id", "sent_again")]
-_COPY_ROLLOUTS = insert(rollouts).from_select(
-    ["group_id", *(column.name for column in _content)],
-    select(_new_group, *_content).select_from(_originals).where(rollouts.c.position.is_not(None)),
-)
 _copy = rollouts.alias()
 # Like a reused verdict, a copy has cost nothing.
 _changed: dict[str, Any] = {
@@ -66,7 +62,7 @@ def copy_groups(
     owed = NewWork(run)
     for change in {id(change): change for change in changes.values()}.values():
         alike = {old: copy for old, copy in new.items() if changes[old] is change}
-        connection.execute(_COPY_ROLLOUTS, {"pairs": to_json(alike)})
+        copy_rollouts(connection, alike)
         connection.execute(_COPY_SCORES, {"pairs": to_json(alike), "kept": change.kept})
         if change.owed:
             _owe(connection, change, list(alike.values()), owed)

@@ -8,7 +8,9 @@ import pandas as pd
 from sqlalchemy import Connection, select
 
 from pipeline.evaluation.loading import Run
+from pipeline.plain import shortened
 from pipeline.report.roles import Roles
+from pipeline.store.contents import whole
 from pipeline.store.tables import groups, rollouts, scores
 
 EXAMPLES = 4
@@ -76,7 +78,8 @@ def _examples(connection: Connection, found: pd.DataFrame, opinion: str, rule: s
     examples = []
     for rollout_id, row in found.drop_duplicates("group").head(EXAMPLES).iterrows():
         texts = select(
-            *groups.c["name", "step", "split", "prompt", "reference"], *rollouts.c["position", "completion"]
+            *map(whole, ["name", "step", "split", "prompt", "reference"]),
+            *rollouts.c["position", "completion"],
         )
         stored = connection.execute(
             texts.join_from(rollouts, groups).where(rollouts.c.id == rollout_id)
@@ -92,7 +95,4 @@ def _examples(connection: Connection, found: pd.DataFrame, opinion: str, rule: s
 
 
 def _shortened(value: Any) -> Any:
-    if not isinstance(value, str) or len(value) <= LONGEST_TEXT:
-        return value
-    half = LONGEST_TEXT // 2
-    return f"{value[:half]}\n[... {len(value) - LONGEST_TEXT} characters left out ...]\n{value[-half:]}"
+    return shortened(value, LONGEST_TEXT) if isinstance(value, str) else value

@@ -15,7 +15,7 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
 _ready = members.c.state == literal_column("'ready'")
 _wanted = _ready, not_(among(members.c.batch_id, "set_aside"))
 _members = select(
-    *members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash"]
+    *members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash", "size", "rollout_bytes"]
 ).join_from(members, groups)
 _BY_ID = _members.where(among(members.c.id))
 _TAKE = (
@@ -54,7 +54,7 @@ _UNSCALED = (
 )
 
 
-def ready_backlog(connection: Connection, set_aside: Collection[str]) -> list[Backlog]:
+def ready_backlog(connection: Connection, set_aside: Collection[str] = ()) -> list[Backlog]:
     key = groups.c.run, groups.c.step
     counts = select(*key, func.count()).join_from(members, groups).where(*_wanted).group_by(*key)
     rows = connection.execute(counts, {"set_aside": set_aside})

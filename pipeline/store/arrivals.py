@@ -14,7 +14,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from pipeline.config.rubric import Rubric
 from pipeline.groups import CheckedGroup
 from pipeline.store.progress import NewWork, advance, lock_groups
-from pipeline.store.rollouts import group_row, rollout_content
+from pipeline.store.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 from pipeline.store.sql import Record, among, insert_rows, now
 from pipeline.store.tables import batches, groups, members, rollouts
 from pipeline.vocabulary import Backlog
@@ -28,7 +28,7 @@ _LATEST_IDS = (
     .where(groups.c.name.in_(bindparam("names", expanding=True)))
     .group_by(groups.c.name)
 )
-_LOCKED = select(groups).where(among(groups.c.id)).order_by(groups.c.id).with_for_update(key_share=True)
+_LOCKED = WHOLE_GROUPS.where(among(groups.c.id)).order_by(groups.c.id).with_for_update(key_share=True)
 _TAKEN = select(*rollouts.c["group_id", "position"]).where(
     among(rollouts.c.group_id), rollouts.c.position.is_not(None)
 )
@@ -134,12 +134,12 @@ def _store(
         if ids := [each.id for each in fillings.values() if each.id and each.complete == complete]:
             connection.execute(_HEARD_FROM, {"ids": ids, "at": None if complete else time})
     new = [
-        each.row | {"assembling_at": None if each.complete else time}
+        (each.first.single, each.row | {"assembling_at": None if each.complete else time})
         for each in fillings.values()
         if not each.id
     ]
     if new:
-        for run, split, step, name, group_id in insert_rows(connection, groups, new, (*_KEY, "id")).all():
+        for (run, split, step, name), group_id in insert_groups(connection, new).items():
             each = fillings[run, split, step, name]
             each.id = group_id
             owed[run].for_group(each.first.rubric, group_id, step, assembling=not each.complete)

@@ -17,7 +17,7 @@ from pipeline.plain import digest
 from pipeline.store.arrivals import Arrival, Key, add_plain
 from pipeline.store.batches import SILENCE_SECONDS, open_batch
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
-from pipeline.store.rollouts import group_row, rollout_content
+from pipeline.store.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 from pipeline.store.rubrics import is_readable, load_rubric, save_rubric
 from pipeline.store.scores import score_row
 from pipeline.store.sql import Record, among, now
@@ -109,10 +109,8 @@ def _add_rollout(
         if old:
             cancel(connection, group, "another rollout took its position", old.id)
             connection.execute(update(rollouts).where(rollouts.c.id == old.id).values(position=None))
-        connection.execute(update(groups).where(groups.c.id == group_id).values(assembling_at=now()))
     else:
-        create = insert(groups).values(**fields, assembling_at=now()).returning(groups.c.id)
-        group_id = connection.execute(create).scalar_one()
+        [group_id] = insert_groups(connection, [(single, fields | {"assembling_at": 0})]).values()
         owed.for_group(rubric, group_id, single.step, assembling=True)
         if old and compared:
             # A trainer that resumes sends the whole group anew, and the old siblings are another policy's.
@@ -120,11 +118,12 @@ def _add_rollout(
         for sibling in present.values():
             _carry_over(connection, sibling, group_id, single.step, rubric, owed)
 
+    connection.execute(update(groups).where(groups.c.id == group_id).values(assembling_at=now()))
     rollout_id = _insert_rollout(connection, group_id, position, content)
     owed.for_rollout(rubric, group_id, single.step, rollout_id)
     backlog = owed.insert(connection)
     if len(present) + 1 == size:
-        backlog += _into_batch(connection, run, [group_id])[1]
+        backlog += into_batch(connection, run, [group_id])[1]
     return rollout_id, backlog
 
 
@@ -137,7 +136,7 @@ def collect(
     group_ids = [connection.scalar(_latest_id(*key)) for key in keys]
     if missing := [name for name, group_id in zip(names, group_ids, strict=True) if group_id is None]:
         raise InputError(f"collect: run '{run}' has no group '{missing[0]}' in split '{split}', step {step}")
-    return _into_batch(connection, run, group_ids)
+    return into_batch(connection, run, group_ids)
 
 
 def _last_steps(connection: Connection, run: str, split: str, names: Sequence[str]) -> dict[str, int]:
@@ -164,10 +163,10 @@ def finish_silent(connection: Connection) -> list[Backlog]:
         return []
     silent = select(groups.c.id, groups.c.run).where(overdue, groups.c.rubric_hash.in_(readable)).limit(100)
     rows = connection.execute(silent.with_for_update(key_share=True, skip_locked=True)).all()
-    return [due for group_id, run in rows for due in _into_batch(connection, run, [group_id])[1]]
+    return [due for group_id, run in rows for due in into_batch(connection, run, [group_id])[1]]
 
 
-def _into_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> tuple[str, list[Backlog]]:
+def into_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> tuple[str, list[Backlog]]:
     for group in lock_groups(connection, group_ids).values():
         if group.assembling_at is not None:
             _seal(connection, group)
@@ -197,7 +196,7 @@ def _latest_id(run: str, split: str, step: int, name: str) -> Any:
 
 def _latest(connection: Connection, run: str, split: str, step: int, name: str) -> Record | None:
     latest = groups.c.id == _latest_id(run, split, step, name).correlate(None).scalar_subquery()
-    return connection.execute(select(groups).where(latest).with_for_update(key_share=True)).first()
+    return connection.execute(WHOLE_GROUPS.where(latest).with_for_update(key_share=True)).first()
 
 
 def _is_same_group(group: Record, fields: Mapping[str, Any]) -> bool:

@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from sqlalchemy import Connection, Executable, bindparam, case, exists, func, insert, select, update
+from sqlalchemy import Connection, Executable, bindparam, case, exists, false, func, insert, select, update
 
 from pipeline.config.rubric import Rubric
 from pipeline.errors import RewardlineError
 from pipeline.groups import CheckedGroup
+from pipeline.sizes import in_parts
 from pipeline.store.progress import NewWork, advance, cancel, lock_groups
-from pipeline.store.rollouts import group_row, rollout_content
+from pipeline.store.rollouts import group_row, insert_groups, rollout_content
 from pipeline.store.rubrics import save_rubric
 from pipeline.store.sql import insert_rows, now, upsert
-from pipeline.store.tables import batches, groups, lanes, members, rollouts, work
+from pipeline.store.tables import batches, lanes, members, rollouts, work
 from pipeline.vocabulary import Backlog
 
 SILENCE_SECONDS = 3600
@@ -50,6 +51,7 @@ _STORED = select(func.coalesce(func.max(members.c.ordinal) + 1, 0)).where(
 _FILLED = update(batches).where(_this).values(filling_at=None)
 _owed = select(work.c.id).join(lanes).where(lanes.c.run == bindparam("run")).limit(bindparam("most"))
 _OWED = select(func.count()).select_from(_owed.subquery())
+_UNBLOCKED = select(func.count()).select_from(_owed.where(work.c.blocked == false()).subquery())
 
 
 def resume(connection: Connection, batch: Submission, create: bool) -> tuple[Submission | None, int]:
@@ -91,9 +93,9 @@ def add_part(
     return owed.insert(connection)
 
 
-def scores_owed_by(connection: Connection, run: str, most: int) -> int:
+def scores_owed_by(connection: Connection, run: str, most: int, blocked_too: bool = True) -> int:
     """Counted no further than `most`."""
-    return connection.execute(_OWED, {"run": run, "most": most}).scalar_one()
+    return connection.execute(_OWED if blocked_too else _UNBLOCKED, {"run": run, "most": most}).scalar_one()
 
 
 def end_abandoned(connection: Connection) -> Sequence[str]:
@@ -114,17 +116,23 @@ def _insert(
     owed: NewWork,
 ) -> list[int]:
     rows = [group_row(run, group, rubrics[group.rubric]) for group in given]
-    inserted = insert_rows(connection, groups, rows, returning=("split", "step", "name", "id"))
-    ids = {(split, step, name): group_id for split, step, name, group_id in inserted}
+    ids = insert_groups(connection, list(zip(given, rows, strict=True)))
     by_id = {
-        ids[row["split"], row["step"], row["name"]]: group for row, group in zip(rows, given, strict=True)
+        ids[run, row["split"], row["step"], row["name"]]: group
+        for row, group in zip(rows, given, strict=True)
     }
     rows = [
         {"group_id": group_id, "position": position, **rollout_content(group, position)}
         for group_id, group in by_id.items()
         for position in range(len(group.completions))
     ]
-    inserted = insert_rows(connection, rollouts, rows, returning=("id", "group_id"))
+    # One group may be larger than a statement can be.
+    sizes = {group_id: group.total_bytes // len(group.completions) for group_id, group in by_id.items()}
+    inserted = [
+        each
+        for part in in_parts(rows, lambda row: sizes[row["group_id"]])
+        for each in insert_rows(connection, rollouts, part, returning=("id", "group_id"))
+    ]
     for rollout_id, group_id in sorted(map(tuple, inserted)):
         owed.for_rollout(rubrics[by_id[group_id].rubric], group_id, by_id[group_id].step, rollout_id)
     for group_id, group in by_id.items():

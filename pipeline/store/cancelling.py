@@ -35,8 +35,8 @@ def cancel_run(database: Database, run: str) -> Cancelled:
         newest = connection.scalar(select(func.max(groups.c.id))) or 0
 
     # In parts, since `close` would cancel a batch of any size in one transaction.
-    cancelled = _cancel_work(database, pace, run, newest)
     sealed = _seal(pace, run, newest)
+    cancelled = _cancel_work(database, pace, run, newest)
     with database.read() as connection:
         batch_ids = sorted({*open_ids, *_open_batches(connection, run, only_unsubmitted=True)})
     for batch_id in batch_ids:
@@ -69,22 +69,23 @@ def _cancel_work(database: Database, pace: Pace, run: str, newest: int) -> int:
             locked = lock_groups(connection, group_ids)
             for group in locked.values():
                 cancel(connection, group, "its run was cancelled")
+                if group.assembling_at is not None:  # or a later rollout would miss its group's scores
+                    assembly.into_batch(connection, run, [group.id])
             advance(connection, locked)
         count += len(locked)
 
 
 def _seal(pace: Pace, run: str, newest: int) -> int:
-    """Assembling groups are made to look long silent. Unlike `collect`, that reaches superseded ones."""
+    """Unlike `collect`, this reaches superseded groups too."""
     # `>= 0` and `|| ''` make the planner go through assembling groups, and not through the run's.
     ours = groups.c.run.concat("") == run, groups.c.id + 0 <= newest
     assembling = select(groups.c.id).where(groups.c.assembling_at >= 0, *ours).limit(32)
-    sealed = set[int]()
+    sealed = 0
     while True:
         with pace.write() as connection:
             locked = lock_groups(connection, connection.scalars(assembling).all())
             if not locked:
-                return len(sealed)
-            ids = [group.id for group in locked.values() if group.assembling_at is not None]
-            connection.execute(update(groups).where(among(groups.c.id)).values(assembling_at=0), {"ids": ids})
-            assembly.finish_silent(connection)
-        sealed.update(ids)
+                return sealed
+            for group in (group for group in locked.values() if group.assembling_at is not None):
+                assembly.into_batch(connection, run, [group.id])
+                sealed += 1

@@ -1,8 +1,8 @@
 """Connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import os
+import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DatabaseError, DisconnectionError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
 
 from pipeline.errors import ConfigError, RewardlineError, first_line
 from pipeline.plain import to_json
 
-PING_AFTER_SECONDS = 0.5
 # A process that freezes, or whose machine vanishes, must let go of its row locks within a lease.
 IDLE_IN_TRANSACTION_SECONDS = 8
+# How long a query may go unanswered: of a worker or client, and of a command that reads a whole run.
+SILENCE_SECONDS = 15
+COMMAND_SILENCE_SECONDS = 600
+OLDEST_SQLITE = (3, 35)
 
 
 class StoreUnavailable(RewardlineError):
@@ -25,13 +28,13 @@ class StoreUnavailable(RewardlineError):
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, silence_seconds: float = SILENCE_SECONDS) -> None:
         self.url = _parsed(url)
         self.file = Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
-        self._writer = _sqlite_engine(self.url) if self.file else _postgresql_engine(self.url)
-        self._reader = (
-            self._writer if self.file else _postgresql_engine(self.url, isolation_level="AUTOCOMMIT")
-        )
+        if self.file:
+            self._writer = self._reader = _sqlite_engine(self.url)
+        else:
+            self._writer, self._reader = _postgresql_engines(self.url, silence_seconds)
         # SQLite's own lock makes waiting threads sleep and poll; these let them queue.
         self._writing: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
         self._reading: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
@@ -43,6 +46,8 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         with self._reading, self._explained(), self._reader.connect() as connection:
+            if settings := connection.info.get("local_settings"):  # behind a pooler
+                connection.exec_driver_sql(f"BEGIN; {settings}")
             yield connection
 
     @contextmanager
@@ -50,6 +55,8 @@ class Database:
         with self._writing, self._explained(), self._writer.begin() as connection:
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif settings := connection.info.get("local_settings"):
+                connection.exec_driver_sql(settings)
             yield connection
 
     def close(self) -> None:
@@ -88,6 +95,11 @@ def _parsed(text: str) -> URL:
 
 
 def _sqlite_engine(url: URL) -> Engine:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise ConfigError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs 3.35; "
+            "use a newer Python, or PostgreSQL"
+        )
     engine = create_engine(
         url, json_serializer=to_json, connect_args={"timeout": 120, "isolation_level": None}
     )
@@ -100,37 +112,19 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _postgresql_engine(url: URL, **options: Any) -> Engine:
-    # Without these, a call to a server whose machine has vanished hangs for a quarter of an hour.
-    patience = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
-    arguments = {"client_encoding": "utf8", "tcp_user_timeout": 60_000, **patience}
-    arguments = {key: value for key, value in arguments.items() if key not in url.query}
+def _postgresql_engines(url: URL, silence_seconds: float) -> tuple[Engine, Engine]:
+    """For writing, and for reading."""
     try:
-        engine = create_engine(
-            url, json_serializer=to_json, pool_timeout=None, connect_args=arguments, **options
-        )
+        from pipeline.store.postgresql import postgresql_engine
     except ImportError:
         raise ConfigError("REWARDLINE_DATABASE_URL: PostgreSQL needs rewardline's `postgres` extra") from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        # The queue tables go from empty to full in a moment, and a plan made before would scan them whole.
-        connection.execute("SET enable_seqscan = off; SET jit = off")
-        connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_IN_TRANSACTION_SECONDS}s'")
-        connection.commit()
-
-    @event.listens_for(engine, "checkout")
-    def replace_if_stale(connection: Any, record: Any, _: Any) -> None:
-        # The server may have restarted. SQLAlchemy's pre-ping would add a round trip to every use.
-        idle = time.monotonic() - record.info.get("used_at", time.monotonic())
-        record.info["used_at"] = time.monotonic()
-        if idle > PING_AFTER_SECONDS:
-            try:
-                engine.dialect.do_ping(connection)
-            except Exception as error:
-                raise DisconnectionError from error
-
-    return engine
+    # The queue tables go from empty to full in a moment, and a plan made before would scan them whole.
+    planning = {"enable_seqscan": "off", "jit": "off"}
+    idle = {"idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s"}
+    return (
+        postgresql_engine(url, silence_seconds, planning | idle),
+        postgresql_engine(url, silence_seconds, planning, isolation_level="AUTOCOMMIT"),
+    )
 
 
 _open: weakref.WeakSet[Database] = weakref.WeakSet()

@@ -8,18 +8,25 @@ from sqlalchemy import Connection, Executable, bindparam, case, delete, false, f
 
 from pipeline.store.progress import advance, lock_groups
 from pipeline.store.sql import among, insert_rows, now
-from pipeline.store.tables import lanes, runs, scores, work
+from pipeline.store.tables import groups, lanes, runs, scores, work
 from pipeline.vocabulary import Backlog, chunk_size
 
 LEASE_SECONDS = 10
 SUSPECT_AFTER_EXPIRIES = 2
 ALONE_AFTER_EXPIRIES = 4
 MOST_CHUNKS_SENT_AGAIN = 32
+BYTES_IN_A_CLAIM = 16 * 2**20
 
 _due = (work.c.blocked == false()) & (work.c.due_at <= now())
 # Work that is due while it still has a holder has outlived its lease.
 _expiries = work.c.expiries + case((work.c.holder.is_(None), 0), else_=1)
 _oldest_first = (work.c.step, work.c.id)
+_bytes = (
+    select(groups.c.rollout_bytes * case((work.c.rollout_id.is_(None), groups.c.size), else_=1))
+    .where(groups.c.id == work.c.group_id)
+    .correlate(work)
+    .scalar_subquery()
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,7 @@ _LANES = (
 
 def _claim_statement(*order: Any) -> Executable:
     chosen = (
-        select(work.c.id)
+        select(work.c.id, _bytes.label("bytes"), *(each.label(f"key_{at}") for at, each in enumerate(order)))
         .where(work.c.lane_id == bindparam("lane"), _due)
         .where(_expiries.between(bindparam("low"), bindparam("high")))
         .order_by(*order)
@@ -87,9 +94,11 @@ def _claim_statement(*order: Any) -> Executable:
         .cte("chosen")
         .prefix_with("MATERIALIZED")  # or PostgreSQL may run it again for each row, and pass the limit
     )
+    before = func.sum(chosen.c.bytes).over(order_by=list(chosen.c)[2:]) - chosen.c.bytes
+    summed = select(chosen.c.id, before.label("before")).subquery()
     return (
         update(work)
-        .where(work.c.id.in_(select(chosen.c.id)))
+        .where(work.c.id.in_(select(summed.c.id).where(summed.c.before < bindparam("most_bytes"))))
         .values(holder=bindparam("worker"), due_at=now() + LEASE_SECONDS, expiries=_expiries)
         .returning(*work.c["id", "group_id", "rollout_id", "step", "postponements", "expiries", "created_at"])
     )
@@ -98,6 +107,7 @@ def _claim_statement(*order: Any) -> Executable:
 _CLAIM = _claim_statement(*_oldest_first)
 # They take turns, so that kills from outside do not all fall on the same one.
 _CLAIM_ALONE = _claim_statement(_expiries, *_oldest_first)
+_BYTES = select(func.sum(_bytes)).select_from(work).where(among(work.c.id))
 _ours = among(work.c.id), work.c.holder == bindparam("worker")
 _HELD = select(work.c.id).where(*_ours)
 _RENEW = (
@@ -139,9 +149,21 @@ def claim(connection: Connection, lane: Lane, holder: str, most: int) -> list[Le
     if lane.runs_alone:
         statement, low, most = _CLAIM_ALONE, ALONE_AFTER_EXPIRIES, 1
     rows = connection.execute(
-        statement, {"lane": lane.id, "worker": holder, "most": most, "low": low, "high": high}
+        statement,
+        {
+            "lane": lane.id,
+            "worker": holder,
+            "most": most,
+            "most_bytes": BYTES_IN_A_CLAIM,
+            "low": low,
+            "high": high,
+        },
     )
     return sorted((Lease(*row) for row in rows.all()), key=lambda lease: lease.id)
+
+
+def bytes_of(connection: Connection, leases: Collection[Lease]) -> int:
+    return int(connection.scalar(_BYTES, {"ids": [lease.id for lease in leases]}) or 0)
 
 
 def renew(connection: Connection, holder: str, work_ids: Collection[int]) -> set[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import Connection, delete, exists, select, update
 from sqlalchemy.exc import IntegrityError, OperationalError
 
 from pipeline.store.database import Database
@@ -34,7 +34,10 @@ def drop_unused_rubrics(database: Database) -> int:
 def _drop_run(run: str, connection: Connection) -> bool:
     if connection.scalar(select(exists().where(groups.c.run == run) | exists().where(batches.c.run == run))):
         return False
-    gone = [delete(lanes).where(lanes.c.run == run), delete(runs).where(runs.c.name == run)]
+    # A live client states its budget only once, so that stays.
+    connection.execute(update(runs).where(runs.c.name == run).values(tokens=0, cost=0, funded_rollouts=0))
+    no_budget = runs.c.name == run, runs.c.budget_tokens.is_(None), runs.c.budget_cost.is_(None)
+    gone = [delete(lanes).where(lanes.c.run == run), delete(runs).where(*no_budget)]
     return sum(connection.execute(each).rowcount for each in gone) > 0
 
 

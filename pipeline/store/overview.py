@@ -16,6 +16,7 @@ from sqlalchemy import (
     table,
 )
 
+from pipeline.store.contents import whole
 from pipeline.store.failures import superseded
 from pipeline.store.sql import Record, now
 from pipeline.store.tables import batches, groups, lanes, members, rollouts, runs, scores, work
@@ -176,14 +177,14 @@ def group_record(
         position = score.pop("position")
         components[position].append(score | {"endpoint": endpoints.get((position, score["component"]))})
     each = rows("rollout_rewards", "position completion length reward advantage mask")
-    whole = select(*rollouts.c["position", "completion_messages", "extra"]).where(
+    given = select(*rollouts.c["position", "completion_messages", "extra"]).where(
         rollouts.c.group_id == found.id
     )
-    inputs = {row.position: dict(row._mapping) for row in connection.execute(whole)}
+    inputs = {row.position: dict(row._mapping) for row in connection.execute(given)}
     return {
         **key,
         **rows("rollout_rewards", "batch_id rubric prompt_id prompt reference")[0],
-        "prompt_messages": connection.scalar(select(groups.c.prompt_messages).where(groups.c.id == found.id)),
+        "prompt_messages": connection.scalar(select(whole("prompt_messages")).where(groups.c.id == found.id)),
         "rollouts": [
             rollout | inputs[rollout["position"]] | {"components": components[rollout["position"]]}
             for rollout in each

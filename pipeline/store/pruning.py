@@ -18,6 +18,7 @@ from sqlalchemy import (
     select,
 )
 
+from pipeline.store import contents, tables
 from pipeline.store.database import Database
 from pipeline.store.failures import KEY
 from pipeline.store.leftovers import drop_unused_rubrics, drop_unused_runs
@@ -27,6 +28,7 @@ from pipeline.store.sql import Record, among
 from pipeline.store.tables import batches, groups, members, results, rollouts, scores, verdicts
 
 BATCHES_IN_A_PAGE = 256
+CONTENTS_IN_A_PAGE = 64
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,9 @@ def prune(database: Database, old: Old) -> Counter[str]:
     for page in _pages(database, going, batches.c.id, lambda: BATCHES_IN_A_PAGE):
         runs |= {batch.run for batch in page}
         _drop_batches(pace, [batch.id for batch in page], dropped)
+    for page in _pages(database, contents.UNUSED, tables.contents.c.hash, lambda: CONTENTS_IN_A_PAGE):
+        with pace.write() as connection:
+            contents.drop_unused(connection, [row.hash for row in page])
     if old.verdicts:
         dropped["verdicts"] = _drop_verdicts(database, old.cutoff)
     dropped["runs"] = drop_unused_runs(database, old.run, runs)

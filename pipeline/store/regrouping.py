@@ -10,6 +10,7 @@ from sqlalchemy import Connection, select
 
 from pipeline.config.rubric import Rubric
 from pipeline.store.failures import KEY, Selection
+from pipeline.store.rollouts import copy_rollouts
 from pipeline.store.rubrics import lane_id, load_rubric, save_rubric
 from pipeline.store.sql import Record, among, insert_rows
 from pipeline.store.tables import groups, rollouts, scores, work
@@ -33,10 +34,13 @@ def copy_groups(
     new = {group.id: by_key[tuple(getattr(group, key) for key in KEY)] for group in old.values()}
 
     placed = among(rollouts.c.group_id), rollouts.c.position.is_not(None)
-    originals = connection.execute(select(rollouts).where(*placed), chosen).all()
-    rows = [_without_id(each, group_id=new[each.group_id], sent_again=None) for each in originals]
-    inserted = insert_rows(connection, rollouts, rows, returning=("group_id", "position", "id"))
-    copies = {(group_id, position): rollout_id for group_id, position, rollout_id in inserted}
+    places = select(
+        *rollouts.c["id", "group_id", "position"], rollouts.c.completion.is_not(None).label("arrived")
+    )
+    originals = connection.execute(places.where(*placed), chosen).all()
+    copy_rollouts(connection, new)
+    copied = connection.execute(places.where(*placed), {"ids": new.values()})
+    copies = {(each.group_id, each.position): each.id for each in copied}
 
     owed = _owed(connection, wanted, rubrics, originals)
     stored = select(*rollouts.c["group_id", "position"], scores).join_from(rollouts, scores).where(*placed)
@@ -73,7 +77,7 @@ def _owed(
 ) -> dict[int, Owed]:
     arrived = defaultdict(set)
     for rollout in originals:
-        if rollout.completion is not None:
+        if rollout.arrived:
             arrived[rollout.group_id].add(rollout.position)
     owed = {group_id: {name: set[int]() for name in each.components} for group_id, each in rubrics.items()}
     failed = select(*rollouts.c["group_id", "position"], scores.c.component).join_from(rollouts, scores)

@@ -3,15 +3,16 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Executable, select
+from sqlalchemy import Connection, Executable, insert, select
 
 from pipeline.config.rubric import Rubric
 from pipeline.groups import CheckedGroup
 from pipeline.plain import digest, to_json
-from pipeline.store.sql import among
+from pipeline.store.contents import store_apart, whole
+from pipeline.store.sql import among, id_pairs, insert_rows
 from pipeline.store.tables import groups, rollouts
 from pipeline.views import generated_text, prompt_text
 from pipeline.vocabulary import Content, Rollout
@@ -19,7 +20,16 @@ from pipeline.vocabulary import Content, Rollout
 _arrived = select(rollouts).where(rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
 _BY_ID = _arrived.where(among(rollouts.c.id))
 _BY_GROUP = _arrived.where(among(rollouts.c.group_id), rollouts.c.position.is_not(None))
-_GROUPS = select(groups).where(among(groups.c.id))
+WHOLE_GROUPS = select(*map(whole, groups.c.keys()))
+_GROUPS = WHOLE_GROUPS.where(among(groups.c.id))
+_pairs, _old_group, _new_group = id_pairs("pairs")
+_content = [column for column in rollouts.c if column.name not in ("id", "group_id", "sent_again")]
+_COPY = insert(rollouts).from_select(
+    ["group_id", *(column.name for column in _content)],
+    select(_new_group, *_content)
+    .select_from(_pairs.join(rollouts, rollouts.c.group_id == _old_group))
+    .where(rollouts.c.position.is_not(None)),
+)
 
 
 def default_prompt_id(prompt: Content) -> str:
@@ -43,6 +53,20 @@ def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:
         "reference_is_json": structured,
         "metadata": group.metadata,
     }
+
+
+def insert_groups(
+    connection: Connection, given: Sequence[tuple[CheckedGroup, Mapping[str, Any]]]
+) -> dict[tuple[str, str, int, str], int]:
+    """Each group comes with its row. Returns their ids by run, split, step and name."""
+    rows = store_apart(connection, [{**row, "rollout_bytes": group.rollout_bytes} for group, row in given])
+    inserted = insert_rows(connection, groups, rows, returning=("run", "split", "step", "name", "id"))
+    return {(run, split, step, name): group_id for run, split, step, name, group_id in inserted}
+
+
+def copy_rollouts(connection: Connection, new_groups: Mapping[int, int]) -> None:
+    """From each group to its new one. The texts stay inside the database."""
+    connection.execute(_COPY, {"pairs": to_json(new_groups)})
 
 
 def rollout_content(group: CheckedGroup, index: int) -> dict[str, Any]:

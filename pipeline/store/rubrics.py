@@ -9,7 +9,7 @@ from pipeline.config.rubric import Rubric
 from pipeline.errors import RewardlineError
 from pipeline.plain import digest
 from pipeline.store.sql import upsert
-from pipeline.store.tables import lanes, rubrics
+from pipeline.store.tables import lanes, rubrics, runs
 from pipeline.validation import cause, dotted
 
 _LANE = select(lanes.c.id).where(lanes.c.id == bindparam("id"))
@@ -42,6 +42,8 @@ def save_rubric(connection: Connection, run: str, rubric: Rubric) -> None:
         spec = {"hash": rubric.hash, "spec": rubric.model_dump(mode="json")}
         connection.execute(upsert(connection.dialect.name, rubrics).on_conflict_do_nothing(), spec)
         connection.execute(upsert(connection.dialect.name, lanes).on_conflict_do_nothing(), rows)
+        # It may have been pruned since its client began, and spending is counted on this row.
+        connection.execute(upsert(connection.dialect.name, runs).on_conflict_do_nothing(), {"name": run})
 
 
 def load_rubric(connection: Connection, rubric_hash: str) -> Rubric:

@@ -1,6 +1,7 @@
 """Keeping the database's schema and this code in step."""
 
 import fcntl
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -9,7 +10,8 @@ from sqlalchemy import Connection, func, inspect, select
 
 from pipeline.errors import RewardlineError
 from pipeline.settings import Settings
-from pipeline.store.database import Database, allow_idle
+from pipeline.store.database import COMMAND_SILENCE_SECONDS, SILENCE_SECONDS, Database, allow_idle
+from pipeline.store.deadlines import patience
 
 # Stated here so that an up-to-date database opens without loading Alembic.
 REVISION = "0003"
@@ -20,9 +22,9 @@ class SchemaTooNew(RewardlineError):
     """A later release has migrated the database."""
 
 
-def open_store(url: str) -> Database:
+def open_store(url: str, silence_seconds: float = SILENCE_SECONDS) -> Database:
     """SQLite migrates itself. PostgreSQL is shared, so its upgrade is left to its operator."""
-    database = Database(url)
+    database = Database(url, silence_seconds)
     if database.file and not database.file.exists():
         migrate(database)
     found = revision(database)
@@ -41,7 +43,7 @@ def existing_store() -> Database:
     url = Settings.from_environment().database_url
     if (file := Database(url).file) and not file.exists():
         raise RewardlineError(f"there is no store at {file}; is this the right folder, or REWARDLINE_HOME?")
-    return open_store(url)
+    return open_store(url, COMMAND_SILENCE_SECONDS)
 
 
 def revision(database: Database) -> str | None:
@@ -81,7 +83,7 @@ def refuse_newer(database: Database, found: str | None) -> None:
 def _alone(database: Database) -> Iterator[Connection]:
     """A transaction that no other migration runs beside."""
     if not database.file:
-        with database.write() as connection:
+        with patience(math.inf), database.write() as connection:
             allow_idle(connection, 0)
             connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(VERSION_TABLE))))
             yield connection

@@ -26,6 +26,12 @@ metadata = MetaData(
 Id = BigInteger().with_variant(Integer, "sqlite")
 Json = JSON(none_as_null=True)
 
+
+def _where_set(name: str, column: str) -> Index:
+    is_set = text(f"{column} IS NOT NULL")
+    return Index(name, column, sqlite_where=is_set, postgresql_where=is_set)
+
+
 rubrics = Table(
     "rubrics",
     metadata,
@@ -59,12 +65,16 @@ batches = Table(
     # When its submitter was last heard from, for as long as more parts are awaited.
     Column("filling_at", Double),
     Index("ix_batches_run", "run"),
-    Index(
-        "ix_batches_filling",
-        "filling_at",
-        sqlite_where=text("filling_at IS NOT NULL"),
-        postgresql_where=text("filling_at IS NOT NULL"),
-    ),
+    _where_set("ix_batches_filling", "filling_at"),
+)
+
+# The large values of these fields of a group.
+SHARED_FIELDS = ("prompt", "prompt_messages", "reference", "metadata")
+contents = Table(
+    "contents",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("value", Text, nullable=False),
 )
 
 # A later row with the same run, split, step and name supersedes an earlier one.
@@ -88,14 +98,13 @@ groups = Table(
     # When its last rollout came, for as long as more are awaited.
     Column("assembling_at", Double),
     Column("funded", Boolean),  # null until a budget has had to decide
+    # About what scoring one of its rollouts has to load.
+    Column("rollout_bytes", BigInteger, nullable=False, server_default="0"),
+    *(Column(f"{field}_hash", ForeignKey("contents.hash")) for field in SHARED_FIELDS),
+    *(_where_set(f"ix_groups_{field}_hash", f"{field}_hash") for field in SHARED_FIELDS),
     Index("ix_groups_key", "run", "split", "step", "name", "id"),
     Index("ix_groups_prompt", "prompt_id", "run", "split", "step", "id"),
-    Index(
-        "ix_groups_assembling",
-        "assembling_at",
-        sqlite_where=text("assembling_at IS NOT NULL"),
-        postgresql_where=text("assembling_at IS NOT NULL"),
-    ),
+    _where_set("ix_groups_assembling", "assembling_at"),
     sqlite_autoincrement=True,
 )
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.chaos.faults import rounds
 from tests.support.chaos.stage import stage
+from tests.support.chaos.storm import storm
 from tests.support.deployment import Deployment, group, rubric
 from tests.support.disk import small_disk
 
@@ -11,6 +12,7 @@ from tests.support.disk import small_disk
 def test_a_run_through_every_fault_equals_a_calm_run():
     with stage() as running:
         assert len(list(rounds(running, seed=1, together=True))) == 3
+        assert storm(running, seed=1, kills=10)["kills"] >= 10
         assert running.compare_with_a_calm_run() > 0
 
 

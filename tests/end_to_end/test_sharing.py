@@ -1,9 +1,11 @@
 """Runs share workers, and a submitter waits for them."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from pipeline.client import submitting
 from rewardline import RewardlineError
@@ -126,3 +128,24 @@ def test_a_half_stored_batch_ends_when_it_is_closed_or_its_submitter_is_gone(dep
     deployment.sql("UPDATE batches SET filling_at = filling_at - 3601")
     judge.open.set()
     assert [result.status for result in client.batch(batch_id).wait()] == ["done"] * 10
+
+
+def test_single_rollouts_wait_at_the_backlog_too(deployment, judge):
+    config = yaml.safe_load(deployment.config.read_text()) | {"max_backlog": 3}
+    client = deployment.client("singles", config)
+    with ThreadPoolExecutor(10) as threads:
+        scored = [threads.submit(client.score, "p", f"single {n}") for n in range(10)]
+        eventually(lambda: len(judge.asked) >= 3)
+        time.sleep(0.5)
+        stored = deployment.sql("SELECT count(*) FROM rollout_rewards WHERE run = 'singles'")
+        judge.open.set()
+        assert [each.result().reward for each in scored] == [1] * 10
+    assert stored == [(3,)]
+
+
+def test_a_worker_that_lacks_a_backup_endpoint_uses_the_one_it_has(deployment, judge):
+    config = yaml.safe_load(deployment.config.read_text())
+    config["endpoints"]["backup"] = config["endpoints"]["judge"]
+    config["rubrics"]["default"]["components"]["quality"]["endpoints"].append("backup")
+    judge.open.set()
+    assert deployment.client("newer", config).score("p", "with a backup", timeout=60).reward == 1

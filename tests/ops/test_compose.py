@@ -130,7 +130,11 @@ def test_a_worker_stops_on_sigterm_and_is_unhealthy_once_its_heartbeat_is_old(st
     assert not stack.is_healthy("rules")
 
 
-def test_the_image_gets_every_package_and_locked_dependency():
+@pytest.mark.parametrize(
+    ("lock", "extras"),
+    [("requirements.lock", ["postgres"]), ("ops/gpu-constraints.txt", ["postgres", "gpu", "vllm"])],
+)
+def test_the_image_gets_every_package_and_locked_dependency(lock, extras):
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     copied = " ".join(
         re.findall(r"^COPY (\w.*) \S+$", (CHECKOUT / "ops/Dockerfile").read_text(), re.M)
@@ -139,8 +143,9 @@ def test_the_image_gets_every_package_and_locked_dependency():
     setup = project["tool"]["setuptools"]
     assert {setup["package-dir"].get(top, top) for top in setup["packages"] if "." not in top} <= set(copied)
 
-    locked = dict(re.findall(r"^([\w.-]+)==(\S+)", (CHECKOUT / "requirements.lock").read_text(), re.M))
-    needed = project["project"]["dependencies"] + project["project"]["optional-dependencies"]["postgres"]
-    for each in map(Requirement, needed):
+    locked = dict(re.findall(r"^([\w.-]+)==(\S+)", (CHECKOUT / lock).read_text(), re.M))
+    needed = project["project"]["dependencies"]
+    needed += [each for extra in extras for each in project["project"]["optional-dependencies"][extra]]
+    for each in (Requirement(each) for each in needed if not each.startswith("rewardline")):
         version = locked.get(canonicalize_name(each.name))
-        assert version and version in each.specifier, f"{each}: refresh requirements.lock, as its header says"
+        assert version and version in each.specifier, f"{each}: refresh {lock}, as its header says"

@@ -94,6 +94,9 @@ class Deployment:
         return done
 
     def spawn(self, command, **options):
+        for ended in [child for child in self._children if child.process.poll() is not None]:
+            ended.kill()
+            self._children.remove(ended)
         self._children.append(Tethered(command, env=self.env, cwd=self.folder, **options))
         return self._children[-1].process
 

@@ -1,10 +1,11 @@
 import pytest
 
+from pipeline.config.rubric import Rubric
 from pipeline.errors import RewardlineError
-from pipeline.store import batches, leases
+from pipeline.store import assembly, batches, cancelling, leases
 from pipeline.store.scores import score_row
 from rewardline.cli._amend import cancel, retry
-from tests.support.operated_store import checked
+from tests.support.operated_store import FUNCTION, checked
 
 
 def test_cancel_ends_all_that_a_run_owes_and_nothing_else(store):
@@ -43,3 +44,22 @@ def test_retry_takes_up_a_cancelled_run(store):
     store.command(retry, "run")
     store.work()
     assert store.shown("reward") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("after", ["_seal", "_cancel_work"])
+def test_a_rollout_that_arrives_during_cancel_leaves_readable_batches(store, monkeypatch, after):
+    together = Rubric(components={"a": FUNCTION | {"scope": "group"}})
+
+    def arrive(completion):
+        store.do(
+            assembly.add_rollouts,
+            [assembly.Arrival("run", checked("g", completion), together, 3, None, True)],
+        )
+
+    step = getattr(cancelling, after)
+    monkeypatch.setattr(cancelling, after, lambda *arguments: (step(*arguments), arrive("2"))[0])
+    arrive("1")
+    store.command(cancel, "run")
+    store.work()
+    [(batch_id,)] = store.sql("SELECT id FROM batches")
+    assert store.results(batch_id)[0].mask == [0, 0, 0]

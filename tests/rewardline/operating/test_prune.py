@@ -27,7 +27,6 @@ def test_a_pruned_run_leaves_no_row_and_its_name_can_be_used_again(store, monkey
     store.scored(checked("g0", "1", "timeout"), checked("g1", "1", "2"))
     store.command(retry, "run")
     store.work()
-    store.sql("INSERT INTO runs (name) VALUES ('run')")
     assert store.command(prune, "run", "--dry-run").output == "would drop: batches 2, groups 3, rollouts 6\n"
     said = store.command(prune, "run", "--yes").output
     assert said == "dropped: batches 2, groups 3, rollouts 6, runs 1, rubrics 1\n"
@@ -55,7 +54,7 @@ def test_only_old_final_batches_go_and_shared_groups_stay(store):
     assert "open batches stay: 1" in store.command(prune, "run", "--yes").output
     assert store.work() == [("a", "4"), ("a", "5")]
     assert store.shown("group_id") == [("half",), ("open",)]
-    assert store.count("runs") == 1
+    assert store.sql("SELECT name FROM runs ORDER BY name") == [("about to submit",), ("run",)]
 
 
 def test_a_superseded_group_does_not_come_back(store):
@@ -113,3 +112,10 @@ def test_prune_gives_way_to_a_submitter_that_has_seen_its_lane(store):
         batches.resume(submitter, batch, True)
         batches.add_part(submitter, batch, 0, [checked("g", "2")], {"default": PLAIN})
     assert store.work() == [("a", "2")]
+
+
+def test_a_budget_outlives_its_runs_groups_since_a_client_may_be_alive(store):
+    store.scored(checked("g", "1"))
+    store.sql("UPDATE runs SET budget_tokens = 100, tokens = 60")
+    store.command(prune, "run", "--yes")
+    assert store.sql("SELECT name, budget_tokens, tokens FROM runs") == [("run", 100, 0)]

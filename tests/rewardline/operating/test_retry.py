@@ -118,7 +118,7 @@ def test_what_fails_again_at_once_is_not_retried_twice_and_cancel_stops_a_retry(
 
 def test_budget_failures_need_a_higher_budget(store):
     store.scored(checked("g", "budget", "timeout"))
-    store.sql("INSERT INTO runs (name, budget_tokens, tokens) VALUES ('run', 10, 12)")
+    store.sql("UPDATE runs SET budget_tokens = 10, tokens = 12")
     with pytest.raises(InputError, match="higher `budget`"):
         store.command(retry, "run")
     assert store.count("work") == 0

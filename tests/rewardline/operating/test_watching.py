@@ -41,7 +41,7 @@ def test_status_counts_each_state_and_orders_runs_by_activity(store, monkeypatch
 def test_status_forgets_a_mended_failure_and_fits_a_narrow_terminal(store):
     store.scored(checked("g", "1", "crash"), run="experiment-12")
     store.scored(checked("g", "1", "2"), run="experiment-12")
-    store.sql("INSERT INTO runs (name, tokens, cost) VALUES ('experiment-12', 123456789, 123.5)")
+    store.sql("UPDATE runs SET tokens = 123456789, cost = 123.5")
     [run] = json.loads(store.command(_inspect.status, "--json").output)["runs"]
     assert (run["done"], run["partial"], run["superseded"]) == (1, 0, 1)
     drawn = store.command(_inspect.status).output

@@ -68,6 +68,11 @@ class Stage:
             self.processes[kind] = self.deployment.spawn_worker(kind)
         return before
 
+    def release_leases_of(self, worker):
+        """In place of waiting for them to expire. Returns how many it held."""
+        held = "UPDATE work SET due_at = 0 WHERE holder LIKE :name RETURNING id"
+        return len(self.deployment.sql(held, name=f"%-{worker.pid}-%"))
+
     def steps(self):
         return len(list(self._checkpoints.glob("*.json")))
 
