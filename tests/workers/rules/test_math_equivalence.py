@@ -176,6 +176,8 @@ DIFFERENT = [
     ("2.5", r"2\left(\frac{1}{2}\right)"),
     ("x+y=4", "4"),
     ("xy=4", "4"),
+    ("False, True", "True, False"),
+    ("(ii), (iii)", "(i), (ii), (iii)"),
     ("x+y=4", "x+y"),
     ("1e-5", "10^{-6}"),
     ("1e-5", "e - 5"),

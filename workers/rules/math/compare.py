@@ -139,7 +139,8 @@ def _same_list(expected: list[str], given: list[str]) -> bool:
         return _same_in_order(expected, _coordinates(given[0]) or [])
     if len(expected) != len(given):
         return False
-    if _names_differ(expected) and not _names_differ(given):
+    is_verdicts = any(part.lower() in ("true", "false", "yes", "no") for part in expected)
+    if is_verdicts or (_names_differ(expected) and not _names_differ(given)):
         return _same_in_order(expected, given)
     if not _names_differ(expected):
         expected = [_split_name(part)[1] for part in expected]

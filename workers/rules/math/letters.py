@@ -11,6 +11,7 @@ from workers.rules.math.scripts import fold
 _OPTION_LABEL = re.compile(r"(?<![\w^_])\(([A-Ja-j])\)|(?<![^\s,;])([A-J])(?:[.)]|:(?= ))")
 _LEADING = re.compile(
     r"(?i:(?:option|choice|选项) )?"
+    r"(?!\(i\).*\([iv]{2,3}\))"  # Roman numerals
     r"(?:\( ?([A-Ja-j]) ?(?:\)|$)|\[([A-J])\]|([A-Ja-j])(?:\)|$)|([A-J])(?:\.|: | - ))[.:]? ?(.*)"
 )
 # These are also how a function and a point are written.
