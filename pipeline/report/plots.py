@@ -7,6 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -54,7 +55,7 @@ def curves(run: Run, panels: Mapping[str, pd.Series], shares: bool = False) -> s
             known = found["mean"].notna()
             alone = known & ~known.shift(1, fill_value=False) & ~known.shift(-1, fill_value=False)
             marked = (known if len(found) < 30 else alone).to_numpy()
-            look = {"color": f"C{colour}", "zorder": 3 if colour == 0 else 2}
+            look: dict[str, Any] = {"color": f"C{colour}", "zorder": 3 if colour == 0 else 2}
             lines += axes.plot(found.index, found["mean"], marker="o", markersize=3, markevery=marked, **look)
             band = found[["low", "high"]].clip(values.min(), values.max())
             axes.fill_between(

@@ -21,7 +21,7 @@ from pipeline.vocabulary import AGGREGATOR_QUEUE
 _HERE = Path(__file__).parent
 _TABLE = Template((_HERE / "flower_waiting.html").read_text())
 _PANEL = """
-<div id="waiting" class="container-fluid pt-3 overflow-auto" style="max-height: 45vh"></div>
+<div id="waiting" class="px-4 pt-3" style="max-height: 45vh; overflow: auto"></div>
 <script>
 (async function look() {
   const panel = document.getElementById("waiting");

@@ -76,9 +76,9 @@ return taken
 
 class RedisFleet:
     def __init__(self, broker_url: str, worker: str) -> None:
-        url, tls = split_tls(broker_url)
+        url, options = split_tls(broker_url)
         url = url.replace("redis+socket://", "unix://", 1).replace("virtual_host=", "db=")
-        options = tls | {"decode_responses": True, "socket_timeout": 3, "socket_connect_timeout": 3}
+        options.update(decode_responses=True, socket_timeout=3, socket_connect_timeout=3)
         on_loop = redis.asyncio.Redis.from_url(url, **options)
         self._read, self._swap = on_loop.register_script(_READ), on_loop.register_script(_SWAP)
         self._exchange = redis.Redis.from_url(url, **options).register_script(_EXCHANGE)
