@@ -6,25 +6,25 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gpu_workers.batcher import Batcher
-from gpu_workers.encoding import EncodingError
-from gpu_workers.model_files import ModelError
-from gpu_workers.residency import Residency
-from gpu_workers.runner import Reading, Runner
-from gpu_workers.scorer import ModelScorer, conversation, misfit
-from pipeline.config.components import Component, RewardModel
-from pipeline.config.schema import Config
-from pipeline.errors import first_line
-from pipeline.plain import digest
-from pipeline.store.database import Database
-from pipeline.vocabulary import Rollout
-from workers.scorer import Backend, Finding, Scorer, VerdictStore
+from rewardline._gpu_workers.batcher import Batcher
+from rewardline._gpu_workers.colocation import Residency
+from rewardline._gpu_workers.inputs.encoding import EncodingError
+from rewardline._gpu_workers.inputs.model_files import ModelError
+from rewardline._gpu_workers.runner import Reading, Runner
+from rewardline._gpu_workers.scorer import ModelScorer, conversation, misfit
+from rewardline._pipeline.common.errors import first_line
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.components.base import Component, RewardModel
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._workers.runtime.interface import Backend, Finding, Scorer, VerdictStore
 
 if TYPE_CHECKING:
-    from gpu_workers.engine import TorchEngine
-    from gpu_workers.model_text import ModelText
-    from gpu_workers.vllm_engine import VllmEngine
-    from gpu_workers.vllm_server import VllmServer
+    from rewardline._gpu_workers.inputs.model_text import ModelText
+    from rewardline._gpu_workers.torch_engine.engine import TorchEngine
+    from rewardline._gpu_workers.vllm_engine.engine import VllmEngine
+    from rewardline._gpu_workers.vllm_engine.server import VllmServer
 
 log = logging.getLogger("rewardline")
 
@@ -43,7 +43,7 @@ def model_backend(name: str, config: Config, database: Database | None) -> Backe
 
 
 def _vllm_server(name: str, config: Config) -> "VllmServer":
-    from gpu_workers.vllm_server import VllmServer
+    from rewardline._gpu_workers.vllm_engine.server import VllmServer
 
     model = config.sections.models[name]
     return VllmServer(
@@ -62,7 +62,7 @@ def _vllm_server(name: str, config: Config) -> "VllmServer":
 
 
 def _model_text(name: str, config: Config) -> "ModelText":
-    from gpu_workers.model_text import ModelText
+    from rewardline._gpu_workers.inputs.model_text import ModelText
 
     model = config.sections.models[name]
     return ModelText(
@@ -134,13 +134,13 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
     """Each is imported only when it is wanted, since that takes seconds."""
     model, path = config.sections.models[name], config.model_path(name)
     if model.engine == "vllm":
-        from gpu_workers.vllm_engine import VllmEngine
+        from rewardline._gpu_workers.vllm_engine.engine import VllmEngine
 
         text = _model_text(name, config)
         return VllmEngine(
             text, _vllm_server(name, config), batch_tokens=model.batch_tokens, dtype=model.dtype
         )
-    from gpu_workers.engine import TorchEngine, missing_gpu
+    from rewardline._gpu_workers.torch_engine.engine import TorchEngine, missing_gpu
 
     if model.device is None and (cause := missing_gpu()):
         log.warning(
@@ -164,8 +164,8 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
 
 class ServedElsewhere(Scoring):
     def __init__(self, name: str, config: Config, database: Database | None) -> None:
-        from gpu_workers.served import ClassifyEndpoint
-        from workers.judge.switchboard import Switchboard
+        from rewardline._gpu_workers.remote import ClassifyEndpoint
+        from rewardline._workers.endpoints.pool import Switchboard
 
         model = config.sections.models[name]
         self._endpoints = {each: config.sections.endpoints[each] for each in model.endpoints or []}
@@ -179,12 +179,12 @@ class ServedElsewhere(Scoring):
         self._switchboard = Switchboard(self._endpoints, make)
 
     def _runner(self, component: RewardModel) -> Runner:
-        from gpu_workers.served import ServedRunner
+        from rewardline._gpu_workers.remote import ServedRunner
 
         return ServedRunner(self._switchboard, list(self._endpoints), component.give_up_after)
 
     def trial(self) -> list[Finding]:
-        from workers.judge.trials import Trial
+        from rewardline._workers.judge.trials import Trial
 
         return self._switchboard.trial(
             [Trial(each, self._reading.encode(SAMPLE)) for each in self._endpoints]

@@ -9,12 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import takewhile
 from typing import Protocol
 
-from gpu_workers.encoding import Encoded
-from gpu_workers.runner import Computed, Logits, fail
-from pipeline.errors import first_line
-from pipeline.plain import digest
-from pipeline.vocabulary import Failure
-from workers.scorer import Job, WorkerBroken, resolve
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.runner import Computed, Logits, fail
+from rewardline._pipeline.common.errors import first_line
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.runtime.interface import Job, WorkerBroken, resolve
 
 log = logging.getLogger("rewardline")
 

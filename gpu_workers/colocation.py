@@ -10,10 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from pipeline.errors import first_line
-from pipeline.plain import storable
-from pipeline.store import gpus
-from pipeline.store.database import Database, StoreUnavailable
+from rewardline._pipeline.common.errors import first_line
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.fleet import gpus
 
 log = logging.getLogger("rewardline")
 

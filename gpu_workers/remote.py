@@ -7,18 +7,18 @@ from typing import Any
 
 import httpx
 
-from gpu_workers.classify_api import Server, classify_body, classify_url, read_logits
-from gpu_workers.encoding import Encoded
-from gpu_workers.runner import Computed, Logits
-from pipeline.config.resources import Endpoint as EndpointConfig
-from pipeline.vocabulary import Failure
-from workers.judge.caller import Asking, Caller
-from workers.judge.endpoint import Endpoint
-from workers.judge.faults import Fault, Sort
-from workers.judge.providers import Reply, Style
-from workers.judge.switchboard import Switchboard
-from workers.judge.wire import Wire
-from workers.scorer import Job, Postponed
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.runner import Computed, Logits
+from rewardline._gpu_workers.vllm_engine.classify_api import Server, classify_body, classify_url, read_logits
+from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.endpoints.endpoint import Endpoint
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.http import Wire
+from rewardline._workers.endpoints.pool import Switchboard
+from rewardline._workers.endpoints.providers import Reply, Style
+from rewardline._workers.endpoints.retry import Asking, Caller
+from rewardline._workers.runtime.interface import Job, Postponed
 
 
 class ClassifyEndpoint(Endpoint):

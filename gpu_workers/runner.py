@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from gpu_workers.encoding import Encoded
-from pipeline.vocabulary import Failure
-from workers.scorer import Job, Postponed
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.runtime.interface import Job, Postponed
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from gpu_workers.encoding import Encoded, EncodingError
-from gpu_workers.runner import Computed, Logits, Reading, Runner, fail
-from pipeline.config.components import RewardModel
-from pipeline.plain import digest
-from pipeline.reasoning import DEFAULT_MARKS, Marks
-from pipeline.views import as_messages, completion_text, turn_text
-from pipeline.vocabulary import Failure, Outcome, Rollout, Verdict, View
-from workers.scorer import Job, Pending, Postponed, VerdictStore, WorkerBroken, resolve
+from rewardline._gpu_workers.inputs.encoding import Encoded, EncodingError
+from rewardline._gpu_workers.runner import Computed, Logits, Reading, Runner, fail
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
+from rewardline._pipeline.rollouts.text import as_messages, completion_text, turn_text
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Verdict, View
+from rewardline._workers.runtime.interface import Job, Pending, Postponed, VerdictStore, WorkerBroken, resolve
 
 
 def conversation(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> list[dict[str, str]]:

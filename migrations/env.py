@@ -2,8 +2,8 @@
 
 from alembic import context
 
-from pipeline.store.schema import VERSION_TABLE
-from pipeline.store.tables import metadata
+from rewardline._pipeline.store.db.migrate import VERSION_TABLE
+from rewardline._pipeline.store.db.tables import metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

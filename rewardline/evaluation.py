@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas
 
-from pipeline.evaluation.asking import Question
-from pipeline.evaluation.loading import Choice
+from rewardline._pipeline.analysis.evaluation.loading import Choice
+from rewardline._pipeline.analysis.evaluation.query import Question
 
 __all__ = ["Records", "compare", "failures", "summary"]
 

@@ -6,8 +6,8 @@ import signal
 import pytest
 import redis
 
-from tests.support.deployment import Deployment
-from tests.support.servers import postgres_server, redis_server
+from ops.harness.deployment import Deployment
+from ops.harness.servers import postgres_server, redis_server
 
 for variable in [name for name in os.environ if name.startswith("REWARDLINE_") and "TEST" not in name]:
     del os.environ[variable]  # never touch a developer's own store

@@ -1,17 +1,17 @@
-from pipeline.config.schema import Config
-from pipeline.store.database import Database
-from pipeline.vocabulary import RULES_QUEUE
-from workers.launch import launch
-from workers.scorer import Backend
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.rollouts.types import RULES_QUEUE
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._workers.runtime.interface import Backend
+from rewardline._workers.runtime.launch import launch
 
 
 def make_backend(queue: str, config: Config, database: Database | None) -> Backend:
     # Each kind imports only its own libraries, which shortens a cold start.
     if queue == RULES_QUEUE:
-        from workers.rules.backend import Rules
+        from rewardline._workers.rules.backend import Rules
 
         return Rules(config)
-    from workers.judge.backend import Judges
+    from rewardline._workers.judge.backend import Judges
 
     return Judges(config, database)
 

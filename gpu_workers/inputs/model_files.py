@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpu_workers.encoding import first_line
+from rewardline._gpu_workers.inputs.encoding import first_line
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from transformers import PreTrainedTokenizerBase
 
-from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
-from gpu_workers.model_files import (
+from rewardline._gpu_workers.inputs.encoding import ConversationEncoder, Encoded, EncodingError, first_line
+from rewardline._gpu_workers.inputs.model_files import (
     ModelError,
     folder_identity,
     hub_commit,
@@ -15,7 +15,7 @@ from gpu_workers.model_files import (
     quiet_loading,
     usable_length,
 )
-from gpu_workers.pooling import looks_ahead, skipped_pad_id
+from rewardline._gpu_workers.inputs.pooling import looks_ahead, skipped_pad_id
 
 
 class ModelText:

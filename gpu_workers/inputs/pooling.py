@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from gpu_workers.model_files import ModelError
+from rewardline._gpu_workers.inputs.model_files import ModelError
 
 
 def skipped_pad_id(config: Any, pooling: str) -> int | None:

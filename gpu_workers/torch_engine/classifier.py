@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModel, AutoModelForSequenceClassification
 
-from gpu_workers.model_files import ModelError, is_own_reward_model, load_model_config
+from rewardline._gpu_workers.inputs.model_files import ModelError, is_own_reward_model, load_model_config
 
 # What a checkpoint may keep from pretraining, or for other kinds of input. A score owes nothing to these.
 _LEFTOVER = re.compile(

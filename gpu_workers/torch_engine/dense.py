@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gpu_workers.encoding import first_line
+from rewardline._gpu_workers.inputs.encoding import first_line
 
 log = logging.getLogger("rewardline")
 

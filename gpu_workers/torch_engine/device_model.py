@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from gpu_workers.encoding import Encoded
-from gpu_workers.paths import choose_path, obstacle_to_sharing
-from gpu_workers.shared_prefix import SharedPrefix
-from gpu_workers.sorted_batches import SortedBatches
-from gpu_workers.weights import Weights
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.torch_engine.selection import choose_path, obstacle_to_sharing
+from rewardline._gpu_workers.torch_engine.shared_prefix import SharedPrefix
+from rewardline._gpu_workers.torch_engine.sorted_batches import SortedBatches
+from rewardline._gpu_workers.torch_engine.weights import Weights
 
 
 class DeviceModel:

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import torch
 
-from gpu_workers.classifier import caps_attention, load_classifier, position_limit, runs_own_code
-from gpu_workers.device_model import DeviceModel
-from gpu_workers.encoding import ConversationEncoder, Encoded, EncodingError, first_line
-from gpu_workers.model_files import (
+from rewardline._gpu_workers.inputs.encoding import ConversationEncoder, Encoded, EncodingError, first_line
+from rewardline._gpu_workers.inputs.model_files import (
     ModelError,
     folder_identity,
     hub_commit,
@@ -20,7 +18,14 @@ from gpu_workers.model_files import (
     quiet_loading,
     usable_length,
 )
-from gpu_workers.pooling import skipped_pad_id
+from rewardline._gpu_workers.inputs.pooling import skipped_pad_id
+from rewardline._gpu_workers.torch_engine.classifier import (
+    caps_attention,
+    load_classifier,
+    position_limit,
+    runs_own_code,
+)
+from rewardline._gpu_workers.torch_engine.device_model import DeviceModel
 
 __all__ = ["Encoded", "EncodingError", "ModelError", "TorchEngine"]
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from gpu_workers.attention import Attention, SdpaAttention, attentions_for
-from gpu_workers.classifier import runs_own_code
-from gpu_workers.encoding import first_line
-from gpu_workers.pooling import looks_ahead
-from gpu_workers.prefixes import plan_passes, split_into_segments
-from gpu_workers.shared_prefix import SharedPrefix
-from gpu_workers.sorted_batches import SortedBatches
+from rewardline._gpu_workers.inputs.encoding import first_line
+from rewardline._gpu_workers.inputs.pooling import looks_ahead
+from rewardline._gpu_workers.inputs.prefixes import plan_passes, split_into_segments
+from rewardline._gpu_workers.torch_engine.attention import Attention, SdpaAttention, attentions_for
+from rewardline._gpu_workers.torch_engine.classifier import runs_own_code
+from rewardline._gpu_workers.torch_engine.shared_prefix import SharedPrefix
+from rewardline._gpu_workers.torch_engine.sorted_batches import SortedBatches
 
 log = logging.getLogger("rewardline")
 

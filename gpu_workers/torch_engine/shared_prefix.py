@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from gpu_workers.attention import Attention
-from gpu_workers.dense import DenseParts, after_attention, before_attention
-from gpu_workers.encoding import Encoded
-from gpu_workers.prefixes import Pass, plan_passes, split_into_segments
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.inputs.prefixes import Pass, plan_passes, split_into_segments
+from rewardline._gpu_workers.torch_engine.attention import Attention
+from rewardline._gpu_workers.torch_engine.dense import DenseParts, after_attention, before_attention
 
 Carried = dict[int, tuple[torch.Tensor, torch.Tensor]]  # by layer, the keys and values of one prefix
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from gpu_workers.classifier import runs_own_code
-from gpu_workers.encoding import Encoded
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.torch_engine.classifier import runs_own_code
 
 
 class SortedBatches:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 if TYPE_CHECKING:  # it imports transformers
-    from gpu_workers.encoding import Encoded
+    from rewardline._gpu_workers.inputs.encoding import Encoded
 
 Server = Literal["vllm", "sglang"]
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import httpx
 
-from gpu_workers.classify_api import classify_body, classify_url, read_logits
-from gpu_workers.encoding import Encoded, first_line
-from gpu_workers.model_text import ModelText
-from gpu_workers.vllm_server import VllmServer
+from rewardline._gpu_workers.inputs.encoding import Encoded, first_line
+from rewardline._gpu_workers.inputs.model_text import ModelText
+from rewardline._gpu_workers.vllm_engine.classify_api import classify_body, classify_url, read_logits
+from rewardline._gpu_workers.vllm_engine.server import VllmServer
 
 BATCH_TOKENS = 131_072  # vLLM forms its own batches, so a request only has to keep it busy
 ATTEMPTS = 3

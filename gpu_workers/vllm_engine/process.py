@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 
-from pipeline.processes import Tethered, how_it_ended
+from rewardline._pipeline.common.processes import Tethered, how_it_ended
 
 log = logging.getLogger("rewardline")
 

@@ -12,8 +12,8 @@ from typing import Literal
 
 import httpx
 
-from gpu_workers.model_files import ModelError
-from gpu_workers.vllm_process import HAND_OVER_TIMEOUT, VllmProcess
+from rewardline._gpu_workers.inputs.model_files import ModelError
+from rewardline._gpu_workers.vllm_engine.process import HAND_OVER_TIMEOUT, VllmProcess
 
 log = logging.getLogger("rewardline")
 

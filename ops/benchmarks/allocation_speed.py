@@ -18,21 +18,21 @@ from typing import Any
 import numpy as np
 from sqlalchemy import text
 
-from pipeline.allocation.checks import Floats
-from pipeline.allocation.gaussian_process import JITTER, kernel
-from pipeline.allocation.history import read_history
-from pipeline.allocation.planning import plan
-from pipeline.allocation.request import checked_prompts, checked_request
-from pipeline.config.rubric import Rubric
-from pipeline.groups import CheckedGroup
-from pipeline.store import tables
-from pipeline.store.database import Database
-from pipeline.store.rollouts import group_row
-from pipeline.store.rubrics import save_rubric
-from pipeline.store.schema import migrate
-from pipeline.store.sql import insert_rows
+from ops.harness.servers import postgres_server
+from rewardline._pipeline.allocation.checks import Floats
+from rewardline._pipeline.allocation.gaussian_process import JITTER, kernel
+from rewardline._pipeline.allocation.history import read_history
+from rewardline._pipeline.allocation.planning import plan
+from rewardline._pipeline.allocation.request import checked_prompts, checked_request
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db import tables
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import insert_rows
+from rewardline._pipeline.store.db.migrate import migrate
+from rewardline._pipeline.store.rows.rollouts import group_row
+from rewardline._pipeline.store.rows.rubrics import save_rubric
 from rewardline.allocation import GaussianProcess, allocate
-from tests.support.servers import postgres_server
 
 BATCH, EACH, LOWER, UPPER = 512, 16, 4, 32
 PROMPTS, DIMENSIONS, SCORES = 17_000, 384, 1_000_000

@@ -14,14 +14,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pipeline.allocation.checks import Floats
-from pipeline.allocation.encoder import DEFAULT_MODEL, embed
-from pipeline.allocation.history import History, Query
-from pipeline.allocation.planning import plan
-from pipeline.allocation.rates import Counts
-from pipeline.allocation.request import checked_prompts, checked_request
-from pipeline.allocation.solver import OBJECTIVES
-from pipeline.group_files import read_group_file
+from rewardline._pipeline.allocation.checks import Floats
+from rewardline._pipeline.allocation.encoder import DEFAULT_MODEL, embed
+from rewardline._pipeline.allocation.history import History, Query
+from rewardline._pipeline.allocation.planning import plan
+from rewardline._pipeline.allocation.rates import Counts
+from rewardline._pipeline.allocation.request import checked_prompts, checked_request
+from rewardline._pipeline.allocation.solver import OBJECTIVES
+from rewardline._pipeline.files.reader import read_group_file
 from rewardline.allocation import GaussianProcess, allocate
 
 BATCH, EACH, LOWER, UPPER, EPOCHS = 200, 8, 4, 32, 6

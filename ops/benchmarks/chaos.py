@@ -8,9 +8,9 @@ import argparse
 import sys
 from collections import defaultdict
 
-from tests.support.chaos.faults import FAULTS, rounds
-from tests.support.chaos.stage import stage
-from tests.support.chaos.storm import storm
+from ops.harness.chaos.faults import FAULTS, rounds
+from ops.harness.chaos.stage import stage
+from ops.harness.chaos.storm import storm
 
 
 def main() -> None:

@@ -18,11 +18,11 @@ import torch
 import transformers
 from torch._dynamo.utils import counters
 
-from gpu_workers.classifier import run_in_float32
-from gpu_workers.device_model import DeviceModel
-from gpu_workers.engine import GPU_BATCH_TOKENS, Encoded
-from gpu_workers.prefixes import split_into_segments
-from gpu_workers.sorted_batches import SortedBatches
+from rewardline._gpu_workers.inputs.prefixes import split_into_segments
+from rewardline._gpu_workers.torch_engine.classifier import run_in_float32
+from rewardline._gpu_workers.torch_engine.device_model import DeviceModel
+from rewardline._gpu_workers.torch_engine.engine import GPU_BATCH_TOKENS, Encoded
+from rewardline._gpu_workers.torch_engine.sorted_batches import SortedBatches
 
 Result = TypeVar("Result")
 Logits = list[list[float]]

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from celery import Celery
 
-from pipeline.processes import Tethered
-from tests.support.deployment import COMMAND, Deployment, group, rubric
-from tests.support.servers import postgres_server, redis_server
+from ops.harness.deployment import COMMAND, Deployment, group, rubric
+from ops.harness.servers import postgres_server, redis_server
+from rewardline._pipeline.common.processes import Tethered
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "quickstart"
 BARE_WORKER = """

@@ -13,8 +13,8 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from tests.support.deployment import Deployment, group, rubric
-from tests.support.servers import postgres_server, redis_server
+from ops.harness.deployment import Deployment, group, rubric
+from ops.harness.servers import postgres_server, redis_server
 
 GROUPS, GROUP_SIZE, CHARACTERS = 512, 16, 120_000
 FUNCTIONS = "def size(completion):\n    return len(completion)"

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from gpu_workers.model_files import quiet_loading
-from tests.support.deployment import Deployment, rubric
+from ops.harness.deployment import Deployment, rubric
+from rewardline._gpu_workers.inputs.model_files import quiet_loading
 from tests.support.models import smollm2_reward_model
 
 ROLLOUTS = 16

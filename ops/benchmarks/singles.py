@@ -18,10 +18,10 @@ from typing import Any
 import aiohttp
 import redis
 
+from ops.harness.deployment import Deployment, rubric
+from ops.harness.servers import postgres_server, redis_server
 from rewardline import AsyncClient
-from tests.support.deployment import Deployment, rubric
 from tests.support.gateway import TOKEN, Gateway
-from tests.support.servers import postgres_server, redis_server
 
 CALLS, SIZE = 1000, 8
 LAYOUT = {"type": "format", "pattern": "boxed"}

@@ -6,8 +6,8 @@ python -m ops.benchmarks.slow_neighbour
 import tempfile
 import time
 
+from ops.harness.deployment import Deployment, group, rubric
 from rewardline import Client
-from tests.support.deployment import Deployment, group, rubric
 
 FUNCTIONS = "import time\ndef sleeper(completion):\n    time.sleep(float(completion))\n    return 1"
 QUICK = {"format": {"type": "format", "pattern": "boxed"}, "math": {"type": "math"}}

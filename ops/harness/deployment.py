@@ -15,14 +15,14 @@ import yaml
 from click.testing import CliRunner
 from sqlalchemy import text
 
-from pipeline.processes import Tethered
-from pipeline.settings import Settings
-from pipeline.stack.planning import worker_command
-from pipeline.store.database import Database
-from pipeline.store.presence import live_workers
-from pipeline.store.schema import migrate
+from ops.harness.servers import eventually
 from rewardline import AsyncClient, Client
-from tests.support.servers import eventually
+from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.embedded.services import worker_command
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import migrate
+from rewardline._pipeline.store.fleet.heartbeats import live_workers
 
 COMMAND = [sys.executable, "-P", "-m", "rewardline"]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
-from pipeline.processes import Tethered
-from tests.support.servers import eventually, free_port, listens, program
+from ops.harness.servers import eventually, free_port, listens, program
+from rewardline._pipeline.common.processes import Tethered
 
 
 @contextmanager

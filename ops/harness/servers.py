@@ -16,7 +16,7 @@ import httpx
 import psycopg
 import pytest
 
-from pipeline.processes import Tethered
+from rewardline._pipeline.common.processes import Tethered
 from tests.support.shared import shared_file
 
 

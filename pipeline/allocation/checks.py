@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import InputError
+from rewardline._pipeline.common.errors import InputError
 
 Floats = NDArray[np.float64]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.allocation.checks import Floats
-from pipeline.errors import ConfigError, first_line
-from pipeline.plain import digest
+from rewardline._pipeline.allocation.checks import Floats
+from rewardline._pipeline.common.errors import ConfigError, first_line
+from rewardline._pipeline.common.json_values import digest
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256

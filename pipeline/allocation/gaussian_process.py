@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.allocation.checks import Floats, array, finite
-from pipeline.errors import InputError
+from rewardline._pipeline.allocation.checks import Floats, array, finite
+from rewardline._pipeline.common.errors import InputError
 
 JITTER = 1e-4
 CLIP = 1e-6

@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, case, exists, func, select
 
-from pipeline.allocation.rates import REMEMBERED, Counts, Visits
-from pipeline.allocation.request import text_to_embed
-from pipeline.errors import InputError
-from pipeline.store.contents import whole
-from pipeline.store.database import Database
-from pipeline.store.failures import superseded
-from pipeline.store.overview import has_run
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.sql import among
-from pipeline.store.tables import groups, lanes, rollouts, scores
+from rewardline._pipeline.allocation.rates import REMEMBERED, Counts, Visits
+from rewardline._pipeline.allocation.request import text_to_embed
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.tables import groups, lanes, rollouts, scores
+from rewardline._pipeline.store.queries.failures import superseded
+from rewardline._pipeline.store.queries.status import has_run
+from rewardline._pipeline.store.rows.contents import whole
+from rewardline._pipeline.store.rows.rubrics import load_rubric
 
 NEIGHBOURS = 1536
 """How many of the latest prompts a Gaussian process learns from. Its time grows with the cube."""

@@ -8,8 +8,8 @@ from itertools import product
 
 import numpy as np
 
-from pipeline.allocation.checks import Floats
-from pipeline.allocation.gaussian_process import kernel, regress, squared_distances
+from rewardline._pipeline.allocation.checks import Floats
+from rewardline._pipeline.allocation.gaussian_process import kernel, regress, squared_distances
 
 FITTED_ON = 400
 _SHARES_OF_MEDIAN_DISTANCE = (1, 0.5, 0.25, 0.125)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.allocation.checks import Floats, array
-from pipeline.allocation.encoder import embed
-from pipeline.allocation.history import NEIGHBOURS, History, Query
-from pipeline.allocation.neighbours import from_neighbours
-from pipeline.allocation.rates import estimate
-from pipeline.allocation.request import Prompt, Request, checked_prompt
-from pipeline.allocation.solver import solve
-from pipeline.errors import InputError
+from rewardline._pipeline.allocation.checks import Floats, array
+from rewardline._pipeline.allocation.encoder import embed
+from rewardline._pipeline.allocation.history import NEIGHBOURS, History, Query
+from rewardline._pipeline.allocation.neighbours import from_neighbours
+from rewardline._pipeline.allocation.rates import estimate
+from rewardline._pipeline.allocation.request import Prompt, Request, checked_prompt
+from rewardline._pipeline.allocation.solver import solve
+from rewardline._pipeline.common.errors import InputError
 
 Reader = Callable[[Query], History]
 MOST_TO_LEARN_FROM = NEIGHBOURS + 512

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.allocation.checks import Floats
+from rewardline._pipeline.allocation.checks import Floats
 
 HALF_LIFE = 16
 """A result counts half once its prompt has had this many newer rollouts. Steps would not do as the measure,

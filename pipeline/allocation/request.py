@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from pipeline.allocation.checks import Floats, array
-from pipeline.allocation.encoder import DEFAULT_MODEL
-from pipeline.allocation.solver import Limits, checked_limits
-from pipeline.errors import InputError
-from pipeline.groups import LARGEST_GROUP, LONGEST_NAME, CheckedContent, Group, Identifier
-from pipeline.store.rollouts import default_prompt_id
-from pipeline.validation import checked_argument
-from pipeline.views import prompt_text
-from pipeline.vocabulary import Content
+from rewardline._pipeline.allocation.checks import Floats, array
+from rewardline._pipeline.allocation.encoder import DEFAULT_MODEL
+from rewardline._pipeline.allocation.solver import Limits, checked_limits
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.validation import checked_argument
+from rewardline._pipeline.rollouts.text import prompt_text
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.scoring.groups import LARGEST_GROUP, LONGEST_NAME, CheckedContent, Group, Identifier
+from rewardline._pipeline.store.rows.rollouts import default_prompt_id
 
 PREDICTORS = ("counts", "gp")
 NO_HISTORY = "the history could not be read in {:g} s"

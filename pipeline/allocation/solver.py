@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.allocation.checks import Floats, array, whole
-from pipeline.errors import InputError
+from rewardline._pipeline.allocation.checks import Floats, array, whole
+from rewardline._pipeline.common.errors import InputError
 
 
 @dataclass(frozen=True)

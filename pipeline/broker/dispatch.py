@@ -11,10 +11,10 @@ from typing import Any
 from celery import Celery
 from redis import ResponseError
 
-from pipeline.errors import ConfigError, RewardlineError, first_line
-from pipeline.outages import Outage
-from pipeline.redis_url import split_tls
-from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, chunk_size
+from rewardline._pipeline.broker.redis_url import split_tls
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError, first_line
+from rewardline._pipeline.common.outages import Outage
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, chunk_size
 
 
 def task_name(queue: str) -> str:
@@ -39,7 +39,7 @@ def celery_app(broker_url: str) -> Any:
         worker_redirect_stdouts=False,
     )
     if is_embedded(broker_url):
-        from pipeline.embedded_broker import TRANSPORT
+        from rewardline._pipeline.broker.sqlite_transport import TRANSPORT
 
         app.conf.update(broker_transport=TRANSPORT, worker_enable_remote_control=False)
     elif broker_url.startswith(("redis://", "rediss://", "redis+socket://")):

@@ -4,7 +4,7 @@ import os
 from typing import Any
 from urllib.parse import unquote
 
-from pipeline.errors import ConfigError
+from rewardline._pipeline.common.errors import ConfigError
 
 _FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _CHOICES: dict[str, dict[str, Any]] = {

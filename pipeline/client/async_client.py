@@ -6,15 +6,15 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
 
-from pipeline.allocation.request import NO_HISTORY, AnyPrompt
-from pipeline.client.base import AnyCore, single_group
-from pipeline.client.lending import GpuLoan, Lending
-from pipeline.client.opening import open_core
-from pipeline.client.waiting import Wait
-from pipeline.config.loading import ConfigSource
-from pipeline.groups import Group
-from pipeline.results import GroupResult, RolloutResult
-from pipeline.vocabulary import Content
+from rewardline._pipeline.allocation.request import NO_HISTORY, AnyPrompt
+from rewardline._pipeline.client.connect import open_core
+from rewardline._pipeline.client.gpu_loan import GpuLoan, Lending
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.transport import AnyCore, single_group
+from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.scoring.groups import Group
 
 
 class AsyncBatch:

@@ -1,14 +1,14 @@
 """A client's core: on the store itself, or behind a gateway."""
 
-from pipeline.client.base import AnyCore
-from pipeline.client.core import Core
-from pipeline.config.loading import ConfigSource, load_config
-from pipeline.errors import ConfigError
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.transport import AnyCore
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.config.loading import ConfigSource, load_config
 
 
 def open_core(config: ConfigSource | None, run: str | None, url: str | None, token: str | None) -> AnyCore:
     if url is not None and config is None:
-        from pipeline.client.remote import RemoteCore  # httpx is slow to import
+        from rewardline._pipeline.client.gateway_transport import RemoteCore  # httpx is slow to import
 
         return RemoteCore(url, token, run)
     if config is None or url is not None:

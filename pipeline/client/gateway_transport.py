@@ -8,19 +8,19 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from pipeline.allocation.history import History, Query
-from pipeline.client.base import BaseCore, Info
-from pipeline.client.desk import Delivery
-from pipeline.client.link import Link, checked_token, checked_url, encoded
-from pipeline.client.singles import Singles
-from pipeline.client.submitting import NO_ROOM
-from pipeline.client.waiting import Wait
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError, RewardlineError
-from pipeline.groups import CheckedGroup
-from pipeline.results import ComponentResult, GroupResult, RolloutResult
-from pipeline.store.arrivals import Arrival
-from pipeline.store.reading import Ticket
+from rewardline._pipeline.allocation.history import History, Query
+from rewardline._pipeline.client.http import Link, checked_token, checked_url, encoded
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.rollout_batcher import Singles
+from rewardline._pipeline.client.rollout_transport import Delivery
+from rewardline._pipeline.client.submitter import NO_ROOM
+from rewardline._pipeline.client.transport import BaseCore, Info
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.queue.poll import Ticket
+from rewardline._pipeline.store.queue.singles_bulk import Arrival
 
 WAIT_FOR_ROOM_SECONDS = 10
 

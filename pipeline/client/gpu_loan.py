@@ -7,9 +7,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pipeline.client.base import AnyCore
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.store.database import StoreUnavailable
+from rewardline._pipeline.client.transport import AnyCore
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.store.db.connection import StoreUnavailable
 
 log = logging.getLogger("rewardline")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import httpx
 
-from pipeline.errors import ConfigError, InputError, RewardlineError, first_line
-from pipeline.plain import to_json
-from pipeline.store.database import StoreUnavailable
-from pipeline.store.deadlines import longest_silence
+from rewardline._pipeline.common.errors import ConfigError, InputError, RewardlineError, first_line
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.store.db.connection import StoreUnavailable
+from rewardline._pipeline.store.db.deadlines import longest_silence
 
 # An error's `kind` on the wire. A subclass comes before its base.
 ERROR_KINDS: dict[str, type[Exception]] = {

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from pipeline.store.database import StoreUnavailable
-from pipeline.store.deadlines import deadline
+from rewardline._pipeline.store.db.connection import StoreUnavailable
+from rewardline._pipeline.store.db.deadlines import deadline
 
 T = TypeVar("T")
 log = logging.getLogger("rewardline")

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
-from pipeline.client.desk import Delivery, Desk
-from pipeline.client.room import SAY_SO_AFTER_SECONDS, why_waiting
-from pipeline.client.waiting import Wait
-from pipeline.errors import RewardlineError
-from pipeline.results import RolloutResult
-from pipeline.sizes import in_parts
-from pipeline.store.arrivals import Arrival
+from rewardline._pipeline.client.backlog import SAY_SO_AFTER_SECONDS, why_waiting
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.rollout_transport import Delivery, Desk
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.sizes import in_parts
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.store.queue.singles_bulk import Arrival
 
 MOST_IN_A_COMMIT = 512
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from pipeline.client.session import Session
-from pipeline.errors import InputError, RewardlineError
-from pipeline.results import RolloutResult
-from pipeline.store import assembly, reading
-from pipeline.store.arrivals import Arrival
-from pipeline.store.reading import Ticket
+from rewardline._pipeline.client.session import Session
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.store.queue import poll, singles
+from rewardline._pipeline.store.queue.poll import Ticket
+from rewardline._pipeline.store.queue.singles_bulk import Arrival
 
 Delivery = Callable[[], list[int | InputError]]
 """Stores rollouts, and gives each one's id or refusal. Called again after StoreUnavailable, it stores
@@ -42,7 +42,7 @@ class StoreDesk:
             for run in {arrival.run for arrival in arrivals}:
                 self._session.state_terms(run)
             with self._session.database.write() as connection:
-                places, backlog = assembly.add_rollouts(connection, arrivals, unconfirmed=places)
+                places, backlog = singles.add_rollouts(connection, arrivals, unconfirmed=places)
             self._session.send(backlog)
             for arrival in arrivals:
                 self._session.room_for_singles.use(arrival.run, len(arrival.rubric.components))
@@ -52,7 +52,7 @@ class StoreDesk:
 
     def look(self, tickets: Sequence[Ticket], run: str) -> list[RolloutResult | RewardlineError | None]:
         with self._session.database.read() as connection:
-            found = reading.rollout_results(connection, tickets)
+            found = poll.rollout_results(connection, tickets)
         if not all(found):
             self._session.look_after(run)
         return found

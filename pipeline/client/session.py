@@ -7,17 +7,17 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from pipeline.client.room import Room
-from pipeline.config.schema import Config
-from pipeline.dispatch import Dispatcher
-from pipeline.settings import Settings
-from pipeline.stack.membership import Membership
-from pipeline.store.batches import scores_owed_by
-from pipeline.store.gpus import is_lent
-from pipeline.store.presence import live_workers, waiting_queues
-from pipeline.store.runs import meanings_of, state_terms
-from pipeline.store.schema import open_store
-from pipeline.vocabulary import JUDGE_QUEUE, Backlog, gpu_queue
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.client.backlog import Room
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.embedded.membership import Membership
+from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, Backlog, gpu_queue
+from rewardline._pipeline.store.db.migrate import open_store
+from rewardline._pipeline.store.fleet.gpus import is_lent
+from rewardline._pipeline.store.fleet.heartbeats import live_workers, waiting_queues
+from rewardline._pipeline.store.queue.submit import scores_owed_by
+from rewardline._pipeline.store.rows.runs import meanings_of, state_terms
 
 log = logging.getLogger("rewardline")
 

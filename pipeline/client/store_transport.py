@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from pipeline.allocation.history import History, Query, read_history
-from pipeline.client.base import BaseCore, Info
-from pipeline.client.desk import StoreDesk
-from pipeline.client.session import Session
-from pipeline.client.singles import Singles
-from pipeline.client.submitting import Submitter
-from pipeline.config.schema import Config
-from pipeline.groups import CheckedGroup
-from pipeline.results import GroupResult
-from pipeline.settings import Settings
-from pipeline.store import assembly, batches, gpus, reading
+from rewardline._pipeline.allocation.history import History, Query, read_history
+from rewardline._pipeline.client.rollout_batcher import Singles
+from rewardline._pipeline.client.rollout_transport import StoreDesk
+from rewardline._pipeline.client.session import Session
+from rewardline._pipeline.client.submitter import Submitter
+from rewardline._pipeline.client.transport import BaseCore, Info
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.rollouts.results import GroupResult
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.fleet import gpus
+from rewardline._pipeline.store.queue import poll as reading
+from rewardline._pipeline.store.queue import singles, submit
 
 
 class Connected:
@@ -53,7 +55,7 @@ class Core(BaseCore[Connected]):
 
     def _collect(self, names: list[str], step: int | None, split: str) -> str:
         with self.session.database.write() as connection:
-            batch_id, backlog = assembly.collect(connection, self.run, split, step, names)
+            batch_id, backlog = singles.collect(connection, self.run, split, step, names)
         self.session.send(backlog)
         return batch_id
 
@@ -97,7 +99,7 @@ class Core(BaseCore[Connected]):
 
     def close_batch(self, batch_id: str) -> None:
         with self.session.database.write() as connection:
-            backlog = batches.close(connection, batch_id)
+            backlog = submit.close(connection, batch_id)
         self.session.send(backlog)
 
     def history(self, query: Query) -> History:

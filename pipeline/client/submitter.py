@@ -5,14 +5,14 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from pipeline.client.room import SAY_SO_AFTER_SECONDS, why_waiting
-from pipeline.client.session import Session
-from pipeline.client.waiting import Wait
-from pipeline.config.rubric import Rubric
-from pipeline.groups import CheckedGroup
-from pipeline.plain import digest
-from pipeline.sizes import in_parts
-from pipeline.store import batches
+from rewardline._pipeline.client.backlog import SAY_SO_AFTER_SECONDS, why_waiting
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.session import Session
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.sizes import in_parts
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.queue import submit as batches
 
 log = logging.getLogger("rewardline")
 

@@ -17,16 +17,24 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import TypeAdapter
 
-from pipeline.allocation.history import History, Query, require_score
-from pipeline.allocation.planning import Plan, plan
-from pipeline.allocation.request import checked_prompts, checked_request
-from pipeline.client.singles import Singles
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError, RewardlineError
-from pipeline.groups import LARGEST_GROUP, CheckedGroup, Count, Group, Identifier, check_groups, check_placed
-from pipeline.results import GroupResult, RolloutResult
-from pipeline.store.arrivals import Arrival
-from pipeline.validation import checked_argument
+from rewardline._pipeline.allocation.history import History, Query, require_score
+from rewardline._pipeline.allocation.planning import Plan, plan
+from rewardline._pipeline.allocation.request import checked_prompts, checked_request
+from rewardline._pipeline.client.rollout_batcher import Singles
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.common.validation import checked_argument
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
+from rewardline._pipeline.scoring.groups import (
+    LARGEST_GROUP,
+    CheckedGroup,
+    Count,
+    Group,
+    Identifier,
+    check_groups,
+    check_placed,
+)
+from rewardline._pipeline.store.queue.singles_bulk import Arrival
 
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _COUNT: TypeAdapter[int] = TypeAdapter(Count)

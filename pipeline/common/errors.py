@@ -4,13 +4,19 @@
 class RewardlineError(Exception):
     """Base of the errors that rewardline raises on purpose."""
 
+    __module__ = "rewardline"
+
 
 class ConfigError(RewardlineError, ValueError):
     """The configuration, or something that it names, cannot be used."""
 
+    __module__ = "rewardline"
+
 
 class InputError(RewardlineError, ValueError):
     """A group or rollout is malformed. Nothing was queued."""
+
+    __module__ = "rewardline"
 
 
 def first_line(error: BaseException) -> str:

@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from pipeline.errors import ConfigError
+from rewardline._pipeline.common.errors import ConfigError
 
 # A library's error may quote the URL that it could not reach.
 _PASSWORD = re.compile(r"""(://[^\s:/@"]*:)[^\s/"]+(?=@)|(?<=[?&])((?:password|token)=)[^\s&"\\]+""")

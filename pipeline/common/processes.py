@@ -11,7 +11,7 @@ from typing import Any
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
-    # -P, or a `workers.py` or `pipeline/` in the working directory would be imported in place of ours.
+    # -P, or a file in the working directory could be imported in place of a library.
     return [sys.executable, "-P", "-m", module, *arguments]
 
 

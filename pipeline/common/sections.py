@@ -10,7 +10,7 @@ from pydantic import (
     model_serializer,
 )
 
-from pipeline.validation import KeyPath
+from rewardline._pipeline.common.validation import KeyPath
 
 
 class Section(BaseModel):

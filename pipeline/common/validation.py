@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from pipeline.errors import InputError
-from pipeline.plain import plain
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import plain
 
 KeyPath = Sequence[str | int]
 

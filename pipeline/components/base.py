@@ -12,10 +12,10 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.base import Factor, KeyProblem, Name, Regex, Seconds, Section, added
-from pipeline.expressions import expression_names
-from pipeline.reasoning import DEFAULT_MARKS, Marks
-from pipeline.vocabulary import RULES_QUEUE, FailureKind, View, gpu_queue
+from rewardline._pipeline.common.sections import Factor, KeyProblem, Name, Regex, Seconds, Section, added
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
+from rewardline._pipeline.rollouts.templates import expression_names
+from rewardline._pipeline.rollouts.types import RULES_QUEUE, FailureKind, View, gpu_queue
 
 Policy = Literal["mask", "neutral"] | Factor
 

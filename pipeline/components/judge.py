@@ -4,11 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.config.base import KeyProblem, Regex, Section, added
-from pipeline.config.components import Expression, Names, Scoped, or_say
-from pipeline.config.resources import Params
-from pipeline.expressions import GROUP_VARIABLES, VARIABLES, expression_names, template_names
-from pipeline.vocabulary import JUDGE_QUEUE, View
+from rewardline._pipeline.common.sections import KeyProblem, Regex, Section, added
+from rewardline._pipeline.components.base import Expression, Names, Scoped, or_say
+from rewardline._pipeline.config.endpoints import Params
+from rewardline._pipeline.rollouts.templates import (
+    GROUP_VARIABLES,
+    VARIABLES,
+    expression_names,
+    template_names,
+)
+from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, View
 
 
 def _template(source: str) -> str:

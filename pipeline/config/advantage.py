@@ -2,8 +2,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.config.base import Section
-from pipeline.config.components import or_say
+from rewardline._pipeline.common.sections import Section
+from rewardline._pipeline.components.base import or_say
 
 
 class AdvantageOptions(Section):

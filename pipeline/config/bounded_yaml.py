@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pipeline.plain import DEEPEST_NESTING
+from rewardline._pipeline.common.json_values import DEEPEST_NESTING
 
 LARGEST_CONFIG = 16 * 2**20
 MOST_VALUES = 50_000

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from pipeline.config.base import KeyProblem, Seconds, Section, added
+from rewardline._pipeline.common.sections import KeyProblem, Seconds, Section, added
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 

@@ -9,15 +9,15 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.config.base import KeyProblem, Name, Section
-from pipeline.config.components import Component, RewardModel
-from pipeline.config.judge import Judge
-from pipeline.config.model import Model
-from pipeline.config.resources import Budget, Endpoint, FunctionTarget
-from pipeline.config.rubric import Rubric
-from pipeline.errors import ConfigError
-from pipeline.plain import digest
-from pipeline.validation import KeyPath, dotted
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.sections import KeyProblem, Name, Section
+from rewardline._pipeline.common.validation import KeyPath, dotted
+from rewardline._pipeline.components.base import Component, RewardModel
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.endpoints import Budget, Endpoint, FunctionTarget
+from rewardline._pipeline.config.models import Model
+from rewardline._pipeline.config.rubric import Rubric
 
 
 class Sections(Section):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from pipeline.config.components import Component
-from pipeline.config.judge import Judge
-from pipeline.config.rubric import Rubric
-from pipeline.config.schema import Config, located
-from pipeline.expressions import expression_names, template_names
+from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.file import Config, located
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.templates import expression_names, template_names
 
 
 def traps(config: Config) -> list[str]:

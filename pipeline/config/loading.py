@@ -10,12 +10,12 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from pipeline.config.base import KeyProblem, Section
-from pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, Refused
-from pipeline.config.schema import Config, Sections, located
-from pipeline.errors import ConfigError, first_line
-from pipeline.recipes import recipe_text
-from pipeline.validation import KeyPath, cause, dotted
+from rewardline._pipeline.common.errors import ConfigError, first_line
+from rewardline._pipeline.common.sections import KeyProblem, Section
+from rewardline._pipeline.common.validation import KeyPath, cause, dotted
+from rewardline._pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, Refused
+from rewardline._pipeline.config.file import Config, Sections, located
+from rewardline._pipeline.config.recipes import recipe_text
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.config.base import KeyProblem, Seconds, Section, added
-from pipeline.config.components import Names
-from pipeline.config.resources import Endpoint, KeyVariable
+from rewardline._pipeline.common.sections import KeyProblem, Seconds, Section, added
+from rewardline._pipeline.components.base import Names
+from rewardline._pipeline.config.endpoints import Endpoint, KeyVariable
 
 LOOPBACK = "127.0.0.1"
 

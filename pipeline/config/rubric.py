@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from pipeline.config.advantage import AdvantageOptions
-from pipeline.config.base import KeyProblem, Name, Section, added
-from pipeline.config.components import (
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.sections import KeyProblem, Name, Section, added
+from rewardline._pipeline.common.validation import KeyPath
+from rewardline._pipeline.components.base import (
     Component,
     Expression,
     Format,
@@ -19,11 +20,10 @@ from pipeline.config.components import (
     Math,
     RewardModel,
 )
-from pipeline.config.judge import Judge
-from pipeline.expressions import VARIABLES, expression_names
-from pipeline.plain import digest
-from pipeline.reasoning import DEFAULT_MARKS, Marks
-from pipeline.validation import KeyPath
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.advantage import AdvantageOptions
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
+from rewardline._pipeline.rollouts.templates import VARIABLES, expression_names
 
 AnyComponent = Annotated[
     Math | Format | Length | Function | Given | Judge | RewardModel, Field(discriminator="type")

@@ -12,13 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO
 
-from pipeline.config.schema import Config
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.plain import digest
-from pipeline.processes import python_module
-from pipeline.settings import Settings
-from pipeline.stack.home import READY, Home, Plan, release
-from pipeline.stack.planning import make_plan
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.processes import python_module
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.embedded.home import READY, Home, Plan, release
+from rewardline._pipeline.embedded.services import make_plan
 
 
 class Membership:
@@ -122,7 +122,7 @@ class Membership:
         assert lock
         with lock, (self.home.logs / "supervisor.log").open("ab") as log:
             supervisor = subprocess.Popen(
-                python_module("pipeline.stack.supervisor", str(self.home.path)),
+                python_module("rewardline._pipeline.embedded.supervisor", str(self.home.path)),
                 env=replace(self._settings, broker_url=plan.broker_url).environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -6,20 +6,24 @@ import shutil
 import socket
 import uuid
 
-from pipeline.config.schema import Config
-from pipeline.embedded_broker import create_broker
-from pipeline.errors import RewardlineError
-from pipeline.plain import digest
-from pipeline.processes import python_module
-from pipeline.settings import Settings
-from pipeline.stack.home import Home, Plan, Service, write_whole
-from pipeline.vocabulary import AGGREGATOR_QUEUE, JUDGE_QUEUE, RULES_QUEUE, gpu_queue
+from rewardline._pipeline.broker.sqlite_transport import create_broker
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.processes import python_module
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.embedded.home import Home, Plan, Service, write_whole
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, JUDGE_QUEUE, RULES_QUEUE, gpu_queue
 
 DRAIN_SECONDS = 3
 
 
 def worker_command(queue: str, *arguments: str) -> list[str]:
-    return python_module("gpu_workers" if queue.startswith(gpu_queue("")) else "workers", queue, *arguments)
+    return python_module(
+        "rewardline._gpu_workers" if queue.startswith(gpu_queue("")) else "rewardline._workers",
+        queue,
+        *arguments,
+    )
 
 
 def queues_of(config: Config) -> list[str]:
@@ -42,7 +46,7 @@ def make_plan(home: Home, config: Config, settings: Settings, flower_port: int |
     if flower_port is not None and broker_url:
         port = _free_port(flower_port)
         flower_url = f"http://127.0.0.1:{port}"
-        flower = python_module("pipeline.stack.flower", str(port), *queues_of(config))
+        flower = python_module("rewardline._pipeline.monitoring.flower", str(port), *queues_of(config))
         services.append(Service("flower", flower, reports_ready=False))
     options = [f"--snapshot={snapshot}", f"--drain={DRAIN_SECONDS}", *(["--events"] if flower_url else [])]
     for queue in queues_of(config):

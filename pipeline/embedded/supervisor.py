@@ -9,10 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.errors import ConfigError
-from pipeline.logs import configure_logging
-from pipeline.processes import Tethered, how_it_ended
-from pipeline.stack.home import READY, Home, Service, release, write_whole
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.logs import configure_logging
+from rewardline._pipeline.common.processes import Tethered, how_it_ended
+from rewardline._pipeline.embedded.home import READY, Home, Service, release, write_whole
 
 log = logging.getLogger("rewardline")
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError
-from pipeline.gathering import Gathering, Row
-from pipeline.groups import CheckedGroup, check_placed
-from pipeline.gym_rows import USUAL_REFERENCES, with_instructions
-from pipeline.handover.rows import column
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.files.grouper import Gathering, Row
+from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed
+from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
 
 Placed = Iterable[tuple[str, Any]]
 Columns = Mapping[str, tuple[str, ...]]

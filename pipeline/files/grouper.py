@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from pipeline.errors import InputError
-from pipeline.groups import LARGEST_GROUP, CheckedGroup
-from pipeline.plain import digest
-from pipeline.spool import on_disk
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.files.spool import on_disk
+from rewardline._pipeline.scoring.groups import LARGEST_GROUP, CheckedGroup
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.errors import InputError, first_line
+from rewardline._pipeline.common.errors import InputError, first_line
 
 log = logging.getLogger("rewardline")
 

@@ -10,8 +10,8 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.plain import DEEPEST_NESTING
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import DEEPEST_NESTING
 
 STANDARD_INPUT = Path("-")
 LONGEST_LINE = 128 * 2**20
@@ -36,7 +36,7 @@ def read_group_file(path: Path) -> Iterator[tuple[str, Any]]:
             # By content, since a pipe has no suffix. It may have only one byte ready, which begins no JSON.
             start = stream.peek(4)
             if start.startswith(b"PAR1"):
-                from pipeline.parquet_files import parquet_rows
+                from rewardline._pipeline.files.parquet import parquet_rows
 
                 yield from parquet_rows(stream, name)
                 return

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from pipeline.client.core import Core
-from pipeline.client.submitting import ROLLOUTS_IN_A_PART
-from pipeline.client.waiting import Wait
-from pipeline.errors import RewardlineError
-from pipeline.results import GroupResult
-from pipeline.spool import Spool, SpooledBatch
-from pipeline.store.batches import scores_owed_by
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.submitter import ROLLOUTS_IN_A_PART
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.files.spool import Spool, SpooledBatch
+from rewardline._pipeline.rollouts.results import GroupResult
+from rewardline._pipeline.store.queue.submit import scores_owed_by
 
 ROLLOUTS_IN_A_PAGE = 2048
 

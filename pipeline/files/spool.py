@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, overload
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import RewardlineError
-from pipeline.groups import CheckedGroup, check_placed, id_used_twice
-from pipeline.plain import digest, storable
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.json_values import digest, storable
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed, id_used_twice
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;

@@ -10,16 +10,19 @@ from typing import Any
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
-from pipeline.client.core import Core
-from pipeline.gateway import allocation, batches, gpu, nemo_gym, openrlhf, rollouts, slime
-from pipeline.gateway.gate import DOCS_FILES, Gate, declare_token
-from pipeline.gateway.replies import Refusal, Reply, answer_errors
-from pipeline.gateway.retries import Retries
-from pipeline.store.database import StoreUnavailable
-from pipeline.store.schema import stated_revision
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.gateway.routes import allocation, batches, gpu, rollouts
+from rewardline._pipeline.store.db.connection import StoreUnavailable
+from rewardline._pipeline.store.db.migrate import stated_revision
+from rewardline._pipeline.trainers import openrlhf
+from rewardline._pipeline.trainers.nemo_gym import route
+from rewardline._pipeline.trainers.slime import route as slime
+from rewardline._pipeline.web.auth import DOCS_FILES, Gate, declare_token
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Refusal, Reply, answer_errors
 
 # Routes are tried in order, so those called for each rollout come first.
-_MODULES = (rollouts, nemo_gym, openrlhf, slime, batches, allocation, gpu)
+_MODULES = (rollouts, route, openrlhf, slime, batches, allocation, gpu)
 
 
 def build_app(core: Core, token: str, max_request_bytes: int) -> ASGIApp:

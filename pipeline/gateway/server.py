@@ -12,13 +12,13 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from pipeline.client.core import Core
-from pipeline.client.link import checked_token
-from pipeline.config.schema import Config
-from pipeline.errors import ConfigError
-from pipeline.gateway.app import build_app
-from pipeline.logs import configure_logging
-from pipeline.processes import collect_garbage_rarely
+from rewardline._pipeline.client.http import checked_token
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.logs import configure_logging
+from rewardline._pipeline.common.processes import collect_garbage_rarely
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.gateway.app import build_app
 
 log = logging.getLogger("rewardline")
 

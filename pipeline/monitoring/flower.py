@@ -21,10 +21,10 @@ from flower.views import BaseHandler
 from tornado.ioloop import PeriodicCallback
 from tornado.web import url
 
-from pipeline.dispatch import Dispatcher
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.logs import configure_logging
-from pipeline.stack.flower_waiting import PagesWithPanel, WaitingView
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.common.logs import configure_logging
+from rewardline._pipeline.monitoring.flower_waiting import PagesWithPanel, WaitingView
 
 USER = "rewardline"
 PASSWORD_VARIABLE = "REWARDLINE_FLOWER_PASSWORD"

@@ -12,11 +12,12 @@ from tornado import web
 from tornado.ioloop import IOLoop
 from tornado.template import Loader, Template
 
-from pipeline.errors import RewardlineError
-from pipeline.store import aggregation, overview
-from pipeline.store.presence import live_workers
-from pipeline.store.schema import existing_store
-from pipeline.vocabulary import AGGREGATOR_QUEUE
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
+from rewardline._pipeline.store.db.migrate import existing_store
+from rewardline._pipeline.store.fleet.heartbeats import live_workers
+from rewardline._pipeline.store.queries import status
+from rewardline._pipeline.store.queue import aggregate_queries
 
 _HERE = Path(__file__).parent
 _TABLE = Template((_HERE / "flower_waiting.html").read_text())
@@ -47,8 +48,8 @@ class Queue:
 
 def waiting_queues(connection: Connection) -> dict[str, Queue]:
     """Those that have work or trouble."""
-    rows, ready = overview.backlog(connection, None), Counter[str]()
-    for each in aggregation.ready_backlog(connection, []):
+    rows, ready = status.backlog(connection, None), Counter[str]()
+    for each in aggregate_queries.ready_backlog(connection, []):
         ready[each.run] += each.count
     rows += [{"queue": AGGREGATOR_QUEUE, "run": run, "due": count} for run, count in ready.items()]
     workers = live_workers(connection)

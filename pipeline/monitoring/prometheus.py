@@ -12,15 +12,15 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from sqlalchemy import Connection
 
-from pipeline import counters
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.store import overview
-from pipeline.store.aggregation import ready_backlog
-from pipeline.store.counters import read_counters
-from pipeline.store.database import Database
-from pipeline.store.presence import live_workers
-from pipeline.store.schema import refuse_newer, stated_revision
-from pipeline.vocabulary import AGGREGATOR_QUEUE, FailureKind
+from rewardline._pipeline.common import counters
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, FailureKind
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import refuse_newer, stated_revision
+from rewardline._pipeline.store.fleet.counters import read_counters
+from rewardline._pipeline.store.fleet.heartbeats import live_workers
+from rewardline._pipeline.store.queries import status
+from rewardline._pipeline.store.queue.aggregate_queries import ready_backlog
 
 log = logging.getLogger("rewardline")
 
@@ -79,14 +79,14 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, series: Series) -> 
 
 def _work(connection: Connection) -> Iterator[Metric]:
     labels = ("queue", "run", "component")
-    lanes = {tuple(row[key] for key in labels): row for row in overview.backlog(connection, None)}
+    lanes = {tuple(row[key] for key in labels): row for row in status.backlog(connection, None)}
     owed = [((*lane, state), row[state]) for lane, row in lanes.items() for state in STATES]
     yield _gauge("backlog", "Scores owed.", [*labels, "state"], owed)
     ages = [(lane, row["oldest_seconds"]) for lane, row in lanes.items()]
     yield _gauge("oldest_work_seconds", "The age of the oldest score owed.", labels, ages)
     ready = sum(each.count for each in ready_backlog(connection))
     yield _gauge("groups_ready", "Scored groups that wait for an aggregator.", [], [((), ready)])
-    still_open = [((run,), count) for run, count in overview.open_batches(connection).items()]
+    still_open = [((run,), count) for run, count in status.open_batches(connection).items()]
     yield _gauge("open_batches", "Batches that are not final.", ["run"], still_open)
 
     workers = live_workers(connection)
@@ -100,7 +100,7 @@ def _work(connection: Connection) -> Iterator[Metric]:
 
 
 def _spending(connection: Connection) -> Iterator[Metric]:
-    runs = overview.spending(connection)
+    runs = status.spending(connection)
     for unit in ("tokens", "cost"):
         spent = [((run.name,), getattr(run, unit)) for run in runs]
         yield _counter(f"run_{unit}", f"What a run has spent on judges, as {unit}.", ["run"], spent)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from pipeline.input_warnings import warn_once
-from pipeline.plain import plain
+from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.scoring.input_warnings import warn_once
 
 
 def column(row: Mapping[str, Any], name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pipeline.config.base import Section
+from rewardline._pipeline.common.sections import Section
 
 THINK, END_THINK = "<think>", "</think>"
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.plain import to_json
-from pipeline.vocabulary import Content, Message
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.rollouts.types import Content, Message
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 

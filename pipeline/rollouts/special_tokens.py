@@ -4,8 +4,8 @@ import re
 import unicodedata
 from itertools import islice
 
-from pipeline.errors import InputError
-from pipeline.reasoning import DEFAULT_MARKS
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS
 
 TAIL_CHARACTERS = 16
 LONGEST_START_TOKEN = 32

@@ -7,7 +7,7 @@ from typing import Any, cast
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from pipeline.errors import first_line
+from rewardline._pipeline.common.errors import first_line
 
 VARIABLES = frozenset(
     ["prompt", "completion", "messages", "reference", "metadata", "extra", "length", "step", "split"]

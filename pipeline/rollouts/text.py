@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from pipeline.expressions import PLURALS
-from pipeline.reasoning import DEFAULT_MARKS, END_THINK, THINK, Marks
-from pipeline.vocabulary import Content, Message, Rollout, View
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, END_THINK, THINK, Marks
+from rewardline._pipeline.rollouts.templates import PLURALS
+from rewardline._pipeline.rollouts.types import Content, Message, Rollout, View
 
 
 def variables(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> dict[str, Any]:

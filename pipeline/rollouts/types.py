@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from pipeline.errors import first_line
+from rewardline._pipeline.common.errors import first_line
 
 Message = dict[str, Any]
 Content = str | list[Message]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.config.advantage import AdvantageOptions
+from rewardline._pipeline.config.advantage import AdvantageOptions
 
 Vector = NDArray[np.float64]
 

@@ -2,10 +2,16 @@
 
 from collections.abc import Mapping
 
-from pipeline.config.rubric import Rubric
-from pipeline.expressions import ExpressionError, ScoreAbsent, absent_score, evaluate, nested
-from pipeline.views import variables
-from pipeline.vocabulary import Failure, Outcome, Rollout, Score
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.templates import (
+    ExpressionError,
+    ScoreAbsent,
+    absent_score,
+    evaluate,
+    nested,
+)
+from rewardline._pipeline.rollouts.text import variables
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Score
 
 
 def stopped_by_gate(

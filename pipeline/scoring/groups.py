@@ -16,15 +16,15 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.config.components import Length
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError
-from pipeline.input_warnings import warn_of_unseen_input
-from pipeline.plain import plain, storable
-from pipeline.responses_api import to_chat
-from pipeline.sizes import size_of
-from pipeline.validation import cause, dotted
-from pipeline.vocabulary import Content
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import plain, storable
+from rewardline._pipeline.common.sizes import size_of
+from rewardline._pipeline.common.validation import cause, dotted
+from rewardline._pipeline.components.base import Length
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.responses_api import to_chat
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.scoring.input_warnings import warn_of_unseen_input
 
 LARGEST_GROUP = 10_000
 LONGEST_NAME = 200

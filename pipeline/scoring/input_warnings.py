@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from pipeline.config.components import RewardModel
-from pipeline.config.judge import Judge
-from pipeline.config.rubric import Rubric
-from pipeline.vocabulary import Content
+from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Content
 
 log = logging.getLogger("rewardline")
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.config.rubric import Rubric
-from pipeline.expressions import ExpressionError, evaluate, nested
-from pipeline.results import Status
-from pipeline.views import variables
-from pipeline.vocabulary import LARGEST_SCORE, Failure, Rollout, Score
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import Status
+from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate, nested
+from rewardline._pipeline.rollouts.text import variables
+from rewardline._pipeline.rollouts.types import LARGEST_SCORE, Failure, Rollout, Score
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@
 `watching` has the guard and summary.
 """
 
-from pipeline.handover.adapter import Handover
-from pipeline.handover.terms import Masked, Output, Trainer, component_values, rollouts_of
-from pipeline.handover.watching import RewardsDown
+from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.trainers.compatibility import Masked, Output, Trainer, component_values, rollouts_of
+from rewardline._pipeline.trainers.monitoring import RewardsDown
 
 __all__ = ["Handover", "Masked", "Output", "RewardsDown", "Trainer", "component_values", "rollouts_of"]

@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
-from pipeline.client.awaited import AsyncClient
-from pipeline.client.base import AnyCore
-from pipeline.client.blocking import Client
-from pipeline.client.opening import open_core
-from pipeline.config.loading import ConfigSource
-from pipeline.errors import ConfigError, InputError
-from pipeline.handover.rows import column, row_fields
-from pipeline.handover.terms import Terms, Trainer, rollouts_of
-from pipeline.handover.versions import check_version
-from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Guard, Notices, Summary
-from pipeline.results import RolloutResult
-from pipeline.vocabulary import Content
+from rewardline._pipeline.client.async_client import AsyncClient
+from rewardline._pipeline.client.connect import open_core
+from rewardline._pipeline.client.sync_client import Client
+from rewardline._pipeline.client.transport import AnyCore
+from rewardline._pipeline.common.errors import ConfigError, InputError
+from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.rollouts.dataset_rows import column, row_fields
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.trainers.compatibility import Terms, Trainer, rollouts_of
+from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, Guard, Notices, Summary
+from rewardline._pipeline.trainers.versions import check_version
 
 
 class Handover:

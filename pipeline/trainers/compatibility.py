@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import ConfigError, InputError, RewardlineError
-from pipeline.handover.rows import column
-from pipeline.results import GroupResult, RolloutResult
-from pipeline.vocabulary import FailureKind
+from rewardline._pipeline.common.errors import ConfigError, InputError, RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
+from rewardline._pipeline.rollouts.types import FailureKind
 
 Output = Literal["reward", "advantage"]
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.errors import RewardlineError
-from pipeline.handover.terms import first_error, why_masked
-from pipeline.results import RolloutResult
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.trainers.compatibility import first_error, why_masked
 
 log = logging.getLogger("rewardline")
 

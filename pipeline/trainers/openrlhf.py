@@ -7,14 +7,14 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, model_validator
 
-from pipeline.client.core import Core
-from pipeline.gateway.decoded import after_prompt, without_end_token
-from pipeline.gateway.replies import Reply
-from pipeline.gateway.retries import Retries
-from pipeline.gateway.slime import DecodedOptions
-from pipeline.gateway.trainers import Handovers
-from pipeline.handover import Handover, Trainer
-from pipeline.results import RolloutResult
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.rollouts.special_tokens import after_prompt, without_end_token
+from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers.route_options import Handovers
+from rewardline._pipeline.trainers.slime.route import DecodedOptions
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply
 
 OPENRLHF = Trainer("OpenRLHF", holds="rollout", masks=False)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import Field
 
-from pipeline.client.core import Core
-from pipeline.errors import ConfigError
-from pipeline.gateway.replies import Strict
-from pipeline.handover import Handover, Output, Trainer
-from pipeline.handover.terms import Terms
-from pipeline.handover.watching import ROLLOUTS_IN_A_STEP
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.trainers import Handover, Output, Trainer
+from rewardline._pipeline.trainers.compatibility import Terms
+from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP
+from rewardline._pipeline.web.responses import Strict
 
 MOST_HANDOVERS = 1024
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.gateway.decoded import without_end_token
-from pipeline.views import reasoning_opened_by
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.rollouts.special_tokens import without_end_token
+from rewardline._pipeline.rollouts.text import reasoning_opened_by
 
 
 def completion_of(tokenizer: Any, ids: Sequence[int]) -> str:

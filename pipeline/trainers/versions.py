@@ -7,7 +7,7 @@ from importlib import metadata
 
 from packaging.version import InvalidVersion, Version
 
-from pipeline.errors import ConfigError
+from rewardline._pipeline.common.errors import ConfigError
 
 log = logging.getLogger("rewardline")
 

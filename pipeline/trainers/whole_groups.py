@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pipeline.handover.adapter import Handover
-from pipeline.handover.terms import why_masked
-from pipeline.handover.watching import STEPS_RUNNING, RewardsDown
-from pipeline.results import RolloutResult
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.trainers.compatibility import why_masked
+from rewardline._pipeline.trainers.monitoring import STEPS_RUNNING, RewardsDown
 
 log = logging.getLogger("rewardline")
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pipeline.gateway.replies import refusal
+from rewardline._pipeline.web.responses import refusal
 
 PUBLIC = ("/health", "/docs", "/openapi.json")
 DOCS_FILES = "/docs/files"

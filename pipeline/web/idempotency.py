@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from fastapi import Request
 
-from pipeline.errors import RewardlineError
+from rewardline._pipeline.common.errors import RewardlineError
 
 T = TypeVar("T")
 

@@ -12,12 +12,12 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
-from pipeline.client.link import ERROR_KINDS
-from pipeline.errors import InputError, RewardlineError
-from pipeline.handover import RewardsDown
-from pipeline.plain import DEEPEST_NESTING, plain
-from pipeline.store.reading import UnknownBatch
-from pipeline.validation import cause, dotted
+from rewardline._pipeline.client.http import ERROR_KINDS
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.common.json_values import DEEPEST_NESTING, plain
+from rewardline._pipeline.common.validation import cause, dotted
+from rewardline._pipeline.store.queue.poll import UnknownBatch
+from rewardline._pipeline.trainers import RewardsDown
 
 log = logging.getLogger("rewardline")
 

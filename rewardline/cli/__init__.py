@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from pipeline.errors import RewardlineError
+from rewardline._pipeline.common.errors import RewardlineError
 from rewardline.cli import (
     _allocate,
     _amend,

@@ -9,17 +9,23 @@ from typing import Any
 
 import click
 
-from pipeline.allocation.checks import Floats, array
-from pipeline.allocation.history import History, read_history, require_score, scores_on_record
-from pipeline.allocation.planning import Plan, plan
-from pipeline.allocation.request import PREDICTORS, Prompt, Request, checked_prompt, checked_request
-from pipeline.allocation.solver import OBJECTIVES
-from pipeline.errors import InputError
-from pipeline.group_files import file_name, read_group_file
-from pipeline.plain import plain, storable
-from pipeline.settings import Settings
-from pipeline.store.database import Database
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.allocation.checks import Floats, array
+from rewardline._pipeline.allocation.history import History, read_history, require_score, scores_on_record
+from rewardline._pipeline.allocation.planning import Plan, plan
+from rewardline._pipeline.allocation.request import (
+    PREDICTORS,
+    Prompt,
+    Request,
+    checked_prompt,
+    checked_request,
+)
+from rewardline._pipeline.allocation.solver import OBJECTIVES
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import plain, storable
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.files.reader import file_name, read_group_file
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline.cli._output import out_option, output
 from rewardline.cli._terminal import err, shown
 

@@ -11,18 +11,21 @@ from typing import get_args
 import click
 from sqlalchemy import select
 
-from pipeline.client.session import Session
-from pipeline.client.waiting import Wait
-from pipeline.config.loading import load_config
-from pipeline.errors import InputError
-from pipeline.plain import storable
-from pipeline.settings import Settings
-from pipeline.store import cancelling, failures, overview, pruning, retrying
-from pipeline.store.database import Database
-from pipeline.store.presence import live_workers
-from pipeline.store.schema import existing_store
-from pipeline.store.sql import now
-from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, FailureKind
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.session import Session
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, FailureKind
+from rewardline._pipeline.store.admin import cancel as cancelling
+from rewardline._pipeline.store.admin import prune as pruning
+from rewardline._pipeline.store.admin import retry as retrying
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import now
+from rewardline._pipeline.store.db.migrate import existing_store
+from rewardline._pipeline.store.fleet.heartbeats import live_workers
+from rewardline._pipeline.store.queries import failures, status
 from rewardline.cli._inspect import require_run
 from rewardline.cli._terminal import STEP, out, shown, table
 
@@ -164,7 +167,7 @@ def prune(run: str | None, age: float | None, verdicts: bool, dry_run: bool, yes
                 require_run(connection, run)
             old = pruning.Old(run, connection.execute(select(now())).scalar_one() - (age or 0), verdicts)
             going = pruning.count_old(connection, old) if dry_run or not yes else None
-            still_open = overview.open_batches(connection)[run] if run else 0
+            still_open = status.open_batches(connection)[run] if run else 0
         if still_open:
             _say(f"run {run} may be in use; its open batches stay: {still_open}")
         if going is not None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from pipeline.plain import storable
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline.cli._output import output
 from rewardline.cli._terminal import STEP, err, json_option, out, shown, table
 
@@ -40,8 +40,8 @@ def _choice_options(command: Callable[..., None]) -> Callable[..., None]:
 @json_option
 def evaluate(run: str, by: tuple[str, ...], k: tuple[int, ...], as_json: bool, **choice: Any) -> None:
     """Each component of RUN: its mean and 95% interval, pass@k, failures, flat groups and costs."""
-    from pipeline.evaluation.asking import Question
-    from pipeline.evaluation.loading import Choice
+    from rewardline._pipeline.analysis.evaluation.loading import Choice
+    from rewardline._pipeline.analysis.evaluation.query import Question
 
     question = Question(_listed(by), Choice(run, **choice))
     summary, failures = question.summary(k or None), question.failures()
@@ -64,8 +64,8 @@ def evaluate(run: str, by: tuple[str, ...], k: tuple[int, ...], as_json: bool, *
 @json_option
 def compare(first: str, second: str, by: tuple[str, ...], as_json: bool, **choice: Any) -> None:
     """Two runs on their common prompts. The difference is SECOND less FIRST, with its 95% interval."""
-    from pipeline.evaluation.asking import Question
-    from pipeline.evaluation.loading import Choice
+    from rewardline._pipeline.analysis.evaluation.loading import Choice
+    from rewardline._pipeline.analysis.evaluation.query import Question
 
     rows = Question(_listed(by), Choice(first, **choice), Choice(second, **choice)).comparison()
     click.echo(json.dumps(rows)) if as_json else _print(rows, list(rows[0]))
@@ -83,8 +83,8 @@ def compare(first: str, second: str, by: tuple[str, ...], as_json: bool, **choic
 @_choice_options
 def report(run: str, path: Path, correct: str | None, **choice: Any) -> None:
     """One HTML page on what RUN's reward teaches, with warnings of reward hacking."""
-    from pipeline.evaluation.loading import Choice
-    from pipeline.report.page import make_report
+    from rewardline._pipeline.analysis.evaluation.loading import Choice
+    from rewardline._pipeline.analysis.report.page import make_report
 
     with (
         closing(existing_store()) as database,

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from pipeline.errors import InputError
-from pipeline.exporting.formats import FORMATS
-from pipeline.exporting.reading import Export
-from pipeline.plain import storable
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.analysis.export.formats import FORMATS
+from rewardline._pipeline.analysis.export.reading import Export
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline.cli._inspect import require_run
 from rewardline.cli._output import out_option, output
 from rewardline.cli._terminal import STEP, shown

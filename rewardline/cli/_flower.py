@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from pipeline.config.loading import load_config
-from pipeline.settings import Settings
-from pipeline.stack.planning import queues_of
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.embedded.services import queues_of
 from rewardline.cli._operate import redis_url
 from rewardline.cli._terminal import config_option
 
@@ -23,7 +23,7 @@ from rewardline.cli._terminal import config_option
 )
 def flower(config_path: Path, port: int, host: str) -> None:
     """Show the workers, their tasks and the queues in a browser."""
-    from pipeline.stack.flower import serve_flower
+    from rewardline._pipeline.monitoring.flower import serve_flower
 
     queues = queues_of(load_config(config_path))
     serve_flower(redis_url(Settings.from_environment(), "Flower"), queues, host, port)

@@ -14,13 +14,13 @@ from rich.table import Table
 from rich.text import Text
 from sqlalchemy import Connection
 
-from pipeline.errors import InputError
-from pipeline.plain import storable
-from pipeline.store import overview
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.presence import live_workers
-from pipeline.store.schema import existing_store
-from pipeline.views import transcript
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.rollouts.text import transcript
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.db.migrate import existing_store
+from rewardline._pipeline.store.fleet.heartbeats import live_workers
+from rewardline._pipeline.store.queries import status as overview
 from rewardline.cli._terminal import STEP, json_option, out, shown, table
 
 RUNS_SHOWN = 20

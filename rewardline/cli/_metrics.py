@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import click
 
-from pipeline.errors import RewardlineError
-from pipeline.logs import configure_logging
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.logs import configure_logging
+from rewardline._pipeline.store.db.migrate import existing_store
 
 log = logging.getLogger("rewardline")
 
@@ -26,7 +26,7 @@ def metrics(port: int | None, host: str | None) -> None:
     """Prometheus metrics of the whole fleet: served on --port, or else printed once."""
     from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
-    from pipeline.metrics import StoreCollector
+    from rewardline._pipeline.monitoring.prometheus import StoreCollector
 
     collector, registry = StoreCollector(existing_store), CollectorRegistry()
     registry.register(collector)

@@ -11,17 +11,17 @@ from urllib.parse import urlsplit
 
 import click
 
-from pipeline.config.loading import load_config
-from pipeline.config.schema import Config
-from pipeline.dispatch import is_embedded
-from pipeline.errors import ConfigError
-from pipeline.settings import Settings
-from pipeline.stack.home import Home, Plan
-from pipeline.stack.membership import Membership
-from pipeline.stack.planning import worker_command
-from pipeline.store import schema
-from pipeline.store.database import Database
-from pipeline.vocabulary import gpu_queue
+from rewardline._pipeline.broker.dispatch import is_embedded
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.embedded.home import Home, Plan
+from rewardline._pipeline.embedded.membership import Membership
+from rewardline._pipeline.embedded.services import worker_command
+from rewardline._pipeline.rollouts.types import gpu_queue
+from rewardline._pipeline.store.db import migrate as schema
+from rewardline._pipeline.store.db.connection import Database
 from rewardline.cli._terminal import config_option
 
 

@@ -14,8 +14,8 @@ from typing import BinaryIO
 
 import click
 
-from pipeline.errors import RewardlineError
-from pipeline.results import GroupResult
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.rollouts.results import GroupResult
 
 Fill = Callable[[BinaryIO], object]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
-from pipeline.errors import RewardlineError
+from rewardline._pipeline.common.errors import RewardlineError
 from rewardline.cli._terminal import err
 
 BAR_SECONDS = 0.25

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import click
 
-from pipeline.client.base import checked_run
-from pipeline.client.session import Session
-from pipeline.config.loading import load_config
-from pipeline.config.schema import Config
-from pipeline.errors import InputError
-from pipeline.plain import storable
-from pipeline.processes import collect_garbage_rarely
-from pipeline.replay.calls import most_calls
-from pipeline.replay.planning import plan
-from pipeline.replay.running import Replay
-from pipeline.settings import Settings
-from pipeline.store.overview import has_run
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.analysis.replay.calls import most_calls
+from rewardline._pipeline.analysis.replay.planning import plan
+from rewardline._pipeline.analysis.replay.running import Replay
+from rewardline._pipeline.client.session import Session
+from rewardline._pipeline.client.transport import checked_run
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.processes import collect_garbage_rarely
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.store.db.migrate import existing_store
+from rewardline._pipeline.store.queries.status import has_run
 from rewardline.cli._inspect import require_run
 from rewardline.cli._output import out_option, output, result_lines
 from rewardline.cli._progress import progress

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from pipeline.client.core import Core
-from pipeline.client.spooled import SpoolScoring
-from pipeline.config.loading import load_config
-from pipeline.errors import InputError
-from pipeline.gathering import Gathering
-from pipeline.group_files import STANDARD_INPUT, file_name, read_group_file
-from pipeline.layouts import Layout
-from pipeline.spool import Spool
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.files.columns import Layout
+from rewardline._pipeline.files.grouper import Gathering
+from rewardline._pipeline.files.reader import STANDARD_INPUT, file_name, read_group_file
+from rewardline._pipeline.files.score_file import SpoolScoring
+from rewardline._pipeline.files.spool import Spool
 from rewardline.cli._output import OutputFailed, out_option, output, result_lines
 from rewardline.cli._progress import progress
 from rewardline.cli._summary import Summary

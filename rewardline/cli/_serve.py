@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pipeline.config.loading import load_config
+from rewardline._pipeline.config.loading import load_config
 from rewardline.cli._terminal import config_option
 
 
@@ -23,6 +23,6 @@ from rewardline.cli._terminal import config_option
 )
 def serve(config_path: Path, port: int, host: str, run: str | None, max_request_mib: int) -> None:
     """Score rollouts over HTTP. Needs REWARDLINE_TOKEN."""
-    from pipeline.gateway import server
+    from rewardline._pipeline.gateway import server
 
     server.serve(load_config(config_path), host, port, run, max_request_mib << 20)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.results import GroupResult
+from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline.cli._terminal import err, shown, table
 
 

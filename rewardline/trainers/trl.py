@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from pipeline.config.loading import ConfigSource
-from pipeline.handover import Output
-from pipeline.handover.trl import functions
+from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.trainers import Output
+from rewardline._pipeline.trainers.trl import functions
 
 __all__ = ["reward_function", "reward_functions"]
 

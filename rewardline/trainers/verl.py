@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from pipeline.handover.verl import estimator as _estimator
-from pipeline.handover.verl import function as _function
+from rewardline._pipeline.trainers.verl import estimator as _estimator
+from rewardline._pipeline.trainers.verl import function as _function
 
 if TYPE_CHECKING:
-    from pipeline.handover.verl.manager import RewardManager
+    from rewardline._pipeline.trainers.verl.manager import RewardManager
 
 __all__ = ["RewardManager", "compute_score"]
 
@@ -38,7 +38,7 @@ async def compute_score(
 def __getattr__(name: str) -> Any:
     if name != "RewardManager":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from pipeline.handover.verl.manager import RewardManager  # it needs verl
+    from rewardline._pipeline.trainers.verl.manager import RewardManager  # it needs verl
 
     return RewardManager
 

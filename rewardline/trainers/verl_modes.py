@@ -2,7 +2,7 @@
 `rewardline_colocate_async` and `rewardline_separate_async`. See docs/trainers/verl.md."""
 
 import rewardline.trainers.verl  # noqa: F401  (it registers the estimator)
-from pipeline.handover.verl.modes import register_modes as _register_modes
+from rewardline._pipeline.trainers.verl.modes import register_modes as _register_modes
 
 __all__: list[str] = []
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from pipeline.allocation import encoder, planning
-from pipeline.gateway.app import build_app
+from ops.harness.deployment import group, rubric
 from rewardline import Client, ConfigError, Group, InputError
-from tests.support.deployment import group, rubric
+from rewardline._pipeline.allocation import encoder, planning
+from rewardline._pipeline.gateway.app import build_app
 from tests.support.gateway import TOKEN, Gateway
 from tests.support.operated_store import OperatedStore
 

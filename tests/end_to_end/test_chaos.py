@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.chaos.faults import rounds
-from tests.support.chaos.stage import stage
-from tests.support.chaos.storm import storm
-from tests.support.deployment import Deployment, group, rubric
-from tests.support.disk import small_disk
+from ops.harness.chaos.faults import rounds
+from ops.harness.chaos.stage import stage
+from ops.harness.chaos.storm import storm
+from ops.harness.deployment import Deployment, group, rubric
+from ops.harness.disk import small_disk
 
 
 def test_a_run_through_every_fault_equals_a_calm_run():

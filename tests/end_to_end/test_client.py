@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from ops.harness.deployment import group, rubric
+from ops.harness.servers import eventually
 from rewardline import Group, InputError, RewardlineError
-from tests.support.deployment import group, rubric
-from tests.support.servers import eventually
 
 FUNCTIONS = """
 import asyncio, os, pathlib

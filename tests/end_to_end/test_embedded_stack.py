@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from ops.harness.deployment import group, rubric
+from ops.harness.servers import eventually
 from rewardline import ConfigError
-from tests.support.deployment import group, rubric
-from tests.support.servers import eventually
 
 FUNCTIONS = """
 import os, pathlib
@@ -66,12 +66,12 @@ def test_nothing_outlives_the_last_client_and_its_work_resumes(deployment, endin
 
 def test_clients_of_one_home_share_a_stack_that_has_no_owner(deployment):
     first = deployment.client()
-    [supervisor] = running(deployment, "pipeline.stack.supervisor")
+    [supervisor] = running(deployment, "rewardline._pipeline.embedded.supervisor")
     assert deployment.score([group("abc")]).results[0]["rewards"] == [3]
     second = deployment.client()
     first.close()
     assert second.score("p", "ab").reward == 2
-    assert running(deployment, "pipeline.stack.supervisor") == [supervisor]
+    assert running(deployment, "rewardline._pipeline.embedded.supervisor") == [supervisor]
 
     other = {"rubrics": {"default": rubric(n={"type": "given"})}}
     with pytest.raises(ConfigError, match="in use with other endpoints, models or functions"):
@@ -91,8 +91,8 @@ def test_a_killed_worker_or_supervisor_comes_back(deployment):
     [aggregator] = running(deployment, "aggregator")
     aggregator.kill()
     assert client.submit([group("ab")]).wait()[0].rewards == [2]
-    before = running(deployment, "workers")
-    running(deployment, "pipeline.stack.supervisor")[0].kill()
+    before = running(deployment, "rewardline._workers")
+    running(deployment, "rewardline._pipeline.embedded.supervisor")[0].kill()
     eventually(lambda: not set(before) & set(deployment.processes()))
     assert client.submit([group("abc")]).wait()[0].rewards == [3]
 

@@ -14,11 +14,11 @@ import httpx
 import pytest
 from pytest import approx
 
-from pipeline.handover import Handover, RewardsDown, Trainer
+from ops.harness.deployment import group, rubric
+from ops.harness.servers import eventually
 from rewardline import AsyncClient, Client, ConfigError, InputError, RewardlineError
-from tests.support.deployment import group, rubric
+from rewardline._pipeline.trainers import Handover, RewardsDown, Trainer
 from tests.support.gateway import TOKEN, Gateway
-from tests.support.servers import eventually
 from tests.support.shared import shared_lines
 
 FUNCTIONS = """

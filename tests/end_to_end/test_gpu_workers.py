@@ -8,12 +8,12 @@ import uuid
 
 import pytest
 
+from ops.harness.deployment import group, rubric
+from ops.harness.scripted_endpoint import scripted_endpoint
+from ops.harness.servers import eventually
 from rewardline import ConfigError, RewardlineError
-from tests.support.deployment import group, rubric
 from tests.support.fake_vllm import FakeVllm
 from tests.support.models import tiny_reward_model
-from tests.support.scripted_endpoint import scripted_endpoint
-from tests.support.servers import eventually
 
 TRAINER = """
 import time
@@ -97,7 +97,7 @@ def test_a_colocated_model_scores_only_while_the_gpu_is_lent(deployment, caplog)
 
 
 def test_a_reward_model_gives_raw_logits_and_records_a_cut(deployment, two_labels):
-    from gpu_workers.engine import TorchEngine
+    from rewardline._gpu_workers.torch_engine.engine import TorchEngine
 
     client = deployment.client()
     odd_role = group("4", prompt=[{"role": "narrator", "content": "q"}])

@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from tests.support.deployment import group, rubric
-from tests.support.servers import eventually, judge_sim, scripted
+from ops.harness.deployment import group, rubric
+from ops.harness.servers import eventually, judge_sim, scripted
 
 KEY = "sk-only-for-this-test"
 

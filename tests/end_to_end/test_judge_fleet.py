@@ -7,10 +7,10 @@ from contextlib import ExitStack
 import pytest
 import redis
 
-from pipeline.store.tables import metadata
-from tests.support.deployment import group, rubric
-from tests.support.scripted_endpoint import scripted_endpoint
-from tests.support.servers import eventually, judge_sim
+from ops.harness.deployment import group, rubric
+from ops.harness.scripted_endpoint import scripted_endpoint
+from ops.harness.servers import eventually, judge_sim
+from rewardline._pipeline.store.db.tables import metadata
 
 KEY = "sk-must-never-be-stored"
 CALM = {"latency": 0, "rps": 0, "tpm": 0, "down": False, "no_credit": False, "stall_rate": 0, "key": KEY}

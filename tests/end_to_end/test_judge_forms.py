@@ -9,8 +9,8 @@ import uuid
 import pytest
 from pytest import approx
 
-from tests.support.deployment import group, rubric
-from tests.support.scripted_endpoint import BLANK_LINES_FOR_EVER, chat, scripted_endpoint
+from ops.harness.deployment import group, rubric
+from ops.harness.scripted_endpoint import BLANK_LINES_FOR_EVER, chat, scripted_endpoint
 
 LISTED = "{% for each in completions %}<{{ loop.index }}>{{ each }}{% endfor %}"
 

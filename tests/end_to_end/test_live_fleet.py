@@ -7,10 +7,10 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.support.deployment import COMMAND, group, rubric
+from ops.harness.deployment import COMMAND, group, rubric
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
+from ops.harness.servers import eventually
 from tests.support.operated_store import samples
-from tests.support.scripted_endpoint import chat, scripted_endpoint
-from tests.support.servers import eventually
 
 
 @pytest.mark.parametrize("where", ["production", pytest.param("redis", marks=pytest.mark.thorough)])

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.deployment import rubric
+from ops.harness.deployment import rubric
+from ops.harness.servers import judge_sim
 from tests.support.llama import llama_server
 from tests.support.models import smollm2_reward_model, tiny_reward_model
-from tests.support.servers import judge_sim
 from tests.support.shared import shared_lines
 
 ASK = "Question: {{ prompt }}\nAnswer: {{ completion }}\nRate the answer from 0 to 10."

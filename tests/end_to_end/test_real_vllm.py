@@ -10,7 +10,7 @@ import re
 import httpx
 import pytest
 
-from tests.support.deployment import group, rubric
+from ops.harness.deployment import group, rubric
 from tests.support.models import SMOLLM2, require_hub_model, smollm2_reward_model
 
 PYTHON = os.environ.get("REWARDLINE_TEST_VLLM_PYTHON")
@@ -44,7 +44,7 @@ def reward_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def torch_scores(reward_model):
-    from gpu_workers.engine import TorchEngine
+    from rewardline._gpu_workers.torch_engine.engine import TorchEngine
 
     engine = TorchEngine(reward_model, device="cpu", max_length=MAX_LENGTH)
     chats = [[{"role": "user", "content": PROMPT}, {"role": "assistant", "content": c}] for c in COMPLETIONS]
@@ -91,7 +91,7 @@ def test_a_generative_model_is_a_judge(deploy):
 
 
 def test_a_reward_model_that_is_served_elsewhere(deploy, reward_model, torch_scores, monkeypatch):
-    from gpu_workers.vllm_server import VllmServer
+    from rewardline._gpu_workers.vllm_engine.server import VllmServer
 
     for name, value in CPU_VARIABLES.items():
         monkeypatch.setenv(name, value)

@@ -1,11 +1,11 @@
 import pytest
 
-from pipeline.config.loading import load_config
-from pipeline.config.traps import traps
-from pipeline.recipes import RECIPES, recipe_text
+from ops.harness.deployment import group
+from ops.harness.servers import judge_sim, scripted
 from rewardline import ConfigError
-from tests.support.deployment import group
-from tests.support.servers import judge_sim, scripted
+from rewardline._pipeline.config.lint import traps
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.config.recipes import RECIPES, recipe_text
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.support.deployment import group, rubric
-from tests.support.scripted_endpoint import chat, scripted_endpoint
+from ops.harness.deployment import group, rubric
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
 
 JUDGE = {
     "type": "judge",

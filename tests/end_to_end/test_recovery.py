@@ -5,8 +5,8 @@ import sys
 import pytest
 import redis
 
-from tests.support.deployment import group, rubric
-from tests.support.servers import eventually
+from ops.harness.deployment import group, rubric
+from ops.harness.servers import eventually
 
 FUNCTIONS = """
 import os, time
@@ -71,7 +71,7 @@ def test_a_worker_whose_thread_dies_exits_with_an_error(deployment):
     deployment.call("migrate")
     program = (
         "import runpy, workers.recorder as r; r.Recorder._run = lambda _: 1 / 0;"
-        "runpy.run_module('workers', run_name='__main__')"
+        "runpy.run_module('rewardline._workers', run_name='__main__')"
     )
     worker = deployment.spawn([sys.executable, "-c", program, "rules", "--config=rewards.yaml"])
     assert worker.wait() == 1

@@ -5,8 +5,8 @@ import json
 import psutil
 import pytest
 
-from tests.support.deployment import group, rubric
-from tests.support.servers import eventually
+from ops.harness.deployment import group, rubric
+from ops.harness.servers import eventually
 
 FUNCTIONS = """
 import asyncio, os, pathlib, subprocess, sys, time

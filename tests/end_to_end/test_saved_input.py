@@ -8,11 +8,12 @@ from unittest import mock
 
 import pytest
 
-from pipeline.client import spooled, submitting
+from ops.harness.deployment import COMMAND, group, rubric
 from rewardline import InputError
+from rewardline._pipeline.client import submitter
+from rewardline._pipeline.files import score_file
 from rewardline.cli import _progress
 from rewardline.cli._score import score
-from tests.support.deployment import COMMAND, group, rubric
 
 FUNCTIONS = """
 import os, time
@@ -103,9 +104,9 @@ def test_a_bad_last_line_queues_nothing_and_keeps_the_earlier_results(deployment
 
 
 def test_interleaved_steps_keep_their_order_and_show_progress_while_submitting_waits(deployment, monkeypatch):
-    monkeypatch.setattr(submitting, "ROLLOUTS_IN_A_PART", 8)
-    monkeypatch.setattr(spooled, "ROLLOUTS_IN_A_PART", 8)
-    monkeypatch.setattr(spooled, "ROLLOUTS_IN_A_PAGE", 10)
+    monkeypatch.setattr(submitter, "ROLLOUTS_IN_A_PART", 8)
+    monkeypatch.setattr(score_file, "ROLLOUTS_IN_A_PART", 8)
+    monkeypatch.setattr(score_file, "ROLLOUTS_IN_A_PAGE", 10)
     monkeypatch.setattr(_progress, "LOG_SECONDS", 0.02)
     gate, shown, steps = deployment.folder / "gate", [], [2, 0, 1] * 20
 

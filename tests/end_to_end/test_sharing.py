@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from pipeline.client import submitting
+from ops.harness.deployment import group, rubric
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
+from ops.harness.servers import eventually
 from rewardline import RewardlineError
-from tests.support.deployment import group, rubric
-from tests.support.scripted_endpoint import chat, scripted_endpoint
-from tests.support.servers import eventually
+from rewardline._pipeline.client import submitter
 
 JUDGE = {"type": "judge", "endpoints": ["judge"], "prompt": "{{ completion }}", "hedge": False}
 SLOTS, MAX_BACKLOG = 4, 1000
@@ -97,7 +97,7 @@ def test_a_worker_that_joins_brings_its_own_slots_and_leaves_without_loss(deploy
 
 
 def test_submit_waits_at_the_backlog_and_the_same_call_goes_on(deployment, judge, monkeypatch):
-    monkeypatch.setattr(submitting, "ROLLOUTS_IN_A_PART", 500)
+    monkeypatch.setattr(submitter, "ROLLOUTS_IN_A_PART", 500)
     client, many = deployment.client("full"), [group(*["same"] * 100)] * 15
     with pytest.raises(TimeoutError, match="no room"):
         client.submit(many, timeout=2)
@@ -111,7 +111,7 @@ def test_submit_waits_at_the_backlog_and_the_same_call_goes_on(deployment, judge
 
 
 def test_a_half_stored_batch_ends_when_it_is_closed_or_its_submitter_is_gone(deployment, judge, monkeypatch):
-    monkeypatch.setattr(submitting, "ROLLOUTS_IN_A_PART", MAX_BACKLOG)
+    monkeypatch.setattr(submitter, "ROLLOUTS_IN_A_PART", MAX_BACKLOG)
     many, filling = [group(*["half"] * 100)] * 15, "SELECT id FROM batches WHERE filling_at IS NOT NULL"
     client = deployment.client()
     with ThreadPoolExecutor() as threads:

@@ -7,13 +7,13 @@ from unittest import mock
 import pytest
 from sqlalchemy import Engine, event
 
-from pipeline.client.desk import StoreDesk
-from pipeline.config.rubric import Rubric
-from pipeline.store import assembly, reading
-from pipeline.store.arrivals import Arrival
-from pipeline.store.database import StoreUnavailable
+from ops.harness.deployment import rubric
 from rewardline import InputError, RewardlineError
-from tests.support.deployment import rubric
+from rewardline._pipeline.client.rollout_transport import StoreDesk
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.db.connection import StoreUnavailable
+from rewardline._pipeline.store.queue import poll, singles
+from rewardline._pipeline.store.queue.singles_bulk import Arrival
 from tests.support.operated_store import PLAIN, OperatedStore, checked
 
 GIVEN = rubric(n={"type": "given"})
@@ -62,9 +62,9 @@ def test_the_statements_of_a_commit_do_not_grow_with_its_rollouts(store):
         arrivals = [arrival(f"é{count}-{n // 2}", "1", size=4) for n in range(count)]
         with counted(Engine, "before_execute") as seen:
             for _ in range(2):  # begins the groups, and then completes them
-                places, backlog = store.do(assembly.add_rollouts, arrivals)
+                places, backlog = store.do(singles.add_rollouts, arrivals)
                 assert [due.count for due in backlog] == [count]
-            store.do(reading.rollout_results, [(place, True) for place in places])
+            store.do(poll.rollout_results, [(place, True) for place in places])
         return seen.call_count
 
     statements(2)  # stores the rubric
@@ -74,7 +74,7 @@ def test_the_statements_of_a_commit_do_not_grow_with_its_rollouts(store):
 
 def test_one_commit_treats_its_rollouts_as_if_they_had_come_in_turn(store):
     ranked = Rubric(components={"a": {"type": "function", "function": "f", "scope": "group"}})
-    store.do(assembly.add_rollouts, [arrival("ranked", "1", 2, rubric=ranked)])
+    store.do(singles.add_rollouts, [arrival("ranked", "1", 2, rubric=ranked)])
     arrivals = [
         *(arrival("replaced", text, 2, at) for text, at in [("1", 0), ("1", 0), ("2", 0), ("3", 1)]),
         *(arrival("mixed", text, 3, at) for text, at in [("4", 1), ("5", None), ("6", None)]),
@@ -82,7 +82,7 @@ def test_one_commit_treats_its_rollouts_as_if_they_had_come_in_turn(store):
         *(arrival("contradicted", "9", size) for size in (2, 3)),
         arrival("ranked", "2", 2, rubric=ranked),
     ]
-    places, _ = store.do(assembly.add_rollouts, arrivals)
+    places, _ = store.do(singles.add_rollouts, arrivals)
     assert places[0] == places[1] != places[2] and isinstance(places[-2], InputError)
     assert store.count("work WHERE blocked") == 0
     query = "SELECT name, completion FROM groups JOIN rollouts ON groups.id = group_id WHERE position >= 0"
@@ -107,7 +107,7 @@ def test_a_commit_whose_answer_is_lost_stores_each_rollout_once(store, committed
     deliver = StoreDesk(session).delivery([arrival("g", "1", size=4), arrival("g", "1", size=4)])
     with pytest.raises(StoreUnavailable):
         deliver()
-    store.do(assembly.add_rollouts, [arrival("other", "1", size=4)] * 2)  # may take the same ids
+    store.do(singles.add_rollouts, [arrival("other", "1", size=4)] * 2)  # may take the same ids
     session.database = store.database
     places = deliver()
     ours = "SELECT rollouts.id FROM rollouts JOIN groups ON groups.id = group_id WHERE name = 'g' ORDER BY 1"
@@ -116,6 +116,6 @@ def test_a_commit_whose_answer_is_lost_stores_each_rollout_once(store, committed
 
 def test_what_has_been_pruned_says_so(store):
     with pytest.raises(InputError, match="no longer has the batch 'gone'; it has been pruned"):
-        store.do(reading.is_final, "gone")
-    [gone] = store.do(reading.rollout_results, [(1, False)])
+        store.do(poll.is_final, "gone")
+    [gone] = store.do(poll.rollout_results, [(1, False)])
     assert isinstance(gone, RewardlineError) and "pruned" in str(gone)

@@ -6,13 +6,14 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from gpu_workers import backend
-from gpu_workers.engine import ModelError, TorchEngine
-from gpu_workers.shared_prefix import SharedPrefix
-from pipeline.config.components import RewardModel
-from pipeline.config.loading import load_config
-from pipeline.vocabulary import Rollout
-from tests.gpu_workers.test_engine import (
+from rewardline._gpu_workers import backend
+from rewardline._gpu_workers.torch_engine.engine import ModelError, TorchEngine
+from rewardline._gpu_workers.torch_engine.shared_prefix import SharedPrefix
+from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.runtime.interface import Job, WorkerBroken
+from tests.gpu_workers.torch_engine.test_engine import (
     CHATS,
     assert_close,
     chat,
@@ -23,7 +24,6 @@ from tests.gpu_workers.test_engine import (
 )
 from tests.support.judges import MemoryVerdicts
 from tests.support.models import tiny_reward_model
-from workers.scorer import Job, WorkerBroken
 
 LIKED = {"type": "reward_model", "model": "rm"}
 OWN_CODE = """

@@ -1,9 +1,9 @@
 import threading
 
-from gpu_workers.batcher import Batcher
-from gpu_workers.encoding import Encoded
-from pipeline.vocabulary import Failure, Rollout
-from workers.scorer import Job
+from rewardline._gpu_workers.batcher import Batcher
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._pipeline.rollouts.types import Failure, Rollout
+from rewardline._workers.runtime.interface import Job
 
 
 class Engine:

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from sqlalchemy import MetaData, inspect, text
 
-from pipeline.config.rubric import Rubric
-from pipeline.store.schema import migrate
-from tests.support.deployment import rubric
-from tests.support.scripted_endpoint import scripted_endpoint
+from ops.harness.deployment import rubric
+from ops.harness.scripted_endpoint import scripted_endpoint
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.db.migrate import migrate
 
 STORES = sorted(Path(__file__).with_name("written_by").glob("*.json"))
 QUALITY = {"type": "judge", "endpoints": ["judge"], "prompt": "{{ completion }}", "scale": [0, 10]}

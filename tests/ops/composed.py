@@ -10,8 +10,8 @@ import sysconfig
 import time
 from graphlib import TopologicalSorter
 
-from pipeline.processes import Tethered
-from tests.support.servers import eventually, free_port, program
+from ops.harness.servers import eventually, free_port, program
+from rewardline._pipeline.common.processes import Tethered
 from tests.support.shared import CHECKOUT
 
 SECRETS = {

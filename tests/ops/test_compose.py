@@ -14,11 +14,11 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ops.harness.deployment import group, rubric
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
+from ops.harness.servers import eventually
 from rewardline import Client
 from tests.ops.composed import SECRETS, Composed, compose_config, resolved_services
-from tests.support.deployment import group, rubric
-from tests.support.scripted_endpoint import chat, scripted_endpoint
-from tests.support.servers import eventually
 from tests.support.shared import CHECKOUT
 
 WORKERS = ["rules", "judge", "aggregator", "gpu"]

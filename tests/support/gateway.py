@@ -2,9 +2,9 @@
 
 import httpx
 
+from ops.harness.deployment import COMMAND
+from ops.harness.servers import eventually, free_port
 from rewardline import Client
-from tests.support.deployment import COMMAND
-from tests.support.servers import eventually, free_port
 
 TOKEN = "a+token/for=the-gateway"
 

@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import contextmanager
 
-from pipeline.config.judge import Judge
-from pipeline.config.loading import load_config
-from pipeline.vocabulary import Rollout
-from workers.judge.backend import Judges
-from workers.scorer import Job
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.judge.backend import Judges
+from rewardline._workers.runtime.interface import Job
 
 
 class MemoryVerdicts:

@@ -7,18 +7,19 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
-from pipeline.config.rubric import Rubric
-from pipeline.gates import stopped_by_gate
-from pipeline.groups import CheckedGroup
-from pipeline.store import assembly, batches, leases, reading
-from pipeline.store.database import Database
-from pipeline.store.rollouts import load_groups, load_rollouts
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.schema import migrate
-from pipeline.store.scores import load_scores, score_row
-from pipeline.store.tables import metadata
-from pipeline.vocabulary import Failure
-from workers.aggregator import Aggregator
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._pipeline.scoring.conditions import stopped_by_gate
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import migrate
+from rewardline._pipeline.store.db.tables import metadata
+from rewardline._pipeline.store.queue import leases, poll, singles
+from rewardline._pipeline.store.queue import submit as batches
+from rewardline._pipeline.store.rows.rollouts import load_groups, load_rollouts
+from rewardline._pipeline.store.rows.rubrics import load_rubric
+from rewardline._pipeline.store.rows.scores import load_scores, score_row
+from rewardline._workers.runtime.aggregator import Aggregator
 
 FUNCTION = {"type": "function", "function": "f"}
 PLAIN = Rubric(components={"a": FUNCTION}, advantage={"estimator": "gdpo"})
@@ -76,10 +77,10 @@ class OperatedStore:
         return batch.id
 
     def add_single(self, single, size, run="run"):
-        self.do(assembly.add_rollouts, [assembly.Arrival(run, single, PLAIN, size, None, False)])
+        self.do(singles.add_rollouts, [singles.Arrival(run, single, PLAIN, size, None, False)])
 
     def collect(self, *names, run="run"):
-        return self.do(assembly.collect, run, "train", 0, names)[0]
+        return self.do(singles.collect, run, "train", 0, names)[0]
 
     def work(self, score=as_written):
         """Do all that is due, as workers would. Returns what `score` was asked."""
@@ -111,8 +112,8 @@ class OperatedStore:
         self.do(aggregator.keep_up)
 
     def results(self, batch_id):
-        assert self.do(reading.is_final, batch_id)
-        return self.do(reading.group_results, self.do(reading.done_members, batch_id))
+        assert self.do(poll.is_final, batch_id)
+        return self.do(poll.group_results, self.do(poll.done_members, batch_id))
 
     def shown(self, columns="group_id, position, reward, advantage", run="run"):
         order = "ORDER BY step, group_id, position"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from unittest import mock
 
-from tests.support.deployment import rubric
+from ops.harness.deployment import rubric
 
 END = "<|im_end|>"
 # Each prompt's completions, in the order in which they are asked for. The reference is always 4.

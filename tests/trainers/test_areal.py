@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from pipeline.handover.areal import scoring
 from rewardline import ConfigError
+from rewardline._pipeline.trainers.areal.scoring import scoring
 from tests.support import scripted_policy as scripted
 
 pytestmark = pytest.mark.trainers

@@ -10,9 +10,9 @@ import pytest
 import yaml
 from pytest import approx
 
-from tests.support.deployment import rubric
+from ops.harness.deployment import rubric
+from ops.harness.servers import free_port
 from tests.support.gateway import Gateway
-from tests.support.servers import free_port
 from tests.support.shared import CHECKOUT, shared_lines
 
 pytestmark = pytest.mark.trainers

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.deployment import rubric
+from ops.harness.deployment import rubric
 from tests.support.gateway import TOKEN, Gateway
 
 pytestmark = pytest.mark.trainers

@@ -12,8 +12,8 @@ from unittest import mock
 
 import pytest
 
-from pipeline.handover import RewardsDown
 from rewardline import ConfigError, InputError
+from rewardline._pipeline.trainers import RewardsDown
 from tests.support import scripted_policy as scripted
 
 pytestmark = pytest.mark.trainers

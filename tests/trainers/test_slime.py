@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from pipeline.handover import RewardsDown
-from pipeline.handover.slime.scoring import scoring
 from rewardline import ConfigError
+from rewardline._pipeline.trainers import RewardsDown
+from rewardline._pipeline.trainers.slime.scoring import scoring
 from tests.support import scripted_policy as scripted
 from tests.support.gateway import TOKEN, Gateway
 

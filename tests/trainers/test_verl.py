@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 import yaml
 
-from pipeline.handover import Masked, RewardsDown
-from pipeline.handover.verl import settings
+from ops.harness.deployment import rubric
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
 from rewardline import ConfigError, RewardlineError
-from tests.support.deployment import rubric
+from rewardline._pipeline.trainers import Masked, RewardsDown
+from rewardline._pipeline.trainers.verl import settings
 from tests.support.fake_vllm import FakeVllm
 from tests.support.gateway import Gateway
 from tests.support.models import tiny_reward_model
-from tests.support.scripted_endpoint import chat, scripted_endpoint
 
 pytestmark = [
     pytest.mark.trainers,

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import yaml
 
-from pipeline.handover.verl import settings
+from rewardline._pipeline.trainers.verl import settings
 from tests.support.models import tiny_reward_model
 from tests.support.shared import CHECKOUT
 

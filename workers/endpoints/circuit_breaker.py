@@ -5,7 +5,7 @@ import random
 import time
 from itertools import count
 
-from workers.judge.faults import Fault, Sort
+from rewardline._workers.endpoints.errors import Fault, Sort
 
 log = logging.getLogger("rewardline")
 

@@ -14,9 +14,9 @@ from typing import Protocol
 import redis
 import redis.asyncio
 
-from pipeline.dispatch import is_embedded
-from pipeline.redis_url import split_tls
-from workers.judge.ledger import SEAT_SECONDS, Grant, Ledger
+from rewardline._pipeline.broker.dispatch import is_embedded
+from rewardline._pipeline.broker.redis_url import split_tls
+from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Grant, Ledger
 
 Settlement = Callable[[Ledger, float], Grant]
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import httpx
 
-from pipeline.config.resources import Endpoint as EndpointConfig
-from pipeline.counters import JUDGE_CALL_SECONDS, JUDGE_CALLS, JUDGE_TOKENS
-from pipeline.errors import first_line
-from pipeline.plain import digest
-from workers.judge import providers
-from workers.judge.faults import Fault, Sort, error_in, sort_fault
-from workers.judge.providers import Messages, Reply, Style
-from workers.judge.rate_headers import sustainable_rate
-from workers.judge.wire import Wire
+from rewardline._pipeline.common.counters import JUDGE_CALL_SECONDS, JUDGE_CALLS, JUDGE_TOKENS
+from rewardline._pipeline.common.errors import first_line
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._workers.endpoints import providers
+from rewardline._workers.endpoints.errors import Fault, Sort, error_in, sort_fault
+from rewardline._workers.endpoints.http import Wire
+from rewardline._workers.endpoints.providers import Messages, Reply, Style
+from rewardline._workers.endpoints.rate_headers import sustainable_rate
 
 BYTES_IN_A_TOKEN = 4
 # Placeholders such as "x" or "anything" are no secret, and occur in ordinary text.

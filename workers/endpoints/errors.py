@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from pipeline.config.resources import Provider
-from workers.judge.rate_headers import LONGEST_WAIT_SECONDS, retry_after, seconds_until
+from rewardline._pipeline.config.endpoints import Provider
+from rewardline._workers.endpoints.rate_headers import LONGEST_WAIT_SECONDS, retry_after, seconds_until
 
 
 class Sort(Enum):

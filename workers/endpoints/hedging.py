@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
-from pipeline.vocabulary import Failure
-from workers.judge.endpoint import Answer
-from workers.judge.faults import Fault
-from workers.scorer import Postponed
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.endpoints.endpoint import Answer
+from rewardline._workers.endpoints.errors import Fault
+from rewardline._workers.runtime.interface import Postponed
 
 End = Answer | Fault | Failure | Postponed
 

@@ -5,11 +5,11 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from pipeline.config.resources import Endpoint
-from pipeline.plain import digest
-from workers.judge.faults import Fault, Sort
-from workers.judge.fleet import Fleet
-from workers.judge.ledger import SEAT_SECONDS, Report
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.config.endpoints import Endpoint
+from rewardline._workers.endpoints.coordination import Fleet
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Report
 
 log = logging.getLogger("rewardline")
 

@@ -10,17 +10,17 @@ from typing import Any
 
 import uvloop
 
-from pipeline.config.resources import Endpoint as EndpointConfig
-from pipeline.settings import Settings
-from workers.judge.endpoint import Endpoint
-from workers.judge.fleet import join_fleet
-from workers.judge.providers import Style
-from workers.judge.quota import Quota
-from workers.judge.route import Route
-from workers.judge.router import Line, Router
-from workers.judge.trials import Trial
-from workers.judge.wire import Wire
-from workers.scorer import Finding, Pending, resolve
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._workers.endpoints.coordination import join_fleet
+from rewardline._workers.endpoints.endpoint import Endpoint
+from rewardline._workers.endpoints.http import Wire
+from rewardline._workers.endpoints.local_limits import Quota
+from rewardline._workers.endpoints.providers import Style
+from rewardline._workers.endpoints.route import Route
+from rewardline._workers.endpoints.router import Line, Router
+from rewardline._workers.judge.trials import Trial
+from rewardline._workers.runtime.interface import Finding, Pending, resolve
 
 MakeEndpoint = Callable[[str, EndpointConfig, Wire], Endpoint]
 Work = Callable[[], Awaitable[Any]]

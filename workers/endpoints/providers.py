@@ -6,9 +6,9 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
-from pipeline.config.resources import Endpoint
-from workers.judge.faults import Fault, Sort
-from workers.judge.finish_reasons import Ending, ending_of
+from rewardline._pipeline.config.endpoints import Endpoint
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
 
 ANTHROPIC_MAX_TOKENS = 4096
 USER_AGENT = f"rewardline/{version('rewardline')}"

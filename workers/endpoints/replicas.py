@@ -8,14 +8,14 @@ from itertools import count
 
 import httpx
 
-from pipeline.config.model import LOOPBACK
-from pipeline.config.resources import Endpoint as EndpointConfig
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.gpus import live_servers
-from pipeline.store.sql import Record
-from workers.judge.endpoint import Endpoint
-from workers.judge.faults import Fault, Sort
-from workers.judge.wire import Wire
+from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.models import LOOPBACK
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.db.dialects import Record
+from rewardline._pipeline.store.fleet.gpus import live_servers
+from rewardline._workers.endpoints.endpoint import Endpoint
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.http import Wire
 
 LOOK_SECONDS = 0.1
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from pipeline.vocabulary import Failure
-from workers.judge.endpoint import Answer
-from workers.judge.faults import Fault, Sort
-from workers.judge.hedging import End, Hedging, Race
-from workers.judge.ledger import SHORT_WAIT_SECONDS
-from workers.judge.providers import Reply
-from workers.judge.route import Permit, Route
-from workers.judge.router import History, Line, Router
-from workers.judge.verdicts import Unreadable
-from workers.scorer import Postponed
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.endpoints.endpoint import Answer
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.hedging import End, Hedging, Race
+from rewardline._workers.endpoints.providers import Reply
+from rewardline._workers.endpoints.route import Permit, Route
+from rewardline._workers.endpoints.router import History, Line, Router
+from rewardline._workers.endpoints.shared_limits import SHORT_WAIT_SECONDS
+from rewardline._workers.judge.parsing.pattern import Unreadable
+from rewardline._workers.runtime.interface import Postponed
 
 T = TypeVar("T")
 

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from workers.judge.breaker import Breaker
-from workers.judge.endpoint import Answer, Endpoint
-from workers.judge.faults import Fault, Sort
-from workers.judge.providers import Style, token_cap
-from workers.judge.quota import Quota
+from rewardline._workers.endpoints.circuit_breaker import Breaker
+from rewardline._workers.endpoints.endpoint import Answer, Endpoint
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.local_limits import Quota
+from rewardline._workers.endpoints.providers import Style, token_cap
 
 USUAL_REPLY_TOKENS = 200
 

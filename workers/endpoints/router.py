@@ -12,13 +12,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pipeline.vocabulary import Failure
-from workers.judge.endpoint import Answer
-from workers.judge.faults import Fault
-from workers.judge.fleet import FleetUnreachable
-from workers.judge.providers import Style
-from workers.judge.route import Permit, Route
-from workers.scorer import Postponed
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.endpoints.coordination import FleetUnreachable
+from rewardline._workers.endpoints.endpoint import Answer
+from rewardline._workers.endpoints.errors import Fault
+from rewardline._workers.endpoints.providers import Style
+from rewardline._workers.endpoints.route import Permit, Route
+from rewardline._workers.runtime.interface import Postponed
 
 log = logging.getLogger("rewardline")
 

@@ -7,8 +7,8 @@ slots, and start times from a timeline that all workers draw on, so that calls l
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from pipeline.config.resources import Endpoint
-from workers.judge.learning import Learned
+from rewardline._pipeline.config.endpoints import Endpoint
+from rewardline._workers.endpoints.adaptive_rate import Learned
 
 SEAT_SECONDS = 6
 HORIZON_SECONDS = 0.1

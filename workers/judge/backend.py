@@ -2,21 +2,21 @@
 
 import logging
 
-from pipeline.config.components import Component
-from pipeline.config.judge import Judge
-from pipeline.config.resources import Endpoint as EndpointConfig
-from pipeline.config.schema import Config
-from pipeline.plain import digest
-from pipeline.store.database import Database
-from workers.judge.endpoint import Endpoint
-from workers.judge.purchases import Purchases
-from workers.judge.questions import trial_messages
-from workers.judge.replicas import Replicas
-from workers.judge.scorer import JudgeScorer, style_of
-from workers.judge.switchboard import Switchboard
-from workers.judge.trials import Trial
-from workers.judge.wire import Wire
-from workers.scorer import Finding, Scorer, VerdictStore
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._workers.endpoints.endpoint import Endpoint
+from rewardline._workers.endpoints.http import Wire
+from rewardline._workers.endpoints.pool import Switchboard
+from rewardline._workers.endpoints.replicas import Replicas
+from rewardline._workers.judge.prompts import trial_messages
+from rewardline._workers.judge.scorer import JudgeScorer, style_of
+from rewardline._workers.judge.trials import Trial
+from rewardline._workers.judge.verdict_cache import Purchases
+from rewardline._workers.runtime.interface import Finding, Scorer, VerdictStore
 
 log = logging.getLogger("rewardline")
 

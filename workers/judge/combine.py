@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.config.judge import Judge
-from pipeline.plain import to_json
-from pipeline.vocabulary import Failure, Outcome, Verdict
-from workers.judge.endpoint import Answer
-from workers.judge.questions import Question
-from workers.judge.reader import Scores
-from workers.scorer import Postponed
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Verdict
+from rewardline._workers.endpoints.endpoint import Answer
+from rewardline._workers.judge.parsing.reader import Scores
+from rewardline._workers.judge.prompts import Question
+from rewardline._workers.runtime.interface import Postponed
 
 
 @dataclass

@@ -6,12 +6,12 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.config.judge import Judge
-from pipeline.expressions import ExpressionError, evaluate, render
-from pipeline.plain import digest, plain
-from pipeline.views import group_variables, variables
-from pipeline.vocabulary import Rollout
-from workers.judge.providers import Messages
+from rewardline._pipeline.common.json_values import digest, plain
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate, render
+from rewardline._pipeline.rollouts.text import group_variables, variables
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.endpoints.providers import Messages
 
 MOST_CRITERIA = 1000
 

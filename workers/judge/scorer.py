@@ -6,21 +6,21 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from pipeline.config.judge import Judge
-from pipeline.expressions import ExpressionError
-from pipeline.vocabulary import Failure, Outcome, Verdict
-from workers.judge.caller import Asking, Caller
-from workers.judge.combining import Asked, combined
-from workers.judge.endpoint import Answer, rough_tokens
-from workers.judge.expectation import expected_score, verdict_odds
-from workers.judge.finish_reasons import Ending, ending_of
-from workers.judge.providers import Reply, Style
-from workers.judge.purchases import Lost, Order, Purchases
-from workers.judge.questions import Question, questions_of
-from workers.judge.reader import Reader, Scores
-from workers.judge.switchboard import Switchboard
-from workers.judge.verdicts import Unreadable
-from workers.scorer import Job, Pending, Postponed, VerdictStore
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.rollouts.templates import ExpressionError
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Verdict
+from rewardline._workers.endpoints.endpoint import Answer, rough_tokens
+from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
+from rewardline._workers.endpoints.pool import Switchboard
+from rewardline._workers.endpoints.providers import Reply, Style
+from rewardline._workers.endpoints.retry import Asking, Caller
+from rewardline._workers.judge.combine import Asked, combined
+from rewardline._workers.judge.parsing.logprobs import expected_score, verdict_odds
+from rewardline._workers.judge.parsing.pattern import Unreadable
+from rewardline._workers.judge.parsing.reader import Reader, Scores
+from rewardline._workers.judge.prompts import Question, questions_of
+from rewardline._workers.judge.verdict_cache import Lost, Order, Purchases
+from rewardline._workers.runtime.interface import Job, Pending, Postponed, VerdictStore
 
 MOST_JOBS_HELD = 4096
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from workers.judge.endpoint import Endpoint
-from workers.judge.faults import Fault
-from workers.judge.finish_reasons import Ending, ending_of
-from workers.judge.providers import Reply, Style
-from workers.scorer import Finding
+from rewardline._workers.endpoints.endpoint import Endpoint
+from rewardline._workers.endpoints.errors import Fault
+from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
+from rewardline._workers.endpoints.providers import Reply, Style
+from rewardline._workers.runtime.interface import Finding
 
 
 @dataclass(frozen=True)

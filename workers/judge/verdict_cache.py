@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from pipeline.plain import digest
-from pipeline.store.database import StoreUnavailable
-from pipeline.vocabulary import Failure, Verdict
-from workers.judge.fleet import Fleet, FleetUnreachable
-from workers.scorer import VerdictStore
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.rollouts.types import Failure, Verdict
+from rewardline._pipeline.store.db.connection import StoreUnavailable
+from rewardline._workers.endpoints.coordination import Fleet, FleetUnreachable
+from rewardline._workers.runtime.interface import VerdictStore
 
 log = logging.getLogger("rewardline")
 

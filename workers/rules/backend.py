@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from pipeline.config.components import Component, Function
-from pipeline.config.schema import Config
-from pipeline.errors import ConfigError
-from pipeline.vocabulary import Failure, Rollout
-from workers.rules.functions import file_of
-from workers.rules.pool import ASYNC_CALLS_IN_A_CHILD, Pool, RuleQueue
-from workers.rules.process import Call
-from workers.rules.protocol import SLOW_SECONDS, Rule
-from workers.scorer import Finding, Job, Pending, Scorer, VerdictStore
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.components.base import Component, Function
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.rollouts.types import Failure, Rollout
+from rewardline._workers.rules.functions import file_of
+from rewardline._workers.rules.pool import ASYNC_CALLS_IN_A_CHILD, Pool, RuleQueue
+from rewardline._workers.rules.process import Call
+from rewardline._workers.rules.protocol import SLOW_SECONDS, Rule
+from rewardline._workers.runtime.interface import Finding, Job, Pending, Scorer, VerdictStore
 
 
 class RuleScorer:

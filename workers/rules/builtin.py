@@ -2,9 +2,9 @@
 
 import re
 
-from pipeline.config.components import Format, Given, Length
-from pipeline.views import completion_text, reasoning_opened_by
-from pipeline.vocabulary import Failure, Outcome, Rollout
+from rewardline._pipeline.components.base import Format, Given, Length
+from rewardline._pipeline.rollouts.text import completion_text, reasoning_opened_by
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
 
 
 def score_format(rule: Format, name: str, rollout: Rollout) -> Outcome:

@@ -18,14 +18,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.components import Function
-from pipeline.errors import first_line
-from pipeline.plain import shortened
-from pipeline.vocabulary import Failure, Outcome, Rollout
-from workers.rules import builtin
-from workers.rules.functions import LONGEST_VALUE, UnusableFunction, UserFunction, outcomes_of
-from workers.rules.math_rule import score_math
-from workers.rules.protocol import SLOW_SECONDS, Prepared, Rule, Stop
+from rewardline._pipeline.common.errors import first_line
+from rewardline._pipeline.common.json_values import shortened
+from rewardline._pipeline.components.base import Function
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
+from rewardline._workers.rules import builtin
+from rewardline._workers.rules.functions import LONGEST_VALUE, UnusableFunction, UserFunction, outcomes_of
+from rewardline._workers.rules.math_rule import score_math
+from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, Rule, Stop
 
 BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
     "math": score_math,
@@ -64,7 +64,7 @@ class Parent:
 
 @cache
 def _warm_up_math() -> None:
-    from workers.rules.math import warm_up
+    from rewardline._workers.rules.math import warm_up
 
     warm_up()
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pipeline.config.components import Function
-from pipeline.expressions import PLURALS, VARIABLES
-from pipeline.plain import LONGEST_INTEGER_BITS, digest, plain, shortened, to_json
-from pipeline.views import group_variables, variables
-from pipeline.vocabulary import Failure, Outcome, Rollout
+from rewardline._pipeline.common.json_values import LONGEST_INTEGER_BITS, digest, plain, shortened, to_json
+from rewardline._pipeline.components.base import Function
+from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES
+from rewardline._pipeline.rollouts.text import group_variables, variables
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
 
 LONGEST_VALUE = 8000
 

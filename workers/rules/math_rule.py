@@ -2,15 +2,18 @@
 
 import re
 
-from pipeline.config.components import AnswerPattern, Math
-from pipeline.views import completion_text, prompt_text
-from pipeline.vocabulary import Failure, Outcome, Rollout
+from rewardline._pipeline.components.base import AnswerPattern, Math
+from rewardline._pipeline.rollouts.text import completion_text, prompt_text
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
 
 FINGERPRINT = "math@2"  # raise it whenever some completion would score differently
 
 
 def score_math(rule: Math, name: str, rollout: Rollout) -> Outcome:
-    from workers.rules.math import BadReference, grade  # other rules need not compile its patterns
+    from rewardline._workers.rules.math import (  # other rules need not compile its patterns
+        BadReference,
+        grade,
+    )
 
     if rollout.reference is None:
         return Outcome(Failure("invalid", "the group has no `reference`"))

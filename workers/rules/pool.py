@@ -10,10 +10,10 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
-from pipeline.config.components import Function
-from workers.rules.process import Call, Child
-from workers.rules.protocol import SLOW_SECONDS, Prepared, Rule
-from workers.scorer import Pending
+from rewardline._pipeline.components.base import Function
+from rewardline._workers.rules.process import Call, Child
+from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, Rule
+from rewardline._workers.runtime.interface import Pending
 
 TRIP_SECONDS = 0.02
 ASYNC_CALLS_IN_A_CHILD = 64

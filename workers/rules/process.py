@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pipeline.processes import Tethered, how_it_ended, python_module
-from pipeline.vocabulary import Failure, Outcome
-from workers.rules.prints import forward_prints
-from workers.rules.protocol import Prepared, Rule, Stop
-from workers.scorer import Job, Pending, resolve
+from rewardline._pipeline.common.processes import Tethered, how_it_ended, python_module
+from rewardline._pipeline.rollouts.types import Failure, Outcome
+from rewardline._workers.rules.prints import forward_prints
+from rewardline._workers.rules.protocol import Prepared, Rule, Stop
+from rewardline._workers.runtime.interface import Job, Pending, resolve
 
 log = logging.getLogger("rewardline")
 
@@ -144,7 +144,7 @@ class Child:
 def _started() -> tuple[Tethered, Connection]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        command = python_module("workers.rules.child", str(theirs.fileno()))
+        command = python_module("rewardline._workers.rules.child", str(theirs.fileno()))
         child = Tethered(
             command, pass_fds=[theirs.fileno()], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from pipeline.config.components import Component
+from rewardline._pipeline.components.base import Component
 
 SLOW_SECONDS = 0.25
 

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection
 
 from sqlalchemy import Connection
 
-from pipeline.aggregating import aggregate, finish
-from pipeline.counters import BATCH_SECONDS
-from pipeline.store import aggregation, assembly, batches
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.rubrics import UnreadableRubric
-from pipeline.store.sql import Record
-from pipeline.vocabulary import Backlog
-from workers.service import Report
-from workers.troubles import Troubles, left_for_another
+from rewardline._pipeline.common.counters import BATCH_SECONDS
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.db.dialects import Record
+from rewardline._pipeline.store.queue import aggregate_queries, singles, submit
+from rewardline._pipeline.store.queue.aggregate import aggregate, finish
+from rewardline._pipeline.store.rows.rubrics import UnreadableRubric
+from rewardline._workers.runtime.celery_worker import Report
+from rewardline._workers.runtime.troubles import Troubles, left_for_another
 
 log = logging.getLogger("rewardline")
 
@@ -37,7 +37,7 @@ class Aggregator:
         ready: list[Record] = []
         try:
             with self._database.write() as connection:
-                found = aggregation.take_ready(connection, self._troubles.current())
+                found = aggregate_queries.take_ready(connection, self._troubles.current())
                 if not (ready := [each for each in found if only_batch in (None, each.batch_id)]):
                     return Report({"groups": 0})
                 aggregate(connection, ready)
@@ -56,12 +56,12 @@ class Aggregator:
         )
 
     def backlog(self, connection: Connection) -> list[Backlog]:
-        return aggregation.ready_backlog(connection, self._troubles.current())
+        return aggregate_queries.ready_backlog(connection, self._troubles.current())
 
     def keep_up(self, connection: Connection) -> list[Backlog]:
-        if abandoned := batches.end_abandoned(connection):
+        if abandoned := submit.end_abandoned(connection):
             _finish(connection, abandoned)
-        return assembly.finish_silent(connection)
+        return singles.finish_silent(connection)
 
     def trouble(self) -> str | None:
         return self._troubles.summary()

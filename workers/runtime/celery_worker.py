@@ -16,17 +16,17 @@ from celery import bootsteps, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from sqlalchemy import Connection
 
-from pipeline import counters
-from pipeline.dispatch import Dispatcher, task_name
-from pipeline.outages import Outage
-from pipeline.processes import collect_garbage_rarely
-from pipeline.store import presence
-from pipeline.store.counters import add_to_counters
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.deadlines import deadline
-from pipeline.store.schema import SchemaTooNew, refuse_newer, stated_revision
-from pipeline.vocabulary import Backlog
-from workers.scorer import Postponed, WorkerBroken
+from rewardline._pipeline.broker.dispatch import Dispatcher, task_name
+from rewardline._pipeline.common import counters
+from rewardline._pipeline.common.outages import Outage
+from rewardline._pipeline.common.processes import collect_garbage_rarely
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.db.deadlines import deadline
+from rewardline._pipeline.store.db.migrate import SchemaTooNew, refuse_newer, stated_revision
+from rewardline._pipeline.store.fleet import heartbeats
+from rewardline._pipeline.store.fleet.counters import add_to_counters
+from rewardline._workers.runtime.interface import Postponed, WorkerBroken
 
 log = logging.getLogger("rewardline")
 
@@ -129,7 +129,7 @@ class Service:
         with suppress(StoreUnavailable), deadline(0):
             self._save_counters()
             with self._database.write() as connection:
-                presence.leave(connection, self._name)
+                heartbeats.leave(connection, self._name)
 
     def _run_task(self, task: Any) -> dict[str, Any]:
         def started() -> None:
@@ -197,7 +197,7 @@ class Service:
         with self._database.write() as connection:
             refuse_newer(self._database, stated_revision(connection))
             backlog = self._role.keep_up(connection)
-            presence.announce(connection, self._name, self._queue, self._role.trouble())
+            heartbeats.announce(connection, self._name, self._queue, self._role.trouble())
         if not self._waiting and self._dispatcher.is_empty(self._queue):
             with self._database.read() as connection:
                 backlog += self._role.backlog(connection)

@@ -9,18 +9,18 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any
 
-from pipeline.config.rubric import Rubric
-from pipeline.counters import SCORE_SECONDS, SCORES
-from pipeline.gates import stopped_by_gate
-from pipeline.store.budgets import fund, funded_work_is_due, has_budget
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.leases import Lane, Lease, Release
-from pipeline.store.rollouts import load_groups, load_rollouts, rollout_ids
-from pipeline.store.scores import load_scores
-from pipeline.vocabulary import JUDGE_QUEUE, Failure, Outcome, Rollout, Score
-from workers.outcomes import rows_of
-from workers.recorder import Recorder
-from workers.scorer import Job, Pending, Postponed, Scorer, WorkerBroken
+from rewardline._pipeline.common.counters import SCORE_SECONDS, SCORES
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, Failure, Outcome, Rollout, Score
+from rewardline._pipeline.scoring.conditions import stopped_by_gate
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.queue.budgets import fund, funded_work_is_due, has_budget
+from rewardline._pipeline.store.queue.leases import Lane, Lease, Release
+from rewardline._pipeline.store.rows.rollouts import load_groups, load_rollouts, rollout_ids
+from rewardline._pipeline.store.rows.scores import load_scores
+from rewardline._workers.runtime.interface import Job, Pending, Postponed, Scorer, WorkerBroken
+from rewardline._workers.runtime.recorder import Recorder
+from rewardline._workers.runtime.score_rows import rows_of
 
 log = logging.getLogger("rewardline")
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pipeline.config.components import Component
-from pipeline.vocabulary import Rollout, Verdict
+from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.rollouts.types import Rollout, Verdict
 
 
 @dataclass(frozen=True)

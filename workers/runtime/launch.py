@@ -12,19 +12,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from pipeline.config.loading import load_config
-from pipeline.config.schema import Config
-from pipeline.dispatch import Dispatcher
-from pipeline.errors import RewardlineError
-from pipeline.logs import configure_logging, logs_json
-from pipeline.settings import Settings
-from pipeline.stack.home import READY, write_whole
-from pipeline.store.database import Database
-from pipeline.store.schema import open_store
-from pipeline.vocabulary import AGGREGATOR_QUEUE
-from workers.loop import ScoringLoop
-from workers.scorer import Backend, WorkerBroken
-from workers.service import Role, Service
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.logs import configure_logging, logs_json
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.embedded.home import READY, write_whole
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import open_store
+from rewardline._workers.runtime.celery_worker import Role, Service
+from rewardline._workers.runtime.interface import Backend, WorkerBroken
+from rewardline._workers.runtime.loop import ScoringLoop
 
 log = logging.getLogger("rewardline")
 
@@ -102,7 +102,7 @@ def _service(name: str, queue: str, config: Config, make_backend: MakeBackend) -
     dispatcher.check()
     role: Role
     if queue == AGGREGATOR_QUEUE:
-        from workers.aggregator import Aggregator
+        from rewardline._workers.runtime.aggregator import Aggregator
 
         role = Aggregator(database)
     else:

@@ -8,21 +8,29 @@ from itertools import count
 
 from sqlalchemy import Connection
 
-from pipeline.config.rubric import Rubric
-from pipeline.config.schema import Config
-from pipeline.counters import LEASES_EXPIRED
-from pipeline.dispatch import Dispatcher
-from pipeline.settings import Settings
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.leases import BYTES_IN_A_CLAIM, Lane, bytes_of, claim, due_backlog, due_lanes, renew
-from pipeline.store.rubrics import UnreadableRubric, load_rubric
-from pipeline.vocabulary import Backlog, Failure, chunk_size
-from workers.chunk import Chunk
-from workers.quarantine import Quarantine, blame, room_for_suspects
-from workers.recorder import Recorder
-from workers.scorer import Backend, Scorer
-from workers.service import Report
-from workers.troubles import Troubles, left_for_another
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.common.counters import LEASES_EXPIRED
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Backlog, Failure, chunk_size
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.queue.leases import (
+    BYTES_IN_A_CLAIM,
+    Lane,
+    bytes_of,
+    claim,
+    due_backlog,
+    due_lanes,
+    renew,
+)
+from rewardline._pipeline.store.rows.rubrics import UnreadableRubric, load_rubric
+from rewardline._workers.runtime.celery_worker import Report
+from rewardline._workers.runtime.chunk import Chunk
+from rewardline._workers.runtime.interface import Backend, Scorer
+from rewardline._workers.runtime.quarantine import Quarantine, blame, room_for_suspects
+from rewardline._workers.runtime.recorder import Recorder
+from rewardline._workers.runtime.troubles import Troubles, left_for_another
 
 log = logging.getLogger("rewardline")
 

@@ -6,9 +6,9 @@ Each expired lease puts work in smaller company. Only the deaths that it then ha
 import time
 from collections.abc import Collection, Sequence
 
-from pipeline.store.leases import ALONE_AFTER_EXPIRIES, Lane, Lease
-from pipeline.vocabulary import Failure
-from workers.chunk import Chunk
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._pipeline.store.queue.leases import ALONE_AFTER_EXPIRIES, Lane, Lease
+from rewardline._workers.runtime.chunk import Chunk
 
 AT_ONCE_BY_EXPIRIES = {2: 64, 3: 8}
 DEATHS_ALONE = 3

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from pipeline.dispatch import Dispatcher
-from pipeline.outages import Outage
-from pipeline.store.budgets import Spending, charge
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.leases import Release, Settlement, settle
-from pipeline.store.scores import score_row
-from pipeline.store.verdicts import find_verdicts, save_verdicts
-from pipeline.vocabulary import Backlog, Failure, Verdict
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.common.outages import Outage
+from rewardline._pipeline.rollouts.types import Backlog, Failure, Verdict
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.queue.budgets import Spending, charge
+from rewardline._pipeline.store.queue.leases import Release, Settlement, settle
+from rewardline._pipeline.store.rows.scores import score_row
+from rewardline._pipeline.store.rows.verdicts import find_verdicts, save_verdicts
 
 log = logging.getLogger("rewardline")
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from pipeline.config.components import Component
-from pipeline.plain import shortened, to_json
-from pipeline.store.scores import score_row
-from pipeline.vocabulary import LARGEST_SCORE, Failure, Outcome, Score
+from rewardline._pipeline.common.json_values import shortened, to_json
+from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.rollouts.types import LARGEST_SCORE, Failure, Outcome, Score
+from rewardline._pipeline.store.rows.scores import score_row
 
 LONGEST_DETAIL = 32_000
 

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from pipeline.errors import first_line
+from rewardline._pipeline.common.errors import first_line
 
 log = logging.getLogger("rewardline")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ops.benchmarks.judges.questions import Ask, Question
 from ops.benchmarks.judges.scenarios import CALL_SECONDS, Scenario
-from tests.support.servers import judge_sim
+from ops.harness.servers import judge_sim
 
 ReadyClient = Callable[[Scenario, list[str], list[Question]], AbstractContextManager[Ask]]
 REQUEST_WINDOW_SECONDS = 1

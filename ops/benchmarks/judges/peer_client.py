@@ -14,8 +14,8 @@ from pathlib import Path
 from ops.benchmarks.judges.peers.harness import JOB_FILE, START_SIGNAL, VERDICTS_FILE, Job
 from ops.benchmarks.judges.questions import CHARACTERS_PER_TOKEN, Ask, Question, Verdicts
 from ops.benchmarks.judges.scenarios import IN_FLIGHT, Scenario
-from pipeline.processes import Tethered
-from tests.support.servers import eventually
+from ops.harness.servers import eventually
+from rewardline._pipeline.common.processes import Tethered
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 TOKENS_BESIDE_PROMPT = 35  # the request's JSON and the reply

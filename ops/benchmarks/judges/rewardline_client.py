@@ -7,9 +7,9 @@ from typing import Any
 
 from ops.benchmarks.judges.questions import GROUP_SIZE, TOP_QUALITY, Ask, Question, Verdicts
 from ops.benchmarks.judges.scenarios import Scenario
+from ops.harness.deployment import Deployment, group, rubric
+from ops.harness.servers import redis_server
 from rewardline import GroupResult
-from tests.support.deployment import Deployment, group, rubric
-from tests.support.servers import redis_server
 
 CLOSING_SECONDS = 60
 

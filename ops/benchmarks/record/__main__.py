@@ -13,14 +13,14 @@ import time
 from contextlib import ExitStack
 
 from ops.benchmarks.record.simulated_run import GROUP_SIZE, RUBRIC, Simulation
-from pipeline.store.schema import migrate
-from tests.support.deployment import COMMAND, Deployment
-from tests.support.servers import postgres_server
+from ops.harness.deployment import COMMAND, Deployment
+from ops.harness.servers import postgres_server
+from rewardline._pipeline.store.db.migrate import migrate
 
 STORES = ("SQLite", "PostgreSQL")
 GROUPS_IN_A_STEP = 512
 READ_ALL = """
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.store.db.migrate import existing_store
 with existing_store().read() as connection:
     connection.exec_driver_sql("SELECT step, group_id, component, score FROM component_scores").all()
 """

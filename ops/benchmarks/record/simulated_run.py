@@ -12,15 +12,14 @@ from typing import Any, cast
 
 from sqlalchemy import Connection, delete, select
 
-from pipeline import aggregating
-from pipeline.config.rubric import Rubric
-from pipeline.groups import CheckedGroup
-from pipeline.store import aggregation, batches
-from pipeline.store.database import Database
-from pipeline.store.scores import score_row
-from pipeline.store.sql import among, insert_rows
-from pipeline.store.tables import members, rollouts, scores, work
-from pipeline.vocabulary import Failure, Outcome, Score
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Score
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import among, insert_rows
+from rewardline._pipeline.store.db.tables import members, rollouts, scores, work
+from rewardline._pipeline.store.queue import aggregate, aggregate_queries, submit
+from rewardline._pipeline.store.rows.scores import score_row
 
 GROUP_SIZE = 8
 TOKENS_OF_PADDING, PADDING = 12, "Let me check that once more, to be thorough. "
@@ -90,9 +89,9 @@ def _store(
     rubric: Rubric,
     made: list[tuple[CheckedGroup, list[dict[str, Outcome]]]],
 ) -> None:
-    batch = batches.Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, len(made))
-    batches.resume(connection, batch, create=True)
-    batches.add_part(connection, batch, 0, [group for group, _ in made], {"default": rubric})
+    batch = submit.Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, len(made))
+    submit.resume(connection, batch, create=True)
+    submit.add_part(connection, batch, 0, [group for group, _ in made], {"default": rubric})
     enrolled = connection.execute(select(members).where(members.c.batch_id == batch.id)).all()
     groups = {"ids": [member.group_id for member in enrolled]}
     connection.execute(delete(work).where(among(work.c.group_id)), groups)
@@ -106,5 +105,5 @@ def _store(
         for name in rubric.components
     ]
     insert_rows(connection, scores, rows)
-    aggregating.aggregate(connection, aggregation.take(connection, [member.id for member in enrolled]))
-    aggregating.finish(connection, [batch.id])
+    aggregate.aggregate(connection, aggregate_queries.take(connection, [member.id for member in enrolled]))
+    aggregate.finish(connection, [batch.id])

@@ -13,8 +13,8 @@ from typing import Any
 import psutil
 
 from ops.benchmarks.judges.questions import FILLER, TOP_QUALITY, Question
-from tests.support.deployment import Deployment, group, rubric
-from tests.support.servers import judge_sim, postgres_server, redis_server
+from ops.harness.deployment import Deployment, group, rubric
+from ops.harness.servers import judge_sim, postgres_server, redis_server
 
 GROUP_SIZE = 16
 IN_FLIGHT = 256

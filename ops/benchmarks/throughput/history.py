@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, func, select
 
-from pipeline.store import tables
-from pipeline.store.batches import open_batch
-from pipeline.store.database import Database
-from pipeline.store.sql import insert_rows
+from rewardline._pipeline.store.db import tables
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import insert_rows
+from rewardline._pipeline.store.queue.submit import open_batch
 
 GROUPS_IN_A_STEP, GROUP_SIZE = 512, 16
 TEXT = "An answer of an earlier step, kept short since only the indexes are read again."

@@ -8,7 +8,7 @@ from pathlib import Path
 from ops.benchmarks.judges.peer_client import START_SECONDS, PeerProcess
 from ops.benchmarks.judges.peers.harness import START_SIGNAL, Job
 from ops.benchmarks.throughput.fleet import distinct_questions
-from tests.support.servers import eventually, judge_sim
+from ops.harness.servers import eventually, judge_sim
 
 IN_FLIGHT_TRIED = (16, 64, 256)
 

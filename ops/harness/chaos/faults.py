@@ -6,8 +6,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from tests.support.chaos.stage import IN_FLIGHT, KINDS
-from tests.support.chaos.trainer import GROUP_SIZE, GROUPS
+from ops.harness.chaos.stage import IN_FLIGHT, KINDS
+from ops.harness.chaos.trainer import GROUP_SIZE, GROUPS
 
 # The calls in flight, and those answered since the worker last wrote: up to a tenth of a second's worth.
 MOST_BOUGHT_AGAIN = 3 * IN_FLIGHT

@@ -6,11 +6,11 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 
-from tests.support.chaos import trainer
-from tests.support.deployment import Deployment, rubric
-from tests.support.disk import small_disk
-from tests.support.scripted_endpoint import chat, scripted_endpoint
-from tests.support.servers import eventually, postgres_server, redis_server
+from ops.harness.chaos import trainer
+from ops.harness.deployment import Deployment, rubric
+from ops.harness.disk import small_disk
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
+from ops.harness.servers import eventually, postgres_server, redis_server
 
 KINDS = ("rules", "judge", "aggregator")
 IN_FLIGHT, CALL_SECONDS = 8, 0.1

@@ -4,7 +4,7 @@ import random
 import time
 from collections import Counter
 
-from tests.support.chaos.stage import KINDS
+from ops.harness.chaos.stage import KINDS
 
 
 def storm(stage, seed, kills):

@@ -6,8 +6,8 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from pipeline.client import submitting
 from rewardline import Client
+from rewardline._pipeline.client import submitter
 
 GROUPS, GROUP_SIZE = 8, 6
 
@@ -34,7 +34,7 @@ def as_json(results):
 
 
 def train(run, checkpoints):
-    submitting.ROLLOUTS_IN_A_PART = 2 * GROUP_SIZE  # so that a kill can leave half a batch behind
+    submitter.ROLLOUTS_IN_A_PART = 2 * GROUP_SIZE  # so that a kill can leave half a batch behind
     first = len(list(checkpoints.glob("*.json")))
     with Client("rewards.yaml", run=run) as client:
         batch = client.submit(step_groups(run, first), step=first)

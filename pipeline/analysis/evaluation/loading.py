@@ -9,16 +9,23 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection, exists, func, select
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError
-from pipeline.handover.rows import column
-from pipeline.plain import to_json
-from pipeline.store.contents import whole
-from pipeline.store.failures import in_later_batch, superseded
-from pipeline.store.overview import has_run
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.sql import among
-from pipeline.store.tables import groups, members, results, results_with_rollouts, rollouts, scores
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.tables import (
+    groups,
+    members,
+    results,
+    results_with_rollouts,
+    rollouts,
+    scores,
+)
+from rewardline._pipeline.store.queries.failures import in_later_batch, superseded
+from rewardline._pipeline.store.queries.status import has_run
+from rewardline._pipeline.store.rows.contents import whole
+from rewardline._pipeline.store.rows.rubrics import load_rubric
 
 REWARD = "(reward)"
 OWN_KEYS = ("split", "step", "rubric", "prompt_id")

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from pipeline.errors import InputError
-from pipeline.evaluation import tables
-from pipeline.evaluation.loading import OWN_KEYS, Choice, Run, key_values, load_run
-from pipeline.evaluation.tables import Cells, Row
-from pipeline.store.schema import existing_store
+from rewardline._pipeline.analysis.evaluation import tables
+from rewardline._pipeline.analysis.evaluation.loading import OWN_KEYS, Choice, Run, key_values, load_run
+from rewardline._pipeline.analysis.evaluation.tables import Cells, Row
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.store.db.migrate import existing_store
 
 
 class Question:

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from pipeline.advantages import FLAT_TOLERANCE
-from pipeline.errors import InputError
-from pipeline.evaluation.loading import Run
-from pipeline.evaluation.statistics import mean_with_interval, pass_at
+from rewardline._pipeline.analysis.evaluation.loading import Run
+from rewardline._pipeline.analysis.evaluation.statistics import mean_with_interval, pass_at
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.scoring.advantages import FLAT_TOLERANCE
 
 Row = dict[str, Any]
 _CELL = ["cell", "component"]

@@ -7,11 +7,11 @@ from typing import Any
 
 from sqlalchemy import JSON, ColumnElement, FromClause, column, select, table, tuple_
 
-from pipeline.sizes import in_parts
-from pipeline.store.database import Database
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.sql import Record
-from pipeline.store.tables import groups
+from rewardline._pipeline.common.sizes import in_parts
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import Record
+from rewardline._pipeline.store.db.tables import groups
+from rewardline._pipeline.store.rows.rubrics import load_rubric
 
 GROUPS_IN_A_PAGE = 256
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
-from pipeline.config.judge import Judge
-from pipeline.expressions import ExpressionError, evaluate
-from pipeline.gates import stopped_by_gate
-from pipeline.replay.changes import Change
-from pipeline.replay.planning import Plan, pages
-from pipeline.store.rollouts import load_groups
-from pipeline.store.scores import load_scores
-from pipeline.views import group_variables, variables
-from pipeline.vocabulary import Rollout, Score
+from rewardline._pipeline.analysis.replay.changes import Change
+from rewardline._pipeline.analysis.replay.planning import Plan, pages
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate
+from rewardline._pipeline.rollouts.text import group_variables, variables
+from rewardline._pipeline.rollouts.types import Rollout, Score
+from rewardline._pipeline.scoring.conditions import stopped_by_gate
+from rewardline._pipeline.store.rows.rollouts import load_groups
+from rewardline._pipeline.store.rows.scores import load_scores
 
 
 def most_calls(connection: Connection, plan: Plan) -> Counter[tuple[str, str, str]]:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from pipeline.config.components import Component
-from pipeline.config.rubric import Rubric
+from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.config.rubric import Rubric
 
 # These decide how a score counts, or how long it is waited for, but not what it is.
 _NO_PART_OF_A_SCORE = {"weight", "outputs", "on_failure", "timeout", "give_up_after", "hedge", "cache"}

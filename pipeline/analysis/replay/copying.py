@@ -5,16 +5,16 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select
 
-from pipeline.errors import RewardlineError
-from pipeline.plain import to_json
-from pipeline.replay.changes import Change
-from pipeline.replay.planning import Member
-from pipeline.store.progress import NewWork
-from pipeline.store.rollouts import copy_rollouts
-from pipeline.store.scores import score_row
-from pipeline.store.sql import among, id_pairs, insert_rows
-from pipeline.store.tables import groups, rollouts, scores
-from pipeline.vocabulary import NEVER_ARRIVED, Backlog
+from rewardline._pipeline.analysis.replay.changes import Change
+from rewardline._pipeline.analysis.replay.planning import Member
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.rollouts.types import NEVER_ARRIVED, Backlog
+from rewardline._pipeline.store.db.dialects import among, id_pairs, insert_rows
+from rewardline._pipeline.store.db.tables import groups, rollouts, scores
+from rewardline._pipeline.store.queue.work import NewWork
+from rewardline._pipeline.store.rows.rollouts import copy_rollouts
+from rewardline._pipeline.store.rows.scores import score_row
 
 _pairs, _old_group, _new_group = id_pairs("pairs")
 _originals = _pairs.join(rollouts, rollouts.c.group_id == _old_group)

@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, exists, func, select
 
-from pipeline.config.components import RewardModel
-from pipeline.config.judge import Judge
-from pipeline.config.rubric import Rubric
-from pipeline.config.schema import Config
-from pipeline.errors import InputError
-from pipeline.groups import why_lengths_are_needed
-from pipeline.replay.changes import Change, owed_components
-from pipeline.settings import Settings
-from pipeline.store.failures import in_later_batch, superseded
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.runs import meanings_of
-from pipeline.store.tables import batches, groups, members, rollouts, scores
+from rewardline._pipeline.analysis.replay.changes import Change, owed_components
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.scoring.groups import why_lengths_are_needed
+from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts, scores
+from rewardline._pipeline.store.queries.failures import in_later_batch, superseded
+from rewardline._pipeline.store.rows.rubrics import load_rubric
+from rewardline._pipeline.store.rows.runs import meanings_of
 
 ROLLOUTS_IN_A_PAGE = 2048
 

@@ -8,20 +8,19 @@ from functools import partial
 
 from sqlalchemy import Connection, select, update
 
-from pipeline import aggregating
-from pipeline.client.waiting import Wait
-from pipeline.replay.copying import copy_groups
-from pipeline.replay.planning import Member, Plan, pages
-from pipeline.results import GroupResult
-from pipeline.store import aggregation, reading
-from pipeline.store.database import Database
-from pipeline.store.pacing import Pace
-from pipeline.store.presence import live_workers
-from pipeline.store.progress import advance, lock_groups
-from pipeline.store.rubrics import save_rubric
-from pipeline.store.sql import among, insert_rows, now
-from pipeline.store.tables import batches, members, results
-from pipeline.vocabulary import Backlog
+from rewardline._pipeline.analysis.replay.copying import copy_groups
+from rewardline._pipeline.analysis.replay.planning import Member, Plan, pages
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.rollouts.results import GroupResult
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import among, insert_rows, now
+from rewardline._pipeline.store.db.pacing import Pace
+from rewardline._pipeline.store.db.tables import batches, members, results
+from rewardline._pipeline.store.fleet.heartbeats import live_workers
+from rewardline._pipeline.store.queue import aggregate, aggregate_queries, poll
+from rewardline._pipeline.store.queue.work import advance, lock_groups
+from rewardline._pipeline.store.rows.rubrics import save_rubric
 
 # Smaller advantages are rounding error.
 ZERO = 1e-9
@@ -92,7 +91,7 @@ class Replay:
         def final(batch_id: str) -> bool | None:
             look_after()
             with self._database.read() as connection:
-                return reading.is_final(connection, batch_id) or None
+                return poll.is_final(connection, batch_id) or None
 
         for batch_id in self._batch_ids.values():
             Wait(f"batch {batch_id}", None).until(partial(final, batch_id))
@@ -102,7 +101,7 @@ class Replay:
         for page in pages(member for batch in self._plan.batches for member in batch if member.current):
             before: dict[int, list[float]] = {member.id: [] for member in page}
             with self._database.read() as connection:
-                found = reading.group_results(connection, [self._member_ids[old] for old in before])
+                found = poll.group_results(connection, [self._member_ids[old] for old in before])
                 for member_id, advantage in connection.execute(_ADVANTAGES, {"ids": before}).all():
                     before[member_id].append(advantage)
             for old, result in zip(before.values(), found, strict=True):
@@ -132,8 +131,8 @@ class Replay:
             return advance(
                 connection, lock_groups(connection, [self._group_ids[each.group_id] for each in page])
             )
-        aggregating.aggregate(connection, aggregation.take(connection, [row.id for row in inserted]))
-        aggregating.finish(connection, whole)
+        aggregate.aggregate(connection, aggregate_queries.take(connection, [row.id for row in inserted]))
+        aggregate.finish(connection, whole)
         return []
 
     def _open_batches(self, connection: Connection, page: list[Member]) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
-from pipeline.evaluation.loading import Choice, Run
-from pipeline.report.trends import MOST_MISSING
-from pipeline.report.warnings import Check
-from pipeline.store.failures import superseded
-from pipeline.store.overview import open_batches
-from pipeline.store.tables import groups
+from rewardline._pipeline.analysis.evaluation.loading import Choice, Run
+from rewardline._pipeline.analysis.report.trends import MOST_MISSING
+from rewardline._pipeline.analysis.report.warnings import Check
+from rewardline._pipeline.store.db.tables import groups
+from rewardline._pipeline.store.queries.failures import superseded
+from rewardline._pipeline.store.queries.status import open_batches
 
 
 def caveats(connection: Connection, choice: Choice, run: Run, checks: Sequence[Check]) -> Iterator[str]:

@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import Connection, select
 
-from pipeline.evaluation.loading import Run
-from pipeline.plain import shortened
-from pipeline.report.roles import Roles
-from pipeline.store.contents import whole
-from pipeline.store.tables import groups, rollouts, scores
+from rewardline._pipeline.analysis.evaluation.loading import Run
+from rewardline._pipeline.analysis.report.roles import Roles
+from rewardline._pipeline.common.json_values import shortened
+from rewardline._pipeline.store.db.tables import groups, rollouts, scores
+from rewardline._pipeline.store.rows.contents import whole
 
 EXAMPLES = 4
 LONGEST_TEXT = 6000

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
-from pipeline.evaluation.loading import REWARD, Run
-from pipeline.store.sql import among
-from pipeline.store.tables import results, results_with_rollouts, rollouts, scores
+from rewardline._pipeline.analysis.evaluation.loading import REWARD, Run
+from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.tables import results, results_with_rollouts, rollouts, scores
 
 ROLLOUTS_IN_A_PAGE = 4096
 LONGEST_MESSAGE = 500

@@ -9,17 +9,17 @@ import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
-from pipeline.advantages import FLAT_TOLERANCE
-from pipeline.evaluation import tables
-from pipeline.evaluation.loading import REWARD, Choice, Run, key_values, load_run
-from pipeline.report import plots
-from pipeline.report.coverage import caveats, check_rows
-from pipeline.report.disagreements import disagreements
-from pipeline.report.failures import failure_examples
-from pipeline.report.roles import Roles, correlations_within, roles_of
-from pipeline.report.ties import ties_of
-from pipeline.report.trends import splits_of
-from pipeline.report.warnings import checks_of
+from rewardline._pipeline.analysis.evaluation import tables
+from rewardline._pipeline.analysis.evaluation.loading import REWARD, Choice, Run, key_values, load_run
+from rewardline._pipeline.analysis.report import plots
+from rewardline._pipeline.analysis.report.coverage import caveats, check_rows
+from rewardline._pipeline.analysis.report.disagreements import disagreements
+from rewardline._pipeline.analysis.report.failures import failure_examples
+from rewardline._pipeline.analysis.report.roles import Roles, correlations_within, roles_of
+from rewardline._pipeline.analysis.report.ties import ties_of
+from rewardline._pipeline.analysis.report.trends import splits_of
+from rewardline._pipeline.analysis.report.warnings import checks_of
+from rewardline._pipeline.scoring.advantages import FLAT_TOLERANCE
 
 # XML has no place for these, so one in the name of a split would blank a whole figure.
 _CONTROL = re.compile(r"[\x00-\x1f\ufffe\uffff]")

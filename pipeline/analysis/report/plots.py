@@ -15,9 +15,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pipeline.evaluation.loading import Run
-from pipeline.evaluation.statistics import mean_with_interval
-from pipeline.report.trends import splits_of
+from rewardline._pipeline.analysis.evaluation.loading import Run
+from rewardline._pipeline.analysis.evaluation.statistics import mean_with_interval
+from rewardline._pipeline.analysis.report.trends import splits_of
 
 MOST_POINTS = 150
 MOST_SPLITS = 8

@@ -6,8 +6,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pandas as pd
 
-from pipeline.errors import InputError
-from pipeline.evaluation.loading import Run
+from rewardline._pipeline.analysis.evaluation.loading import Run
+from rewardline._pipeline.common.errors import InputError
 
 
 @dataclass(frozen=True)

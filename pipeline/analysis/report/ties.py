@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pipeline.evaluation.loading import Run
-from pipeline.report.roles import Roles
+from rewardline._pipeline.analysis.evaluation.loading import Run
+from rewardline._pipeline.analysis.report.roles import Roles
 
 SAME_REWARD = 1e-9
 # Well above the traces that GDPO's epsilon leaves between equal sums.

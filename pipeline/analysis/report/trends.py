@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pipeline.evaluation.loading import Run
+from rewardline._pipeline.analysis.evaluation.loading import Run
 
 STANDARD_ERRORS = 3.5
 FEWEST_GROUPS = 8

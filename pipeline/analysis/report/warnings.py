@@ -9,9 +9,9 @@ from typing import Literal
 
 import pandas as pd
 
-from pipeline.evaluation.loading import REWARD, Run
-from pipeline.report.roles import Roles, within
-from pipeline.report.trends import MOST_MISSING, STANDARD_ERRORS, Trend, splits_of, trend
+from rewardline._pipeline.analysis.evaluation.loading import REWARD, Run
+from rewardline._pipeline.analysis.report.roles import Roles, within
+from rewardline._pipeline.analysis.report.trends import MOST_MISSING, STANDARD_ERRORS, Trend, splits_of, trend
 
 WITH_LENGTH, WITH_GROWING_LENGTH = 0.5, 0.3  # correlations
 FEWEST_COMPARISONS = math.ceil((STANDARD_ERRORS / WITH_LENGTH) ** 2)

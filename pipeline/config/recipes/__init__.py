@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from pipeline.errors import ConfigError
+from rewardline._pipeline.common.errors import ConfigError
 
 RECIPES = ("fapo", "qreward", "rule_then_judge")
 DEFAULT_MODEL = "DeepSeek-R1"

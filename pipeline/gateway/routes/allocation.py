@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter
 from pydantic import AfterValidator, BaseModel, Field, SkipValidation
 
-from pipeline.allocation.history import Query
-from pipeline.client.core import Core
-from pipeline.gateway.batches import Run
-from pipeline.gateway.replies import Reply, Strict
-from pipeline.gateway.retries import Retries
-from pipeline.groups import Identifier
-from pipeline.plain import storable
+from rewardline._pipeline.allocation.history import Query
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.gateway.routes.batches import Run
+from rewardline._pipeline.scoring.groups import Identifier
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply, Strict
 
 Name = Annotated[Identifier, AfterValidator(storable)]
 

@@ -7,12 +7,12 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field, SkipValidation
 
-from pipeline.client.core import Core
-from pipeline.client.waiting import Wait
-from pipeline.gateway.replies import Reply, Strict, refuse_query
-from pipeline.gateway.retries import Retries
-from pipeline.groups import Group
-from pipeline.results import GroupResult
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.rollouts.results import GroupResult
+from rewardline._pipeline.scoring.groups import Group
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply, Strict, refuse_query
 
 Run = Annotated[str | None, SkipValidation, Field(description="By default, the gateway's own.")]
 MOST_SUBMITTING = 256

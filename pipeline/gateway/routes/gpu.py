@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from pydantic import Field
 
-from pipeline.client.core import Core
-from pipeline.errors import ConfigError
-from pipeline.gateway.replies import Reply, Strict
-from pipeline.gateway.retries import Retries
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply, Strict
 
 LoanId = Annotated[str, Path(pattern=r"^[\w-]{1,64}$")]
 

@@ -8,18 +8,18 @@ from anyio import to_thread
 from fastapi import APIRouter, Request
 from pydantic import Field, SkipValidation
 
-from pipeline.client.base import single_group
-from pipeline.client.core import Core
-from pipeline.client.desk import StoreDesk
-from pipeline.client.singles import MOST_IN_A_COMMIT
-from pipeline.client.waiting import Wait
-from pipeline.errors import InputError
-from pipeline.gateway.batches import Run
-from pipeline.gateway.replies import Reply, Strict, refuse_query
-from pipeline.gateway.retries import Retries
-from pipeline.results import RolloutResult
-from pipeline.store.arrivals import Arrival
-from pipeline.vocabulary import Content
+from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.rollout_batcher import MOST_IN_A_COMMIT
+from rewardline._pipeline.client.rollout_transport import StoreDesk
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.transport import single_group
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.gateway.routes.batches import Run
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.store.queue.singles_bulk import Arrival
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply, Strict, refuse_query
 
 
 class Single(Strict):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select, update
 
-from pipeline.store import assembly
-from pipeline.store.batches import close
-from pipeline.store.database import Database
-from pipeline.store.pacing import Pace
-from pipeline.store.progress import advance, cancel, lock_groups
-from pipeline.store.sql import among
-from pipeline.store.tables import batches, groups, lanes, work
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.pacing import Pace
+from rewardline._pipeline.store.db.tables import batches, groups, lanes, work
+from rewardline._pipeline.store.queue import singles
+from rewardline._pipeline.store.queue.submit import close
+from rewardline._pipeline.store.queue.work import advance, cancel, lock_groups
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _cancel_work(database: Database, pace: Pace, run: str, newest: int) -> int:
             for group in locked.values():
                 cancel(connection, group, "its run was cancelled")
                 if group.assembling_at is not None:  # or a later rollout would miss its group's scores
-                    assembly.into_batch(connection, run, [group.id])
+                    singles.into_batch(connection, run, [group.id])
             advance(connection, locked)
         count += len(locked)
 
@@ -87,5 +87,5 @@ def _seal(pace: Pace, run: str, newest: int) -> int:
             if not locked:
                 return sealed
             for group in (group for group in locked.values() if group.assembling_at is not None):
-                assembly.into_batch(connection, run, [group.id])
+                singles.into_batch(connection, run, [group.id])
                 sealed += 1

@@ -18,14 +18,15 @@ from sqlalchemy import (
     select,
 )
 
-from pipeline.store import contents, tables
-from pipeline.store.database import Database
-from pipeline.store.failures import KEY
-from pipeline.store.leftovers import drop_unused_rubrics, drop_unused_runs
-from pipeline.store.pacing import Pace
-from pipeline.store.progress import lock_groups
-from pipeline.store.sql import Record, among
-from pipeline.store.tables import batches, groups, members, results, rollouts, scores, verdicts
+from rewardline._pipeline.store.admin.prune_orphans import drop_unused_rubrics, drop_unused_runs
+from rewardline._pipeline.store.db import tables
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import Record, among
+from rewardline._pipeline.store.db.pacing import Pace
+from rewardline._pipeline.store.db.tables import batches, groups, members, results, rollouts, scores, verdicts
+from rewardline._pipeline.store.queries.failures import KEY
+from rewardline._pipeline.store.queue.work import lock_groups
+from rewardline._pipeline.store.rows import contents
 
 BATCHES_IN_A_PAGE = 256
 CONTENTS_IN_A_PAGE = 64

@@ -6,9 +6,9 @@ from functools import partial
 from sqlalchemy import Connection, delete, exists, select, update
 from sqlalchemy.exc import IntegrityError, OperationalError
 
-from pipeline.store.database import Database
-from pipeline.store.pacing import Pace
-from pipeline.store.tables import batches, groups, lanes, rubrics, runs
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.pacing import Pace
+from rewardline._pipeline.store.db.tables import batches, groups, lanes, rubrics, runs
 
 LOCK_NOT_AVAILABLE = "55P03"
 TRIES = 3

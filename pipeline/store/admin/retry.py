@@ -11,15 +11,21 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, select, update
 
-from pipeline.errors import RewardlineError
-from pipeline.store.database import Database
-from pipeline.store.failures import KEY, Selection, failed_groups, in_later_batch, superseded
-from pipeline.store.pacing import Pace
-from pipeline.store.progress import advance, lock_groups
-from pipeline.store.regrouping import copy_groups
-from pipeline.store.sql import Record, among, insert_rows, now, upsert
-from pipeline.store.tables import batches, groups, members
-from pipeline.vocabulary import Backlog
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.store.admin.retry_copies import copy_groups
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import Record, among, insert_rows, now, upsert
+from rewardline._pipeline.store.db.pacing import Pace
+from rewardline._pipeline.store.db.tables import batches, groups, members
+from rewardline._pipeline.store.queries.failures import (
+    KEY,
+    Selection,
+    failed_groups,
+    in_later_batch,
+    superseded,
+)
+from rewardline._pipeline.store.queue.work import advance, lock_groups
 
 # While a retry is open, its digest is this and the old batch's id. So two commands make one batch.
 _MARK = "retry"

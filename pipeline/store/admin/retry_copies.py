@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from pipeline.config.rubric import Rubric
-from pipeline.store.failures import KEY, Selection
-from pipeline.store.rollouts import copy_rollouts
-from pipeline.store.rubrics import lane_id, load_rubric, save_rubric
-from pipeline.store.sql import Record, among, insert_rows
-from pipeline.store.tables import groups, rollouts, scores, work
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.db.dialects import Record, among, insert_rows
+from rewardline._pipeline.store.db.tables import groups, rollouts, scores, work
+from rewardline._pipeline.store.queries.failures import KEY, Selection
+from rewardline._pipeline.store.rows.rollouts import copy_rollouts
+from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric, save_rubric
 
 Owed = dict[str, set[int]]
 """For each component of a group, the positions to score again."""

@@ -12,8 +12,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
 
-from pipeline.errors import ConfigError, RewardlineError, first_line
-from pipeline.plain import to_json
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError, first_line
+from rewardline._pipeline.common.json_values import to_json
 
 # A process that freezes, or whose machine vanishes, must let go of its row locks within a lease.
 IDLE_IN_TRANSACTION_SECONDS = 8
@@ -115,7 +115,7 @@ def _sqlite_engine(url: URL) -> Engine:
 def _postgresql_engines(url: URL, silence_seconds: float) -> tuple[Engine, Engine]:
     """For writing, and for reading."""
     try:
-        from pipeline.store.postgresql import postgresql_engine
+        from rewardline._pipeline.store.db.postgresql import postgresql_engine
     except ImportError:
         raise ConfigError("REWARDLINE_DATABASE_URL: PostgreSQL needs rewardline's `postgres` extra") from None
     # The queue tables go from empty to full in a moment, and a plan made before would scan them whole.

@@ -33,7 +33,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from pipeline.plain import to_json
+from rewardline._pipeline.common.json_values import to_json
 
 Record = Row[*tuple[Any, ...]]
 

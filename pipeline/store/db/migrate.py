@@ -8,10 +8,15 @@ from importlib.util import find_spec
 
 from sqlalchemy import Connection, func, inspect, select
 
-from pipeline.errors import RewardlineError
-from pipeline.settings import Settings
-from pipeline.store.database import COMMAND_SILENCE_SECONDS, SILENCE_SECONDS, Database, allow_idle
-from pipeline.store.deadlines import patience
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.store.db.connection import (
+    COMMAND_SILENCE_SECONDS,
+    SILENCE_SECONDS,
+    Database,
+    allow_idle,
+)
+from rewardline._pipeline.store.db.deadlines import patience
 
 # Stated here so that an up-to-date database opens without loading Alembic.
 REVISION = "0003"

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from sqlalchemy import Connection
 
-from pipeline.store.database import Database
-from pipeline.store.sql import Record
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.dialects import Record
 
 FIRST_ROWS = 64
 MOST_ROWS = 4096

@@ -8,8 +8,8 @@ import psycopg
 from sqlalchemy import URL, Engine, create_engine, event
 from sqlalchemy.exc import InvalidatePoolError
 
-from pipeline.plain import to_json
-from pipeline.store.deadlines import deadline, longest_silence
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.store.db.deadlines import deadline, longest_silence
 
 PING_AFTER_SECONDS = 0.5
 PING_SECONDS = 5

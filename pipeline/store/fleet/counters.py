@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, select
 
-from pipeline.counters import Key
-from pipeline.store.sql import upsert
-from pipeline.store.tables import counters
+from rewardline._pipeline.common.counters import Key
+from rewardline._pipeline.store.db.dialects import upsert
+from rewardline._pipeline.store.db.tables import counters
 
 
 def add_to_counters(connection: Connection, amounts: Mapping[Key, float]) -> None:

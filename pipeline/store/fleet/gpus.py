@@ -9,9 +9,9 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, delete, select
 
-from pipeline.store.presence import GONE_AFTER_SECONDS
-from pipeline.store.sql import Record, insert_rows, now, upsert
-from pipeline.store.tables import gpu_loans, model_servers
+from rewardline._pipeline.store.db.dialects import Record, insert_rows, now, upsert
+from rewardline._pipeline.store.db.tables import gpu_loans, model_servers
+from rewardline._pipeline.store.fleet.heartbeats import GONE_AFTER_SECONDS
 
 LOAN_SECONDS = 10
 

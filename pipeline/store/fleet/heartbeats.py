@@ -4,10 +4,10 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exists, false, select
 
-from pipeline.plain import storable
-from pipeline.store.sql import now, upsert
-from pipeline.store.tables import lanes, members, work, workers
-from pipeline.vocabulary import AGGREGATOR_QUEUE
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
+from rewardline._pipeline.store.db.dialects import now, upsert
+from rewardline._pipeline.store.db.tables import lanes, members, work, workers
 
 GONE_AFTER_SECONDS = 10
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, select, tuple_
 
-from pipeline.store.sql import Record
-from pipeline.store.tables import batches, groups, members, rollouts, runs, scores
+from rewardline._pipeline.store.db.dialects import Record
+from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts, runs, scores
 
 KEY = ("run", "split", "step", "name")
 GROUPS_IN_A_PAGE = 1000

@@ -16,10 +16,10 @@ from sqlalchemy import (
     table,
 )
 
-from pipeline.store.contents import whole
-from pipeline.store.failures import superseded
-from pipeline.store.sql import Record, now
-from pipeline.store.tables import batches, groups, lanes, members, rollouts, runs, scores, work
+from rewardline._pipeline.store.db.dialects import Record, now
+from rewardline._pipeline.store.db.tables import batches, groups, lanes, members, rollouts, runs, scores, work
+from rewardline._pipeline.store.queries.failures import superseded
+from rewardline._pipeline.store.rows.contents import whole
 
 OUTCOMES_COUNTED = 100_000
 

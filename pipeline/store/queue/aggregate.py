@@ -7,18 +7,18 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from pipeline.advantages import group_advantages, scale_batch
-from pipeline.config.rubric import Rubric
-from pipeline.plain import storable
-from pipeline.rewards import Rewards, rewards_of
-from pipeline.sizes import in_parts
-from pipeline.store import aggregation
-from pipeline.store.database import IDLE_IN_TRANSACTION_SECONDS, allow_idle
-from pipeline.store.deadlines import patience
-from pipeline.store.rollouts import load_groups
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.sql import Record
-from pipeline.vocabulary import Failure
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.sizes import in_parts
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._pipeline.scoring.advantages import group_advantages, scale_batch
+from rewardline._pipeline.scoring.rewards import Rewards, rewards_of
+from rewardline._pipeline.store.db.connection import IDLE_IN_TRANSACTION_SECONDS, allow_idle
+from rewardline._pipeline.store.db.deadlines import patience
+from rewardline._pipeline.store.db.dialects import Record
+from rewardline._pipeline.store.queue import aggregate_queries
+from rewardline._pipeline.store.rows.rollouts import load_groups
+from rewardline._pipeline.store.rows.rubrics import load_rubric
 
 log = logging.getLogger("rewardline")
 
@@ -37,7 +37,7 @@ def aggregate(connection: Connection, ready: Sequence[Record]) -> None:
 
 def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
-    scores = aggregation.group_scores(connection, {member.group_id for member in ready})
+    scores = aggregate_queries.group_scores(connection, {member.group_id for member in ready})
     with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
     rollouts = {rollout.id: rollout for group in with_text.values() for rollout in group}
 
@@ -53,7 +53,7 @@ def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
             rewards = Rewards([None] * size, [{}] * size, [Failure.of(error)] * size, "failed")
             rows += _result_rows(member.id, rubric, rewards)
         statuses[member.id] = rewards.status
-    aggregation.save_results(connection, statuses, rows)
+    aggregate_queries.save_results(connection, statuses, rows)
 
 
 def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[str, Any]]:
@@ -79,7 +79,7 @@ def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[
 
 def finish(connection: Connection, batch_ids: Collection[str]) -> dict[str, float]:
     """Scale those whose groups are all done, and make them final. Returns the seconds that each took."""
-    if final := aggregation.finish_complete(connection, batch_ids):
+    if final := aggregate_queries.finish_complete(connection, batch_ids):
         with patience(SCALING_SECONDS):
             _scale(connection, final)
     return final
@@ -87,7 +87,7 @@ def finish(connection: Connection, batch_ids: Collection[str]) -> dict[str, floa
 
 def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
     together = defaultdict(list)
-    unscaled = aggregation.unscaled(connection, batch_ids)
+    unscaled = aggregate_queries.unscaled(connection, batch_ids)
     if len(unscaled) > SCALED_IN_A_SECOND:
         allow_idle(connection, IDLE_IN_TRANSACTION_SECONDS + len(unscaled) / SCALED_IN_A_SECOND)
     options = {
@@ -107,4 +107,4 @@ def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
             [row.length for row in valid],
         )
         masked = [(row, 0.0) for row in rows if row.reward is None]
-        aggregation.save_scaled(connection, [*zip(valid, scaled, strict=True), *masked])
+        aggregate_queries.save_scaled(connection, [*zip(valid, scaled, strict=True), *masked])

@@ -6,10 +6,18 @@ from typing import Any
 
 from sqlalchemy import Connection, exists, func, literal_column, not_, select, update
 
-from pipeline.store.scores import SCORE_COLUMNS, by_rollout
-from pipeline.store.sql import Record, among, insert_rows, now, update_rows
-from pipeline.store.tables import batches, groups, members, results, results_with_rollouts, rollouts, scores
-from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
+from rewardline._pipeline.store.db.dialects import Record, among, insert_rows, now, update_rows
+from rewardline._pipeline.store.db.tables import (
+    batches,
+    groups,
+    members,
+    results,
+    results_with_rollouts,
+    rollouts,
+    scores,
+)
+from rewardline._pipeline.store.rows.scores import SCORE_COLUMNS, by_rollout
 
 # As literal text, so that a prepared plan knows how few such rows there are.
 _ready = members.c.state == literal_column("'ready'")

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, Text, bindparam, exists, false, func, select, update
 
-from pipeline.store.progress import lock_groups
-from pipeline.store.sql import Record, among, now
-from pipeline.store.tables import groups, lanes, rollouts, runs, work
-from pipeline.vocabulary import JUDGE_QUEUE
+from rewardline._pipeline.rollouts.types import JUDGE_QUEUE
+from rewardline._pipeline.store.db.dialects import Record, among, now
+from rewardline._pipeline.store.db.tables import groups, lanes, rollouts, runs, work
+from rewardline._pipeline.store.queue.work import lock_groups
 
 _run = bindparam("run", type_=Text)
 _LIMITED = select(runs).where(

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, bindparam, case, delete, false, func, select, update
 
-from pipeline.store.progress import advance, lock_groups
-from pipeline.store.sql import among, insert_rows, now
-from pipeline.store.tables import groups, lanes, runs, scores, work
-from pipeline.vocabulary import Backlog, chunk_size
+from rewardline._pipeline.rollouts.types import Backlog, chunk_size
+from rewardline._pipeline.store.db.dialects import among, insert_rows, now
+from rewardline._pipeline.store.db.tables import groups, lanes, runs, scores, work
+from rewardline._pipeline.store.queue.work import advance, lock_groups
 
 LEASE_SECONDS = 10
 SUSPECT_AFTER_EXPIRIES = 2

@@ -5,16 +5,24 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError, RewardlineError
-from pipeline.results import ComponentResult, GroupResult, RolloutResult
-from pipeline.rewards import rewards_of
-from pipeline.store.rollouts import load_rollouts
-from pipeline.store.rubrics import load_rubric
-from pipeline.store.scores import load_scores
-from pipeline.store.sql import Record, among
-from pipeline.store.tables import batches, groups, members, results, results_with_rollouts, rollouts, work
-from pipeline.vocabulary import Failure, Score
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
+from rewardline._pipeline.rollouts.types import Failure, Score
+from rewardline._pipeline.scoring.rewards import rewards_of
+from rewardline._pipeline.store.db.dialects import Record, among
+from rewardline._pipeline.store.db.tables import (
+    batches,
+    groups,
+    members,
+    results,
+    results_with_rollouts,
+    rollouts,
+    work,
+)
+from rewardline._pipeline.store.rows.rollouts import load_rollouts
+from rewardline._pipeline.store.rows.rubrics import load_rubric
+from rewardline._pipeline.store.rows.scores import load_scores
 
 _BATCH = select(batches.c.run, batches.c.finished_at).where(batches.c.id == bindparam("id"))
 _DONE = (

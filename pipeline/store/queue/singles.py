@@ -10,19 +10,19 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, text, update
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError
-from pipeline.groups import CheckedGroup
-from pipeline.plain import digest
-from pipeline.store.arrivals import Arrival, Key, add_plain
-from pipeline.store.batches import SILENCE_SECONDS, open_batch
-from pipeline.store.progress import NewWork, advance, cancel, lock_groups
-from pipeline.store.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
-from pipeline.store.rubrics import is_readable, load_rubric, save_rubric
-from pipeline.store.scores import score_row
-from pipeline.store.sql import Record, among, now
-from pipeline.store.tables import groups, rollouts, scores, work
-from pipeline.vocabulary import NEVER_ARRIVED, Backlog
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import NEVER_ARRIVED, Backlog
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.dialects import Record, among, now
+from rewardline._pipeline.store.db.tables import groups, rollouts, scores, work
+from rewardline._pipeline.store.queue.singles_bulk import Arrival, Key, add_plain
+from rewardline._pipeline.store.queue.submit import SILENCE_SECONDS, open_batch
+from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
+from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
+from rewardline._pipeline.store.rows.rubrics import is_readable, load_rubric, save_rubric
+from rewardline._pipeline.store.rows.scores import score_row
 
 _CONTENT = ("completion", "completion_messages", "length", "extra", "given")
 _LOCK_KEYS = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")

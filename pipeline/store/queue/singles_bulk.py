@@ -11,13 +11,13 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select, update
 
-from pipeline.config.rubric import Rubric
-from pipeline.groups import CheckedGroup
-from pipeline.store.progress import NewWork, advance, lock_groups
-from pipeline.store.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
-from pipeline.store.sql import Record, among, insert_rows, now
-from pipeline.store.tables import batches, groups, members, rollouts
-from pipeline.vocabulary import Backlog
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.dialects import Record, among, insert_rows, now
+from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts
+from rewardline._pipeline.store.queue.work import NewWork, advance, lock_groups
+from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 
 Key = tuple[str, str, int, str]
 _KEY = ("run", "split", "step", "name")

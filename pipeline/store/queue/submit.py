@@ -7,16 +7,16 @@ from functools import cache
 
 from sqlalchemy import Connection, Executable, bindparam, case, exists, false, func, insert, select, update
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import RewardlineError
-from pipeline.groups import CheckedGroup
-from pipeline.sizes import in_parts
-from pipeline.store.progress import NewWork, advance, cancel, lock_groups
-from pipeline.store.rollouts import group_row, insert_groups, rollout_content
-from pipeline.store.rubrics import save_rubric
-from pipeline.store.sql import insert_rows, now, upsert
-from pipeline.store.tables import batches, lanes, members, rollouts, work
-from pipeline.vocabulary import Backlog
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.sizes import in_parts
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.dialects import insert_rows, now, upsert
+from rewardline._pipeline.store.db.tables import batches, lanes, members, rollouts, work
+from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
+from rewardline._pipeline.store.rows.rollouts import group_row, insert_groups, rollout_content
+from rewardline._pipeline.store.rows.rubrics import save_rubric
 
 SILENCE_SECONDS = 3600
 

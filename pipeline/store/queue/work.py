@@ -7,12 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
 
-from pipeline.config.rubric import Rubric
-from pipeline.store.rubrics import lane_id, load_rubric
-from pipeline.store.scores import score_row
-from pipeline.store.sql import Record, among, insert_rows
-from pipeline.store.tables import groups, members, rollouts, scores, work
-from pipeline.vocabulary import AGGREGATOR_QUEUE, Backlog, Failure
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, Failure
+from rewardline._pipeline.store.db.dialects import Record, among, insert_rows
+from rewardline._pipeline.store.db.tables import groups, members, rollouts, scores, work
+from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric
+from rewardline._pipeline.store.rows.scores import score_row
 
 LockedGroups = Mapping[int, Record]
 

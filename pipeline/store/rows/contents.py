@@ -22,10 +22,10 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from pipeline.plain import to_json
-from pipeline.sizes import size_of
-from pipeline.store.sql import among, upsert
-from pipeline.store.tables import SHARED_FIELDS, contents, groups
+from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.common.sizes import size_of
+from rewardline._pipeline.store.db.dialects import among, upsert
+from rewardline._pipeline.store.db.tables import SHARED_FIELDS, contents, groups
 
 LARGE = 4096
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, insert, select
 
-from pipeline.config.rubric import Rubric
-from pipeline.groups import CheckedGroup
-from pipeline.plain import digest, to_json
-from pipeline.store.contents import store_apart, whole
-from pipeline.store.sql import among, id_pairs, insert_rows
-from pipeline.store.tables import groups, rollouts
-from pipeline.views import generated_text, prompt_text
-from pipeline.vocabulary import Content, Rollout
+from rewardline._pipeline.common.json_values import digest, to_json
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.text import generated_text, prompt_text
+from rewardline._pipeline.rollouts.types import Content, Rollout
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.dialects import among, id_pairs, insert_rows
+from rewardline._pipeline.store.db.tables import groups, rollouts
+from rewardline._pipeline.store.rows.contents import store_apart, whole
 
 _arrived = select(rollouts).where(rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
 _BY_ID = _arrived.where(among(rollouts.c.id))

@@ -5,12 +5,12 @@ from functools import lru_cache
 from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, select
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import RewardlineError
-from pipeline.plain import digest
-from pipeline.store.sql import upsert
-from pipeline.store.tables import lanes, rubrics, runs
-from pipeline.validation import cause, dotted
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.validation import cause, dotted
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.db.dialects import upsert
+from rewardline._pipeline.store.db.tables import lanes, rubrics, runs
 
 _LANE = select(lanes.c.id).where(lanes.c.id == bindparam("id"))
 _by_hash: dict[str, Rubric] = {}

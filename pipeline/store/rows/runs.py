@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, select
 
-from pipeline.config.resources import Budget
-from pipeline.store.sql import upsert
-from pipeline.store.tables import runs
+from rewardline._pipeline.config.endpoints import Budget
+from rewardline._pipeline.store.db.dialects import upsert
+from rewardline._pipeline.store.db.tables import runs
 
 
 def state_terms(

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from pipeline.plain import storable
-from pipeline.store.sql import among
-from pipeline.store.tables import scores
-from pipeline.vocabulary import Failure, Outcome, Score
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Score
+from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.tables import scores
 
 LONGEST_ERROR = 500
 

@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select
 
-from pipeline.plain import storable
-from pipeline.store.sql import among, insert_rows
-from pipeline.store.tables import verdicts
-from pipeline.vocabulary import Verdict
+from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.rollouts.types import Verdict
+from rewardline._pipeline.store.db.dialects import among, insert_rows
+from rewardline._pipeline.store.db.tables import verdicts
 
 _FIELDS = ("request", "fingerprint", "reply", "source", "tokens", "cost", "latency", "odds")
 _FIND = select(*verdicts.c[_FIELDS]).where(among(verdicts.c.request)).order_by(verdicts.c.created_at.desc())

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.handover import Handover, Trainer
-from pipeline.handover.per_process import PerProcess
-from pipeline.handover.whole_groups import Scored, WholeGroups
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers.per_process import PerProcess
+from rewardline._pipeline.trainers.whole_groups import Scored, WholeGroups
 
 _AREAL = Trainer("AReaL", holds="group", masks=True, package="areal")
 _LEAVE_ADVANTAGES_ALONE = {

@@ -16,14 +16,12 @@ from areal.utils import logging, stats_tracker
 from areal.utils.perf_tracer import trace_session
 from areal.workflow.rlvr import RLVRWorkflow
 
-from pipeline.config.loading import ConfigSource
-from pipeline.errors import RewardlineError
-from pipeline.handover import areal as _areal
-from pipeline.handover import tokens as _tokens
-from pipeline.handover import watching as _watching
-from pipeline.handover import whole_groups as _whole_groups
-
-__all__ = ["Workflow"]
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.trainers import monitoring as _watching
+from rewardline._pipeline.trainers import tokens as _tokens
+from rewardline._pipeline.trainers import whole_groups as _whole_groups
+from rewardline._pipeline.trainers.areal import scoring as _areal
 
 _log = logging.getLogger("rewardline")
 _seat: ContextVar[tuple[_areal.Meeting, int]] = ContextVar("rewardline_seat")

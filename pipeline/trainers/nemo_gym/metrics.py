@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from pipeline.errors import InputError
-from pipeline.vocabulary import LARGEST_SCORE
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.rollouts.types import LARGEST_SCORE
 
 TASK, ROLLOUT = "_ng_task_index", "_ng_rollout_index"
 MASKED_RATE = "rewardline/masked_rate"

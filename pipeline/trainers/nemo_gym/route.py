@@ -7,19 +7,19 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.client.core import Core
-from pipeline.config.rubric import Rubric
-from pipeline.errors import ConfigError, InputError
-from pipeline.gateway.nemo_gym_metrics import ROLLOUT, TASK, Metrics, aggregate
-from pipeline.gateway.replies import Reply
-from pipeline.gateway.retries import Retries
-from pipeline.gateway.trainers import Handovers, Options
-from pipeline.groups import LARGEST_GROUP
-from pipeline.gym_rows import USUAL_REFERENCES, with_instructions
-from pipeline.handover import Handover, Trainer, component_values
-from pipeline.handover.terms import first_error, why_masked
-from pipeline.plain import digest
-from pipeline.results import RolloutResult
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.common.errors import ConfigError, InputError
+from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.scoring.groups import LARGEST_GROUP
+from rewardline._pipeline.trainers import Handover, Trainer, component_values
+from rewardline._pipeline.trainers.compatibility import first_error, why_masked
+from rewardline._pipeline.trainers.nemo_gym.metrics import ROLLOUT, TASK, Metrics, aggregate
+from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
+from rewardline._pipeline.trainers.route_options import Handovers, Options
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply
 
 ALONE = Trainer("NeMo Gym without `?size=`", holds="rollout", masks=True, takes="both")
 GROUPED = Trainer("NeMo Gym", holds="group", masks=True, takes="both")

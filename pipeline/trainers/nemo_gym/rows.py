@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline.views import as_messages
+from rewardline._pipeline.rollouts.text import as_messages
 
 USUAL_REFERENCES = ("expected_answer", "ground_truth", "answer", "label")
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import dropwhile, groupby
 from typing import Any
 
-from pipeline.errors import ConfigError
-from pipeline.handover import Handover, Trainer
-from pipeline.handover.tokens import completion_of, prompt_of
-from pipeline.handover.watching import ROLLOUTS_IN_A_STEP, Summary
-from pipeline.handover.whole_groups import WholeGroups, filled_rewards
-from pipeline.plain import plain
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, Summary
+from rewardline._pipeline.trainers.tokens import completion_of, prompt_of
+from rewardline._pipeline.trainers.whole_groups import WholeGroups, filled_rewards
 
 LOOP = "rewardline.trainers.roll.RolloutLoop"
 _NOT_METADATA = ("messages", "prompt", "rollout_id", "multi_modal_data", "multi_modal_inputs")

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from pipeline.client.core import Core
-from pipeline.gateway.decoded import without_end_token
-from pipeline.gateway.replies import Reply
-from pipeline.gateway.retries import Retries
-from pipeline.gateway.trainers import Handovers, Options
-from pipeline.handover import Trainer
-from pipeline.vocabulary import Content
+from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.rollouts.special_tokens import without_end_token
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.trainers import Trainer
+from rewardline._pipeline.trainers.route_options import Handovers, Options
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import Reply
 
 SLIME = Trainer("slime's remote_rm", holds="rollout", masks=False)
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.gateway.decoded import without_end_token
-from pipeline.handover import Handover
-from pipeline.plain import plain
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.rollouts.special_tokens import without_end_token
+from rewardline._pipeline.trainers import Handover
 
 # Keys of `metadata` in which slime itself lets siblings differ.
 _OF_ONE_SAMPLE = ("start_rollout_id", "raw_reward", "round_number")

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.errors import ConfigError, InputError
-from pipeline.handover import rollouts_of
-from pipeline.handover.per_process import PerProcess
-from pipeline.handover.slime.samples import (
+from rewardline._pipeline.common.errors import ConfigError, InputError
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.trainers import rollouts_of
+from rewardline._pipeline.trainers.compatibility import why_masked
+from rewardline._pipeline.trainers.per_process import PerProcess
+from rewardline._pipeline.trainers.slime.samples import (
     Segments,
     by_group,
     by_rollout,
@@ -18,10 +20,8 @@ from pipeline.handover.slime.samples import (
     rollout_fields,
     split_of,
 )
-from pipeline.handover.slime.settings import HOOK, HOOK_FLAG, Settings
-from pipeline.handover.terms import why_masked
-from pipeline.handover.whole_groups import filled_rewards
-from pipeline.results import RolloutResult
+from rewardline._pipeline.trainers.slime.settings import HOOK, HOOK_FLAG, Settings
+from rewardline._pipeline.trainers.whole_groups import filled_rewards
 
 log = logging.getLogger("rewardline")
 

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pipeline.errors import ConfigError
-from pipeline.handover import Handover, Trainer
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.trainers import Handover, Trainer
 
 HOOK_FLAG = "--custom-reward-post-process-path"
 HOOK = "rewardline.trainers.slime.post_process"

@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from pipeline.config.loading import ConfigSource
-from pipeline.config.rubric import Rubric
-from pipeline.errors import ConfigError
-from pipeline.handover.adapter import Handover
-from pipeline.handover.terms import Masked, Trainer
-from pipeline.handover.trl import settings
-from pipeline.handover.trl.scoring import Outcome, Scoring
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.trainers.compatibility import Masked, Trainer
+from rewardline._pipeline.trainers.trl import settings
+from rewardline._pipeline.trainers.trl.scoring import Outcome, Scoring
 
 log = logging.getLogger("rewardline")
 

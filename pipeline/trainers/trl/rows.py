@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.handover.adapter import Handover
-from pipeline.plain import plain
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.trainers.adapter import Handover
 
 USUAL_REFERENCES = ("answer", "solution", "ground_truth", "reward_model.ground_truth", "label")
 _NOT_COLUMNS = {"completion_ids", "environments", "image", "images", "prompt"}

@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.handover.adapter import Handover
-from pipeline.handover.terms import component_values, first_error
-from pipeline.handover.trl.rows import Row, form_groups, group_fields, read_rows
-from pipeline.handover.trl.settings import is_async_call
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.trainers.compatibility import component_values, first_error
+from rewardline._pipeline.trainers.trl.rows import Row, form_groups, group_fields, read_rows
+from rewardline._pipeline.trainers.trl.settings import is_async_call
 
 T = TypeVar("T")
 

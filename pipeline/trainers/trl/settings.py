@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.config.advantage import AdvantageOptions
-from pipeline.config.rubric import Rubric
-from pipeline.errors import ConfigError
-from pipeline.handover.terms import Terms, Trainer
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.config.advantage import AdvantageOptions
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.trainers.compatibility import Terms, Trainer
 
 log = logging.getLogger("rewardline")
 

@@ -13,12 +13,12 @@ import transfer_queue as tq
 from tensordict import NonTensorData
 from verl.utils.tensordict_utils import get_tensordict
 
-from pipeline.handover import Handover, Masked, rollouts_of
-from pipeline.handover.terms import why_masked
-from pipeline.handover.verl.results import handed_reward, scores_of
-from pipeline.handover.verl.rows import read_rollout, split_of
-from pipeline.handover.verl.settings import colocated_models
-from pipeline.results import RolloutResult
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.trainers import Handover, Masked, rollouts_of
+from rewardline._pipeline.trainers.compatibility import why_masked
+from rewardline._pipeline.trainers.verl.results import handed_reward, scores_of
+from rewardline._pipeline.trainers.verl.rows import read_rollout, split_of
+from rewardline._pipeline.trainers.verl.settings import colocated_models
 
 Session = list[dict[str, Any]]
 """The outputs of one rollout, in order. The last one is scored."""

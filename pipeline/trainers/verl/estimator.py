@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.errors import ConfigError, InputError
-from pipeline.handover import rollouts_of
-from pipeline.handover.verl.results import advantages_of
-from pipeline.handover.verl.settings import ESTIMATOR, Settings
+from rewardline._pipeline.common.errors import ConfigError, InputError
+from rewardline._pipeline.trainers import rollouts_of
+from rewardline._pipeline.trainers.verl.results import advantages_of
+from rewardline._pipeline.trainers.verl.settings import ESTIMATOR, Settings
 
 
 def estimate(

@@ -4,15 +4,15 @@ from asyncio import to_thread
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.config.components import Length, RewardModel
-from pipeline.config.judge import Judge
-from pipeline.config.rubric import Rubric
-from pipeline.errors import ConfigError, InputError
-from pipeline.expressions import template_names
-from pipeline.handover import Trainer
-from pipeline.handover.verl.results import scores_of
-from pipeline.handover.verl.rows import prompt_of, split_of
-from pipeline.handover.verl.settings import colocated_models, shared_handover
+from rewardline._pipeline.common.errors import ConfigError, InputError
+from rewardline._pipeline.components.base import Length, RewardModel
+from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.templates import template_names
+from rewardline._pipeline.trainers import Trainer
+from rewardline._pipeline.trainers.verl.results import scores_of
+from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
+from rewardline._pipeline.trainers.verl.settings import colocated_models, shared_handover
 
 _FUNCTION = Trainer("verl's compute_score", holds="rollout", masks=True, package="verl")
 _PROMPT_KEYS = ("raw_prompt", "prompt", "question")

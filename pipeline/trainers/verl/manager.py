@@ -8,12 +8,12 @@ from typing import Any
 
 from verl.experimental.reward_loop.reward_manager.base import RewardManagerBase
 
-from pipeline.errors import InputError, RewardlineError
-from pipeline.handover import Masked
-from pipeline.handover.verl.results import handed_reward, scores_of
-from pipeline.handover.verl.rows import read_rollout, split_of, stated_size
-from pipeline.handover.verl.settings import Settings
-from pipeline.results import RolloutResult
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.trainers import Masked
+from rewardline._pipeline.trainers.verl.results import handed_reward, scores_of
+from rewardline._pipeline.trainers.verl.rows import read_rollout, split_of, stated_size
+from rewardline._pipeline.trainers.verl.settings import Settings
 
 
 @dataclass

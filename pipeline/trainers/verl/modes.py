@@ -11,13 +11,13 @@ from verl.trainer.ppo.reward import resolve_reward_manager_cls
 from verl.trainer.ppo.v1 import PPOTrainer, get_trainer_cls, register_trainer
 from verl.utils.tensordict_utils import assign_non_tensor_data
 
-from pipeline.errors import ConfigError, RewardlineError
-from pipeline.handover.verl.after_sampling import score_batch
-from pipeline.handover.verl.manager import Report, RewardManager
-from pipeline.handover.verl.rows import SIZE_COLUMN, SPLIT_COLUMN, VALIDATION_SPLIT
-from pipeline.handover.verl.settings import MODE_KEY, Settings, colocated_models
-from pipeline.handover.watching import Guard
-from pipeline.results import RolloutResult
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.trainers.monitoring import Guard
+from rewardline._pipeline.trainers.verl.after_sampling import score_batch
+from rewardline._pipeline.trainers.verl.manager import Report, RewardManager
+from rewardline._pipeline.trainers.verl.rows import SIZE_COLUMN, SPLIT_COLUMN, VALIDATION_SPLIT
+from rewardline._pipeline.trainers.verl.settings import MODE_KEY, Settings, colocated_models
 
 _KEPT_BY_VERL = {"validate", "agent_name", "__rollout_n__", "__do_sample__"}
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import RewardlineError
-from pipeline.handover import Masked
-from pipeline.handover.terms import why_masked
-from pipeline.results import GroupResult, RolloutResult
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
+from rewardline._pipeline.trainers import Masked
+from rewardline._pipeline.trainers.compatibility import why_masked
 
 _VERLS_OWN_KEYS = ("score", "reward")
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.handover import Handover
-from pipeline.handover.rows import column
-from pipeline.plain import plain
-from pipeline.vocabulary import Content
+from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.trainers import Handover
 
 # Columns that our trainer modes add. verl itself tells a reward neither fact.
 SPLIT_COLUMN, SIZE_COLUMN = "rewardline_split", "rewardline_size"

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.errors import ConfigError
-from pipeline.handover import Handover, Trainer
-from pipeline.handover.per_process import PerProcess
-from pipeline.handover.rows import column
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers.per_process import PerProcess
 
 ESTIMATOR = "rewardline"
 _USE_OURS = f"algorithm.adv_estimator={ESTIMATOR}"

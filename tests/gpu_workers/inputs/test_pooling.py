@@ -5,16 +5,16 @@ import pytest
 import torch
 import transformers
 
-from gpu_workers.classify_api import classify_body
-from gpu_workers.engine import ModelError
-from gpu_workers.model_text import ModelText
-from gpu_workers.runner import Logits
-from gpu_workers.scorer import ModelScorer
-from pipeline.config.components import RewardModel
-from pipeline.vocabulary import Rollout
-from tests.gpu_workers.test_engine import CHATS, assert_close, chat, cpu_engine, scores
+from rewardline._gpu_workers.inputs.model_text import ModelText
+from rewardline._gpu_workers.runner import Logits
+from rewardline._gpu_workers.scorer import ModelScorer
+from rewardline._gpu_workers.torch_engine.engine import ModelError
+from rewardline._gpu_workers.vllm_engine.classify_api import classify_body
+from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.runtime.interface import Job
+from tests.gpu_workers.torch_engine.test_engine import CHATS, assert_close, chat, cpu_engine, scores
 from tests.support import models
-from workers.scorer import Job
 
 EOS_ID = 1
 ENDINGS = [*CHATS, chat("Stop twice.", models.EOS * 2)]

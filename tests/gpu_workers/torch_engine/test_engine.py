@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from gpu_workers.engine import EncodingError, ModelError, TorchEngine
+from rewardline._gpu_workers.torch_engine.engine import EncodingError, ModelError, TorchEngine
 from tests.support import models
 from tests.support.models import BOS, EOS, tiny_reward_model
 

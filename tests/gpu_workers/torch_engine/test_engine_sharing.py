@@ -12,9 +12,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification
 
-from gpu_workers import attention, paths, shared_prefix
-from gpu_workers.attention import FlashAttention, SdpaAttention
-from gpu_workers.engine import Encoded, TorchEngine
+from rewardline._gpu_workers.torch_engine import attention, selection, shared_prefix
+from rewardline._gpu_workers.torch_engine.attention import FlashAttention, SdpaAttention
+from rewardline._gpu_workers.torch_engine.engine import Encoded, TorchEngine
 from tests.support.models import tiny_architecture, tiny_reward_model
 
 CHANCE = random.Random(0)
@@ -169,7 +169,7 @@ def varlen_reference(
 @pytest.fixture
 def flash_kernel(monkeypatch):
     """Offers the GPU's paths on the CPU. Call it to put a stand-in kernel behind torch's operator."""
-    monkeypatch.setattr(paths, "attentions_for", lambda device, dtype: [FlashAttention, SdpaAttention])
+    monkeypatch.setattr(selection, "attentions_for", lambda device, dtype: [FlashAttention, SdpaAttention])
     with torch.library._scoped_library("aten", "IMPL") as library:
         yield lambda kernel: library.impl("_flash_attention_forward", kernel, "CPU")
 
@@ -306,7 +306,7 @@ class TestOnAGpu:
     def test_asleep_it_holds_no_memory(self, tiny):
         script = f"""
 import torch
-from gpu_workers.engine import Encoded, TorchEngine
+from rewardline._gpu_workers.torch_engine.engine import Encoded, TorchEngine
 engine = TorchEngine({str(tiny)!r}, asleep=True)
 assert not torch.cuda.is_initialized()
 for _ in range(2):

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpu_workers.classify_api import classify_body, classify_url, read_logits
-from gpu_workers.encoding import Encoded
-from gpu_workers.engine import TorchEngine
-from gpu_workers.model_files import ModelError
-from gpu_workers.model_text import ModelText
-from gpu_workers.vllm_engine import ATTEMPTS, ScoringError, VllmEngine
-from gpu_workers.vllm_server import VllmServer
+from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.inputs.model_files import ModelError
+from rewardline._gpu_workers.inputs.model_text import ModelText
+from rewardline._gpu_workers.torch_engine.engine import TorchEngine
+from rewardline._gpu_workers.vllm_engine.classify_api import classify_body, classify_url, read_logits
+from rewardline._gpu_workers.vllm_engine.engine import ATTEMPTS, ScoringError, VllmEngine
+from rewardline._gpu_workers.vllm_engine.server import VllmServer
 from tests.support.fake_vllm import FakeVllm, logit
 from tests.support.models import tiny_reward_model
 

@@ -11,11 +11,11 @@ import httpx
 import psutil
 import pytest
 
-from gpu_workers import vllm_server
-from gpu_workers.model_files import ModelError
-from gpu_workers.vllm_server import VllmServer
+from ops.harness.servers import eventually
+from rewardline._gpu_workers.inputs.model_files import ModelError
+from rewardline._gpu_workers.vllm_engine import server as vllm_server
+from rewardline._gpu_workers.vllm_engine.server import VllmServer
 from tests.support.fake_vllm import REPLY, FakeVllm
-from tests.support.servers import eventually
 
 OUT_OF_MEMORY = """\
 \x1b[0;36m(EngineCore pid=7)\x1b[0m ERROR [core.py:1] Traceback (most recent call last):

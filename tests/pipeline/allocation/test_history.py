@@ -3,12 +3,12 @@ from functools import partial
 import pytest
 from sqlalchemy import event
 
-from pipeline.allocation.history import Query, read_history
-from pipeline.allocation.planning import plan
-from pipeline.allocation.request import checked_prompts, checked_request
-from pipeline.config.rubric import Rubric
-from pipeline.store import assembly
 from rewardline import InputError
+from rewardline._pipeline.allocation.history import Query, read_history
+from rewardline._pipeline.allocation.planning import plan
+from rewardline._pipeline.allocation.request import checked_prompts, checked_request
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.queue import singles
 from tests.support.operated_store import FUNCTION, PLAIN, checked, migrated_store, store  # noqa: F401
 
 # ruff: noqa: F811
@@ -36,7 +36,7 @@ def test_superseded_groups_and_replaced_rollouts_do_not_count(store):
     store.collect("g")
     for completion in ("1", "0"):
         single = checked("s", completion, prompt_id="single")
-        store.do(assembly.add_rollouts, [assembly.Arrival("run", single, PLAIN, 2, 0, False)])
+        store.do(singles.add_rollouts, [singles.Arrival("run", single, PLAIN, 2, 0, False)])
         store.work()
     assert visits(store, "q", "gone", "single") == {"q": [(1, 3)], "single": [(0, 1)]}
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ops.benchmarks import allocation_variance as simulation
-from pipeline.allocation.neighbours import from_neighbours
-from pipeline.allocation.rates import estimate
 from rewardline import InputError
+from rewardline._pipeline.allocation.neighbours import from_neighbours
+from rewardline._pipeline.allocation.rates import estimate
 from rewardline.allocation import GaussianProcess, allocate
 from tests.support.shared import shared_file, shared_lines
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from ops.benchmarks.record.simulated_run import Simulation
-from pipeline.config.rubric import Rubric
-from pipeline.evaluation.statistics import mean_with_interval, pass_at
 from rewardline import InputError, evaluation
+from rewardline._pipeline.analysis.evaluation.statistics import mean_with_interval, pass_at
+from rewardline._pipeline.config.rubric import Rubric
 from rewardline.cli._evaluate import compare, evaluate
 from tests.support.operated_store import FUNCTION, checked
 from tests.support.shared import CHECKOUT

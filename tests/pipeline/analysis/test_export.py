@@ -5,11 +5,11 @@ from contextlib import closing
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.exporting import reading
-from pipeline.gathering import Gathering
-from pipeline.group_files import read_group_file
-from pipeline.layouts import Layout
+from rewardline._pipeline.analysis.export import reading
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.files.columns import Layout
+from rewardline._pipeline.files.grouper import Gathering
+from rewardline._pipeline.files.reader import read_group_file
 from rewardline.cli._export import export
 from rewardline.cli._inspect import show
 from tests.support.operated_store import PLAIN, checked

@@ -6,10 +6,10 @@ import random
 import pytest
 import yaml
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError
-from pipeline.replay import planning
-from pipeline.vocabulary import Failure
+from rewardline._pipeline.analysis.replay import planning
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure
 from rewardline.cli._amend import retry
 from rewardline.cli._replay import replay
 from tests.support.operated_store import FUNCTION, checked

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 from ops.benchmarks.record.simulated_run import Simulation
-from pipeline.config.rubric import Rubric
-from pipeline.evaluation.loading import Choice, load_run
-from pipeline.report.disagreements import disagreements
-from pipeline.report.roles import correlations_within, roles_of
-from pipeline.report.ties import ties_of
-from pipeline.report.warnings import warnings_of
-from pipeline.vocabulary import Failure
+from rewardline._pipeline.analysis.evaluation.loading import Choice, load_run
+from rewardline._pipeline.analysis.report.disagreements import disagreements
+from rewardline._pipeline.analysis.report.roles import correlations_within, roles_of
+from rewardline._pipeline.analysis.report.ties import ties_of
+from rewardline._pipeline.analysis.report.warnings import warnings_of
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure
 from rewardline.cli._evaluate import report
 from tests.support.operated_store import FUNCTION, checked
 

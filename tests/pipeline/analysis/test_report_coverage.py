@@ -6,13 +6,13 @@ import shlex
 
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.evaluation.loading import Choice, load_run
-from pipeline.report import plots
-from pipeline.report.page import make_report
-from pipeline.report.roles import roles_of
-from pipeline.report.warnings import checks_of
-from pipeline.vocabulary import Failure
+from rewardline._pipeline.analysis.evaluation.loading import Choice, load_run
+from rewardline._pipeline.analysis.report import plots
+from rewardline._pipeline.analysis.report.page import make_report
+from rewardline._pipeline.analysis.report.roles import roles_of
+from rewardline._pipeline.analysis.report.warnings import checks_of
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure
 from rewardline.cli._inspect import show
 from tests.support.operated_store import FUNCTION, checked
 

@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 import httpx
 import pytest
 
-from pipeline.dispatch import Dispatcher
-from pipeline.errors import ConfigError, RewardlineError
-from tests.support.deployment import COMMAND, group, rubric
-from tests.support.servers import eventually, free_port, judge_sim, listens, program, redis_server, scripted
-from workers.judge.fleet import FleetUnreachable, RedisFleet
+from ops.harness.deployment import COMMAND, group, rubric
+from ops.harness.servers import eventually, free_port, judge_sim, listens, program, redis_server, scripted
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._workers.endpoints.coordination import FleetUnreachable, RedisFleet
 
 
 @pytest.fixture(scope="module")

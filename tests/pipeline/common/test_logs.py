@@ -4,8 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from pipeline.errors import ConfigError
-from pipeline.logs import configure_logging
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.logs import configure_logging
 
 log = logging.getLogger("rewardline")
 

@@ -3,10 +3,10 @@
 
 import pytest
 
-from pipeline.config.components import Math
-from pipeline.vocabulary import Failure, Rollout
+from rewardline._pipeline.components.base import Math
+from rewardline._pipeline.rollouts.types import Failure, Rollout
+from rewardline._workers.rules.math_rule import score_math
 from tests.support.shared import shared_lines
-from workers.rules.math_rule import score_math
 
 
 def outcome(reference, completion, prompt="q", **keys):

@@ -1,9 +1,9 @@
 import pytest
 
-from pipeline.config.components import Format, Given, Length, Math
-from pipeline.vocabulary import Rollout
-from workers.rules.builtin import score_format, score_given, score_length
-from workers.rules.math_rule import score_math
+from rewardline._pipeline.components.base import Format, Given, Length, Math
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.rules.builtin import score_format, score_given, score_length
+from rewardline._workers.rules.math_rule import score_math
 
 
 @pytest.mark.parametrize(

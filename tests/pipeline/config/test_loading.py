@@ -2,10 +2,10 @@ import textwrap
 
 import pytest
 
-from pipeline.config.loading import load_config
-from pipeline.config.schema import Config
-from pipeline.config.traps import traps
 from rewardline import ConfigError
+from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.lint import traps
+from rewardline._pipeline.config.loading import load_config
 from tests.support.shared import CHECKOUT
 
 HEAD = """\

@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError
-from pipeline.gathering import Gathering
-from pipeline.group_files import read_group_file
-from pipeline.groups import check_groups
-from pipeline.layouts import Layout
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.files.columns import Layout
+from rewardline._pipeline.files.grouper import Gathering
+from rewardline._pipeline.files.reader import read_group_file
+from rewardline._pipeline.scoring.groups import check_groups
 from tests.support.shared import shared_file, shared_lines
 
 RUBRICS = {"default": Rubric(components={"correct": {"type": "math"}, "acc": {"type": "given"}})}

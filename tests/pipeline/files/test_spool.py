@@ -3,10 +3,10 @@ from contextlib import closing
 
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.spool import Spool
+from ops.harness.deployment import group
 from rewardline import InputError, RewardlineError
-from tests.support.deployment import group
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.files.spool import Spool
 
 RUBRICS = {"default": Rubric(components={"a": {"type": "math"}, "b": {"type": "given"}})}
 

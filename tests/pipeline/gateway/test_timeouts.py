@@ -8,9 +8,10 @@ import httpx
 import pytest
 from fastapi import FastAPI, Request
 
-from pipeline.gateway import gate, server
-from pipeline.gateway.replies import answer_errors
-from pipeline.gateway.retries import Retries
+from rewardline._pipeline.gateway import server
+from rewardline._pipeline.web import auth
+from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.responses import answer_errors
 
 LIMIT = 0.5
 HEAD = b"POST /slow HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer token\r\n"
@@ -26,9 +27,9 @@ def port():
         return await retries.once(request, lambda: asyncio.sleep(2 * LIMIT, sum(body)))
 
     with pytest.MonkeyPatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
-        patch.setattr(gate, "SILENT_BODY_SECONDS", LIMIT)
+        patch.setattr(auth, "SILENT_BODY_SECONDS", LIMIT)
         patch.setattr(server, "KEEP_ALIVE_SECONDS", LIMIT)
-        running = server.http_server(gate.Gate(app, "token", 100))
+        running = server.http_server(auth.Gate(app, "token", 100))
         thread = threading.Thread(target=running.run, args=([listener],))
         thread.start()
         yield listener.getsockname()[1]

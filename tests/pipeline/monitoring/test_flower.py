@@ -7,12 +7,12 @@ import pytest
 from click.testing import CliRunner
 from flower.app import Flower
 
-from pipeline.errors import RewardlineError
-from pipeline.stack.flower import forget_gone_workers, mark_lost_tasks, options, with_outcome
-from pipeline.stack.flower_waiting import waiting_table
+from ops.harness.deployment import COMMAND, group, rubric
+from ops.harness.servers import eventually, free_port, listens
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.monitoring.flower import forget_gone_workers, mark_lost_tasks, options, with_outcome
+from rewardline._pipeline.monitoring.flower_waiting import waiting_table
 from rewardline.cli._flower import flower
-from tests.support.deployment import COMMAND, group, rubric
-from tests.support.servers import eventually, free_port, listens
 from tests.support.shared import CHECKOUT
 
 SENT = "{'run': 'exp', 'step': 0, 'component': 'quality', 'rollouts': 64}"

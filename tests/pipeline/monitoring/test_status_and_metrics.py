@@ -8,10 +8,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from pipeline.metrics import StoreCollector
-from pipeline.store import overview, presence
-from pipeline.store.counters import add_to_counters
-from pipeline.store.database import StoreUnavailable
+from rewardline._pipeline.monitoring.prometheus import StoreCollector
+from rewardline._pipeline.store.db.connection import StoreUnavailable
+from rewardline._pipeline.store.fleet import heartbeats
+from rewardline._pipeline.store.fleet.counters import add_to_counters
+from rewardline._pipeline.store.queries import status
 from rewardline.cli import _inspect
 from rewardline.cli._metrics import metrics
 from tests.support.operated_store import checked, samples
@@ -34,7 +35,7 @@ def test_status_counts_each_state_and_orders_runs_by_activity(store, monkeypatch
     assert lane["due"] == 3 and 5000 <= lane["oldest_seconds"] < 6000
     assert "[bold]\\x1b[2J" in store.command(_inspect.status).output
 
-    monkeypatch.setattr(overview, "OUTCOMES_COUNTED", 2)
+    monkeypatch.setattr(status, "OUTCOMES_COUNTED", 2)
     assert "failed are of its last 2 groups" in store.command(_inspect.status, "run").output
 
 
@@ -54,7 +55,7 @@ def test_watch_follows_the_work_and_outlives_an_outage(store, monkeypatch):
 
     def events():
         with monkeypatch.context() as outage:
-            outage.setattr(overview, "backlog", unavailable)
+            outage.setattr(status, "backlog", unavailable)
             yield
         yield store.work()
         raise KeyboardInterrupt
@@ -72,7 +73,7 @@ def test_metrics_show_the_backlog_the_spend_and_the_counters(store):
     store.submit(checked("g", "1", "2"), run=ODD_RUN)
     store.sql("UPDATE work SET created_at = created_at - 5000")
     store.sql("INSERT INTO runs (name, budget_cost, tokens, cost) VALUES ('run', 10, 300, 2.5)")
-    store.do(presence.announce, "worker", "judge", "no endpoint answers")
+    store.do(heartbeats.announce, "worker", "judge", "no endpoint answers")
     store.sql("UPDATE workers SET seen_at = seen_at + 1000")
     counted = {
         ("judge_calls", ("main", "429")): 4,

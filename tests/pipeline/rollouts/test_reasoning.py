@@ -1,12 +1,12 @@
 import pytest
 
-from pipeline.config.components import Format
-from pipeline.config.rubric import Rubric
-from pipeline.reasoning import DEFAULT_MARKS
-from pipeline.views import completion_text
-from pipeline.vocabulary import Rollout
+from rewardline._pipeline.components.base import Format
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS
+from rewardline._pipeline.rollouts.text import completion_text
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.rules.builtin import score_format
 from tests.support.shared import shared_lines
-from workers.rules.builtin import score_format
 
 PAIRS = [
     ("<think>", "</think>"),

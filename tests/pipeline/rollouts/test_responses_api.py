@@ -1,9 +1,9 @@
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.groups import check_group
-from pipeline.responses_api import to_chat
 from rewardline import InputError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.responses_api import to_chat
+from rewardline._pipeline.scoring.groups import check_group
 from tests.support.shared import shared_lines
 
 RUBRICS = {"default": Rubric(components={"a": {"type": "math"}})}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pipeline.gateway.decoded import after_prompt, without_end_token
 from rewardline import InputError
+from rewardline._pipeline.rollouts.special_tokens import after_prompt, without_end_token
 
 PROMPT = "<s>[user] Is the cafe\u0301 open , or shut ?\n[assistant reply begins]\n"
 ECHO = " Yes.\n[assistant reply begins]\nYes."

@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.expressions import ExpressionError, render
-from pipeline.views import completion_text, variables
-from pipeline.vocabulary import Rollout
+from rewardline._pipeline.rollouts.templates import ExpressionError, render
+from rewardline._pipeline.rollouts.text import completion_text, variables
+from rewardline._pipeline.rollouts.types import Rollout
 
 CALL = {"type": "function", "function": {"name": "add", "arguments": '{"a": 2}'}}
 CALL_TEXT = '<tool_call>{"name": "add", "arguments": {"a": 2}}</tool_call>'

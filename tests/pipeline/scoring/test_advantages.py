@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from pipeline.advantages import group_advantages, scale_batch
-from pipeline.config.advantage import AdvantageOptions
+from rewardline._pipeline.config.advantage import AdvantageOptions
+from rewardline._pipeline.scoring.advantages import group_advantages, scale_batch
 from tests.support.shared import shared_file
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.gates import stopped_by_gate
-from pipeline.vocabulary import Failure, Outcome, Rollout
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
+from rewardline._pipeline.scoring.conditions import stopped_by_gate
 
 TIMEOUT = Failure("timeout", "slow")
 

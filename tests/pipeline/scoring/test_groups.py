@@ -6,11 +6,11 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from pipeline import group_files
-from pipeline.config.rubric import Rubric
-from pipeline.group_files import read_group_file
-from pipeline.groups import check_groups
 from rewardline import InputError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.files import reader
+from rewardline._pipeline.files.reader import read_group_file
+from rewardline._pipeline.scoring.groups import check_groups
 
 RUBRICS = {
     "default": Rubric(components={"a": {"type": "math"}}),
@@ -147,7 +147,7 @@ def test_damaged_gzip_is_named(read, second, message):
     ids=["line", "spaces", "blank"],
 )
 def test_a_gzip_bomb_is_refused_before_its_end_is_reached(read, monkeypatch, filler, message):
-    monkeypatch.setattr(group_files, "LONGEST_LINE", 2**20)
+    monkeypatch.setattr(reader, "LONGEST_LINE", 2**20)
     bomb = gzip.compress(filler * (2**20 // len(filler))) * 100
     with pytest.raises(InputError, match=f"^g.jsonl:{message}"):
         read(PACKED + bomb[:-20])
@@ -172,7 +172,7 @@ def test_nan_does_not_become_a_default(key):
 
 
 def test_a_line_of_countless_values_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.group_files.MOST_VALUES", 100)
+    monkeypatch.setattr("rewardline._pipeline.files.reader.MOST_VALUES", 100)
     path = tmp_path / "groups.jsonl"
     path.write_text(json.dumps({"prompt": '", ' * 200}) + "\n" + json.dumps({"completions": [""] * 200}))
     rows = read_group_file(path)

@@ -1,8 +1,8 @@
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.rewards import rewards_of
-from pipeline.vocabulary import Failure, Rollout
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Failure, Rollout
+from rewardline._pipeline.scoring.rewards import rewards_of
 
 TIMEOUT, OUTAGE, CANCELLED = (Failure(kind, "") for kind in ("timeout", "unavailable", "cancelled"))
 

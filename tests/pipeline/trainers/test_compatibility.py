@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.handover import Masked, Trainer, component_values
-from pipeline.handover.rows import row_fields
-from pipeline.handover.terms import Terms
 from rewardline import ConfigError, InputError, RolloutResult
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.dataset_rows import row_fields
+from rewardline._pipeline.trainers import Masked, Trainer, component_values
+from rewardline._pipeline.trainers.compatibility import Terms
 
 ALONE, GROUPED = Trainer("T", "rollout", masks=True), Trainer("T", "group", masks=True)
 BATCHED, UNMASKED = Trainer("T", "batch", masks=True), Trainer("T", "batch", masks=False)

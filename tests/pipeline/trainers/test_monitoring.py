@@ -4,9 +4,9 @@ import pickle
 
 import pytest
 
-from pipeline.handover import RewardsDown
-from pipeline.handover.watching import FEWEST_TRIES, Guard, Summary
 from rewardline import RolloutResult
+from rewardline._pipeline.trainers import RewardsDown
+from rewardline._pipeline.trainers.monitoring import FEWEST_TRIES, Guard, Summary
 
 DOWN = "unavailable: no answer"
 GOOD = RolloutResult(reward=1.5, scores={"rule": 1, "judge": 0.5}, errors={"rule": None, "judge": None})

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import yaml
 
-from pipeline.config.loading import load_config
-from pipeline.handover import Masked
-from pipeline.handover.verl import settings
-from pipeline.handover.verl.results import advantages_of, with_position
-from pipeline.handover.verl.rows import prompt_of, split_of
-from pipeline.recipes import recipe_text
+from ops.harness.deployment import rubric
 from rewardline import ConfigError, GroupResult, InputError
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.config.recipes import recipe_text
+from rewardline._pipeline.trainers import Masked
+from rewardline._pipeline.trainers.verl import settings
+from rewardline._pipeline.trainers.verl.results import advantages_of, with_position
+from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
 from rewardline.trainers.verl import compute_score
-from tests.support.deployment import rubric
 from tests.support.shared import CHECKOUT
 
 FIRST = {"type": "function", "function": "first"}

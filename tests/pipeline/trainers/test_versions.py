@@ -6,10 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.handover import areal, roll, versions
-from pipeline.handover.slime.settings import HOOK
-from pipeline.handover.verl.settings import Settings
 from rewardline import ConfigError
+from rewardline._pipeline.trainers import versions
+from rewardline._pipeline.trainers.areal import scoring
+from rewardline._pipeline.trainers.roll import scoring as roll
+from rewardline._pipeline.trainers.slime.settings import HOOK
+from rewardline._pipeline.trainers.verl.settings import Settings
 from rewardline.trainers import slime, trl, verl
 
 
@@ -61,7 +63,7 @@ def test_nothing_is_said_where_there_is_no_trainer(monkeypatch, caplog):
         ("trl", trl.reward_functions),
         ("slime", lambda: asyncio.run(slime.reward(Namespace(), []))),
         ("slime", lambda: slime.post_process(Namespace(custom_reward_post_process_path=HOOK), [])),
-        ("areal", lambda: areal.Scoring(4)),
+        ("areal", lambda: scoring.Scoring(4)),
         ("roll", lambda: roll.Scoring(Namespace(), Namespace(), looped=True)),
         ("verl", lambda: Settings({}).handover()),
         ("verl", lambda: Settings({"trainer": {"use_v1": False}}).handover()),

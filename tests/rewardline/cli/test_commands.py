@@ -5,8 +5,8 @@ import subprocess
 import httpx
 import pytest
 
-from tests.support.deployment import COMMAND, group, rubric
-from tests.support.servers import eventually, free_port, judge_sim, program
+from ops.harness.deployment import COMMAND, group, rubric
+from ops.harness.servers import eventually, free_port, judge_sim, program
 
 FUNCTIONS = """
 def number(completion):

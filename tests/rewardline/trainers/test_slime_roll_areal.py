@@ -8,12 +8,14 @@ from unittest import mock
 
 import pytest
 
-from pipeline.handover import RewardsDown, areal, roll
-from pipeline.handover.slime.samples import rollout_fields
-from pipeline.handover.slime.scoring import scoring
-from pipeline.handover.tokens import prompt_of
-from pipeline.views import reasoning_opened_by
 from rewardline import ConfigError, InputError
+from rewardline._pipeline.rollouts.text import reasoning_opened_by
+from rewardline._pipeline.trainers import RewardsDown
+from rewardline._pipeline.trainers.areal import scoring as areal
+from rewardline._pipeline.trainers.roll import scoring as roll
+from rewardline._pipeline.trainers.slime.samples import rollout_fields
+from rewardline._pipeline.trainers.slime.scoring import scoring
+from rewardline._pipeline.trainers.tokens import prompt_of
 from rewardline.trainers import slime
 from tests.support import scripted_policy as scripted
 

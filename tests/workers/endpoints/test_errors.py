@@ -1,7 +1,7 @@
 import pytest
 
-from workers.judge.faults import Sort, sort_fault
-from workers.judge.rate_headers import retry_after, sustainable_rate
+from rewardline._workers.endpoints.errors import Sort, sort_fault
+from rewardline._workers.endpoints.rate_headers import retry_after, sustainable_rate
 
 
 def error(**fields):

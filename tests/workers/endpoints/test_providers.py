@@ -1,9 +1,9 @@
 import pytest
 
-from pipeline.config.resources import Endpoint
-from tests.support.scripted_endpoint import chat
-from workers.judge.faults import Fault
-from workers.judge.providers import Style, address, headers, read_reply, request_body
+from ops.harness.scripted_endpoint import chat
+from rewardline._pipeline.config.endpoints import Endpoint
+from rewardline._workers.endpoints.errors import Fault
+from rewardline._workers.endpoints.providers import Style, address, headers, read_reply, request_body
 
 MESSAGES = [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}]
 AZURE = "https://mine.openai.azure.com/openai/deployments/j"

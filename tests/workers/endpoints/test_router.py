@@ -2,17 +2,17 @@ import asyncio
 import time
 from collections import Counter
 
-from pipeline.config.resources import Endpoint as EndpointConfig
-from pipeline.vocabulary import Failure
-from workers.judge import router as routing
-from workers.judge.endpoint import Answer, Endpoint
-from workers.judge.faults import Fault, Sort
-from workers.judge.fleet import LoneWorker
-from workers.judge.providers import Reply, Style
-from workers.judge.quota import Quota
-from workers.judge.route import Permit, Route
-from workers.judge.router import History, Router
-from workers.scorer import Postponed
+from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.rollouts.types import Failure
+from rewardline._workers.endpoints import router as routing
+from rewardline._workers.endpoints.coordination import LoneWorker
+from rewardline._workers.endpoints.endpoint import Answer, Endpoint
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.local_limits import Quota
+from rewardline._workers.endpoints.providers import Reply, Style
+from rewardline._workers.endpoints.route import Permit, Route
+from rewardline._workers.endpoints.router import History, Router
+from rewardline._workers.runtime.interface import Postponed
 
 
 class Bench:

@@ -6,10 +6,10 @@ from collections import deque
 
 import pytest
 
-from pipeline.config.resources import Endpoint
-from workers.judge.breaker import Breaker
-from workers.judge.faults import Fault, Sort
-from workers.judge.ledger import Ledger, Report
+from rewardline._pipeline.config.endpoints import Endpoint
+from rewardline._workers.endpoints.circuit_breaker import Breaker
+from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.shared_limits import Ledger, Report
 
 TICK = 0.04
 

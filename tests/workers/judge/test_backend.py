@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
-from pipeline.config.judge import Judge
-from pipeline.errors import ConfigError
+from ops.harness.scripted_endpoint import chat, scripted_endpoint
+from ops.harness.servers import eventually
+from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.components.judge import Judge
+from rewardline._workers.endpoints import http
+from rewardline._workers.judge.backend import Judges
 from tests.support.judges import judge, judge_config, judge_worker
-from tests.support.scripted_endpoint import chat, scripted_endpoint
-from tests.support.servers import eventually
-from workers.judge import wire
-from workers.judge.backend import Judges
 
 REFUSAL = 400, {"error": {"message": "not here"}}, {}
 
@@ -136,14 +136,14 @@ def test_cached_input_has_its_own_price(main, cached, price, cost):
 
 
 def test_connections_are_kept_alive(main, monkeypatch):
-    opened, kept_alive = [], wire._socket_kept_alive
+    opened, kept_alive = [], http._socket_kept_alive
 
     def recording(address):
         made = kept_alive(address)
         opened.append(made.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
         return made
 
-    monkeypatch.setattr(wire, "_socket_kept_alive", recording)
+    monkeypatch.setattr(http, "_socket_kept_alive", recording)
     judged(main)
     assert opened and all(opened)
 

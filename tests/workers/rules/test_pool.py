@@ -4,14 +4,14 @@ from concurrent.futures import Future, wait
 
 import pytest
 
-from pipeline.config.components import Format, Function
-from pipeline.vocabulary import Rollout
-from tests.support.servers import eventually
-from workers.rules.pool import Pool, RuleQueue
-from workers.rules.prints import BURST_BYTES, DROPPING, Allowance
-from workers.rules.process import Call
-from workers.rules.protocol import Rule
-from workers.scorer import Job
+from ops.harness.servers import eventually
+from rewardline._pipeline.components.base import Format, Function
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._workers.rules.pool import Pool, RuleQueue
+from rewardline._workers.rules.prints import BURST_BYTES, DROPPING, Allowance
+from rewardline._workers.rules.process import Call
+from rewardline._workers.rules.protocol import Rule
+from rewardline._workers.runtime.interface import Job
 
 SOURCE = b"""
 import os, pathlib, time
@@ -87,7 +87,7 @@ def test_a_cancelled_call_is_not_run(function, tmp_path):
 
 
 def test_prints_are_passed_on_up_to_a_limit(function, capfd, monkeypatch):
-    monkeypatch.setattr("workers.rules.prints._allowance", Allowance())
+    monkeypatch.setattr("rewardline._workers.rules.prints._allowance", Allowance())
     assert scores(submit(Pool(1), function("loud"), *"x" * 20)) == [1] * 20
     printed = capfd.readouterr().out
     assert printed.startswith("word word") and len(printed) < 1.1 * BURST_BYTES

@@ -7,17 +7,18 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import Connection, update
 
-from pipeline import aggregating
-from pipeline.config.loading import load_config
-from pipeline.config.rubric import Rubric
-from pipeline.dispatch import Dispatcher
-from pipeline.store import leases, reading, rubrics, tables
-from pipeline.vocabulary import Outcome
+from ops.harness.servers import eventually
+from rewardline._pipeline.broker.dispatch import Dispatcher
+from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.types import Outcome
+from rewardline._pipeline.store.db import tables
+from rewardline._pipeline.store.queue import aggregate, leases, poll
+from rewardline._pipeline.store.rows import rubrics
+from rewardline._workers.runtime.aggregator import Aggregator
+from rewardline._workers.runtime.interface import WorkerBroken
+from rewardline._workers.runtime.loop import ScoringLoop
 from tests.support.operated_store import checked
-from tests.support.servers import eventually
-from workers.aggregator import Aggregator
-from workers.loop import ScoringLoop
-from workers.scorer import WorkerBroken
 
 GIVEN = {"components": {"a": {"type": "given"}}}
 RUBRIC = Rubric(**GIVEN)
@@ -195,7 +196,7 @@ def test_an_aggregator_leaves_it_too_for_one_that_can(store, worker, monkeypatch
         from_the_future(store, older, NEWER)
         aggregator = Aggregator(store.database)
         assert [aggregator.run_task(lambda: None).result["groups"] for _ in range(2)] == [1, 0]
-        assert store.do(reading.is_final, old) and not store.do(reading.is_final, new)
+        assert store.do(poll.is_final, old) and not store.do(poll.is_final, new)
         assert "run 'new'" in aggregator.trouble() and store.do(aggregator.backlog) == []
     assert result_of(store, new).rewards == [2]
 
@@ -203,7 +204,7 @@ def test_an_aggregator_leaves_it_too_for_one_that_can(store, worker, monkeypatch
 def test_an_error_in_one_groups_rewards_masks_only_that_group(store, worker, monkeypatch):
     batch = store.submit(checked("good", "1"), checked("bad", "1", "2"), rubric=RUBRIC).id
     worker.finish()
-    real = aggregating.rewards_of
-    monkeypatch.setattr(aggregating, "rewards_of", lambda *each: 1 / 0 if each[1][1:] else real(*each))
+    real = aggregate.rewards_of
+    monkeypatch.setattr(aggregate, "rewards_of", lambda *each: 1 / 0 if each[1][1:] else real(*each))
     store.aggregate()
     assert [(each.status, each.mask) for each in store.results(batch)] == [("done", [1]), ("failed", [0, 0])]

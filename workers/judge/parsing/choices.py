@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection
 
-from workers.judge.verdict_fields import Fields
-from workers.judge.verdict_text import Unreadable, plain_text
-from workers.judge.verdict_words import FINAL, RATING_LABELS, VERDICT_LABELS
+from rewardline._workers.judge.parsing.fields import Fields
+from rewardline._workers.judge.parsing.text import Unreadable, plain_text
+from rewardline._workers.judge.parsing.words import FINAL, RATING_LABELS, VERDICT_LABELS
 
 _LABELS = "verdict|choice|decision|label|result|rating|grade"
 _FOREIGN_LABELS = f"{VERDICT_LABELS}|{RATING_LABELS}"

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from workers.judge.json_values import Found, rewrite_json
-from workers.judge.verdict_text import Unreadable, plain_text
-from workers.judge.verdict_words import FINAL, OTHER_QUANTITY, REMARKS, WORD_START
+from rewardline._workers.judge.parsing.json_values import Found, rewrite_json
+from rewardline._workers.judge.parsing.text import Unreadable, plain_text
+from rewardline._workers.judge.parsing.words import FINAL, OTHER_QUANTITY, REMARKS, WORD_START
 
 DEEPEST_FIELD = 8
 

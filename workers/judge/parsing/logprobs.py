@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from workers.judge.reader import Reader
-from workers.judge.verdicts import Unreadable
+from rewardline._workers.judge.parsing.pattern import Unreadable
+from rewardline._workers.judge.parsing.reader import Reader
 
 MOST_TOKENS_TRIED = 20
 LONGEST_VERDICT_TOKEN = 24

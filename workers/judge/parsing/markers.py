@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from workers.judge.verdict_text import Unreadable
-from workers.judge.verdict_words import FINAL, IS, OTHER_QUANTITY, WORD_START
+from rewardline._workers.judge.parsing.text import Unreadable
+from rewardline._workers.judge.parsing.words import FINAL, IS, OTHER_QUANTITY, WORD_START
 
 
 class Standing(IntEnum):

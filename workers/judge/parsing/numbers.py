@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from workers.judge.verdict_fields import Fields
-from workers.judge.verdict_markers import (
+from rewardline._workers.judge.parsing.fields import Fields
+from rewardline._workers.judge.parsing.markers import (
     Marker,
     Markup,
     Slot,
@@ -15,7 +15,7 @@ from workers.judge.verdict_markers import (
     labelled,
     prose_standing,
 )
-from workers.judge.verdict_words import FULL_MARKS, IS_AT_THE_END, OUT_OF, POINTS, RATING_LABELS
+from rewardline._workers.judge.parsing.words import FULL_MARKS, IS_AT_THE_END, OUT_OF, POINTS, RATING_LABELS
 
 _VAGUE_LABELS = ("grade", "verdict", "overall")
 _LABELS = "|".join(["score", "rating", *_VAGUE_LABELS])

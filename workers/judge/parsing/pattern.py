@@ -3,9 +3,9 @@
 import re
 from collections import deque
 
-from workers.judge.verdict_numbers import read_number
-from workers.judge.verdict_text import Unreadable, spoken_text
-from workers.judge.verdict_yes_no import read_yes_no
+from rewardline._workers.judge.parsing.numbers import read_number
+from rewardline._workers.judge.parsing.text import Unreadable, spoken_text
+from rewardline._workers.judge.parsing.yes_no import read_yes_no
 
 __all__ = ["Unreadable", "read_number", "read_pattern", "read_yes_no", "spoken_text"]
 

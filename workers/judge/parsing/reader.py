@@ -4,10 +4,16 @@ import json
 import re
 from typing import Any
 
-from pipeline.config.judge import Judge, VerdictForm
-from workers.judge.verdict_choices import read_choice
-from workers.judge.verdict_json import fields_of, json_lists, listed_in_lines, read_fields
-from workers.judge.verdicts import Unreadable, read_number, read_pattern, read_yes_no, spoken_text
+from rewardline._pipeline.components.judge import Judge, VerdictForm
+from rewardline._workers.judge.parsing.choices import read_choice
+from rewardline._workers.judge.parsing.pattern import (
+    Unreadable,
+    read_number,
+    read_pattern,
+    read_yes_no,
+    spoken_text,
+)
+from rewardline._workers.judge.parsing.structured import fields_of, json_lists, listed_in_lines, read_fields
 
 Scores = dict[str, float | None]
 """By output. A component without `outputs` has the one key `score`."""

@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from workers.judge.json_values import json_values, rewrite_json
-from workers.judge.verdict_text import Unreadable
+from rewardline._workers.judge.parsing.json_values import json_values, rewrite_json
+from rewardline._workers.judge.parsing.text import Unreadable
 
 _SCORE_KEYS = ("scores", "verdicts", "ratings")
 _NUMBERED_KEY = re.compile(r"[a-z _#]{0,20}(\d{1,5})", re.IGNORECASE)

@@ -5,8 +5,8 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from pipeline.reasoning import Marks
-from workers.judge.json_values import Found, rewrite_json
+from rewardline._pipeline.rollouts.reasoning import Marks
+from rewardline._workers.judge.parsing.json_values import Found, rewrite_json
 
 _HELD = re.compile("\ufffc(\\d+)\ufffc")
 _INVISIBLE = re.compile(

@@ -2,8 +2,8 @@
 
 import re
 
-from workers.judge.verdict_fields import Fields
-from workers.judge.verdict_markers import (
+from rewardline._workers.judge.parsing.fields import Fields
+from rewardline._workers.judge.parsing.markers import (
     Marker,
     Markup,
     Standing,
@@ -12,7 +12,7 @@ from workers.judge.verdict_markers import (
     labelled,
     prose_standing,
 )
-from workers.judge.verdict_words import NO, VERDICT_LABELS, YES
+from rewardline._workers.judge.parsing.words import NO, VERDICT_LABELS, YES
 
 # In JSON, `answer` is as often the answer that is judged.
 _KEYS = "verdict|decision|judge?ment|conclusion|result|correct|overall"

@@ -2,10 +2,10 @@
 
 import re
 
-from workers.rules.math.compare import equivalent
-from workers.rules.math.letters import Choice, read_choice, read_letters, read_options
-from workers.rules.math.notation import normalize, split_list
-from workers.rules.math.sentences import Found
+from rewardline._workers.rules.math.compare import equivalent
+from rewardline._workers.rules.math.letters import Choice, read_choice, read_letters, read_options
+from rewardline._workers.rules.math.notation import normalize, split_list
+from rewardline._workers.rules.math.sentences import Found
 
 
 def judge_choice(reference: str, found: Found, prompt: str) -> bool | None:

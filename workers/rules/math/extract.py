@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal
 
-from workers.rules.math.enclosures import LONGEST_ANSWER, Enclosure, boxes, fields, tags
-from workers.rules.math.notation import strip_markup
-from workers.rules.math.phrases import MOST_MARKS, NEARBY, Mark, phrases
-from workers.rules.math.scripts import fold
-from workers.rules.math.sentences import Found, conclusion, sentence_end
-from workers.rules.math.statements import has_prose, opens_with_value, stated_value
-from workers.rules.math.unit_names import is_unit
-from workers.rules.math.units import unit_end
-from workers.rules.math.words import (
+from rewardline._workers.rules.math.enclosures import LONGEST_ANSWER, Enclosure, boxes, fields, tags
+from rewardline._workers.rules.math.notation import strip_markup
+from rewardline._workers.rules.math.phrases import MOST_MARKS, NEARBY, Mark, phrases
+from rewardline._workers.rules.math.scripts import fold
+from rewardline._workers.rules.math.sentences import Found, conclusion, sentence_end
+from rewardline._workers.rules.math.statements import has_prose, opens_with_value, stated_value
+from rewardline._workers.rules.math.unit_names import is_unit
+from rewardline._workers.rules.math.units import unit_end
+from rewardline._workers.rules.math.words import (
     AND,
     CALCULATION,
     CASE,

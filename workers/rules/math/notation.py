@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from workers.rules.math.scripts import fold
-from workers.rules.math.words import AND, FUNCTIONS, MINUS, OR, PERCENT
+from rewardline._workers.rules.math.scripts import fold
+from rewardline._workers.rules.math.words import AND, FUNCTIONS, MINUS, OR, PERCENT
 
 _SYMBOLS = str.maketrans(
     {

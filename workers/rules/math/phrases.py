@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workers.rules.math.enclosures import LONGEST_ANSWER
-from workers.rules.math.notation import strip_markup
-from workers.rules.math.sentences import Found, sentence_end, unbullet
-from workers.rules.math.statements import has_prose, opens_with_value, stated_value
-from workers.rules.math.words import ANSWER, CALCULATION, CORRECT, FINAL, IF, IS
+from rewardline._workers.rules.math.enclosures import LONGEST_ANSWER
+from rewardline._workers.rules.math.notation import strip_markup
+from rewardline._workers.rules.math.sentences import Found, sentence_end, unbullet
+from rewardline._workers.rules.math.statements import has_prose, opens_with_value, stated_value
+from rewardline._workers.rules.math.words import ANSWER, CALCULATION, CORRECT, FINAL, IF, IS
 
 # Every look at the text is bounded by these, which keeps degenerate output cheap.
 MOST_MARKS = 64

@@ -4,9 +4,9 @@ import re
 from decimal import Decimal
 from functools import lru_cache
 
-from workers.rules.math.enclosures import QUOTED, unquote
-from workers.rules.math.extract import marked_answers
-from workers.rules.math.notation import closing_braces, normalize
+from rewardline._workers.rules.math.enclosures import QUOTED, unquote
+from rewardline._workers.rules.math.extract import marked_answers
+from rewardline._workers.rules.math.notation import closing_braces, normalize
 
 _MARKER = re.compile(r"\\boxed|\\fbox|####|<answer>")
 _ENCODED_LIST = re.compile(rf"\[(?:\s*+(?:{QUOTED})\s*+,?)++\s*+\]")

@@ -13,7 +13,7 @@ from latex2sympy2_extended.latex2sympy2 import ConversionConfig, NormalizationCo
 from math_verify import verify
 from math_verify.grader import should_treat_as_complex
 
-from workers.rules.math.numerals import Number
+from rewardline._workers.rules.math.numerals import Number
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from workers.rules.math.scripts import WORD
-from workers.rules.math.unit_names import EVERYDAY_SYMBOL, is_unit
-from workers.rules.math.words import (
+from rewardline._workers.rules.math.scripts import WORD
+from rewardline._workers.rules.math.unit_names import EVERYDAY_SYMBOL, is_unit
+from rewardline._workers.rules.math.words import (
     AND,
     BECAUSE,
     DENIAL,

@@ -1,9 +1,10 @@
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import RewardlineError
-from pipeline.store import assembly, batches, cancelling, leases
-from pipeline.store.scores import score_row
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.admin import cancel as cancelling
+from rewardline._pipeline.store.queue import leases, singles, submit
+from rewardline._pipeline.store.rows.scores import score_row
 from rewardline.cli._amend import cancel, retry
 from tests.support.operated_store import FUNCTION, checked
 
@@ -33,7 +34,7 @@ def test_cancel_ends_all_that_a_run_owes_and_nothing_else(store):
     for batch_id in (submitted.id, collected):
         assert store.results(batch_id)[0].components["a"].errors == [None, "cancelled: its run was cancelled"]
     with pytest.raises(RewardlineError, match="was cancelled"):
-        store.do(batches.resume, filling, False)
+        store.do(submit.resume, filling, False)
     assert "nothing is open" in store.command(cancel, "run").output
 
 
@@ -52,8 +53,8 @@ def test_a_rollout_that_arrives_during_cancel_leaves_readable_batches(store, mon
 
     def arrive(completion):
         store.do(
-            assembly.add_rollouts,
-            [assembly.Arrival("run", checked("g", completion), together, 3, None, True)],
+            singles.add_rollouts,
+            [singles.Arrival("run", checked("g", completion), together, 3, None, True)],
         )
 
     step = getattr(cancelling, after)

@@ -4,12 +4,14 @@ import sys
 import click
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.store import batches, pacing, pruning
-from pipeline.store.rubrics import save_rubric
-from pipeline.store.tables import metadata
-from pipeline.store.verdicts import save_verdicts
-from pipeline.vocabulary import Verdict
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.rollouts.types import Verdict
+from rewardline._pipeline.store.admin import prune as pruning
+from rewardline._pipeline.store.db import pacing
+from rewardline._pipeline.store.db.tables import metadata
+from rewardline._pipeline.store.queue import submit
+from rewardline._pipeline.store.rows.rubrics import save_rubric
+from rewardline._pipeline.store.rows.verdicts import save_verdicts
 from rewardline.cli._amend import prune, retry
 from tests.support.operated_store import PLAIN, checked
 
@@ -104,13 +106,13 @@ def test_prune_gives_way_to_a_submitter_that_has_seen_its_lane(store):
     if store.database.file:
         pytest.skip("SQLite has one writer at a time")
     store.scored(checked("old", "1"))
-    batch = batches.Submission("new", "run", "content", 1)
+    batch = submit.Submission("new", "run", "content", 1)
     with store.database.write() as submitter:
         save_rubric(submitter, "run", PLAIN)
         assert "groups 1, rollouts 1, runs 0, rubrics 0" in store.command(prune, "run", "--yes").output
         assert store.count("lanes") == 1
-        batches.resume(submitter, batch, True)
-        batches.add_part(submitter, batch, 0, [checked("g", "2")], {"default": PLAIN})
+        submit.resume(submitter, batch, True)
+        submit.add_part(submitter, batch, 0, [checked("g", "2")], {"default": PLAIN})
     assert store.work() == [("a", "2")]
 
 

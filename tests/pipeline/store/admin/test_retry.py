@@ -1,10 +1,11 @@
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.errors import InputError, RewardlineError
-from pipeline.store import pacing, retrying
-from pipeline.store.cancelling import cancel_run
-from pipeline.store.failures import Selection
+from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.admin import retry as retrying
+from rewardline._pipeline.store.admin.cancel import cancel_run
+from rewardline._pipeline.store.db import pacing
+from rewardline._pipeline.store.queries.failures import Selection
 from rewardline.cli._amend import retry
 from tests.support.operated_store import FUNCTION, as_written, checked
 

@@ -5,11 +5,11 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from pipeline.store.database import Database, StoreUnavailable
-from pipeline.store.deadlines import patience
+from ops.harness.deployment import Deployment, group, rubric
+from ops.harness.proxies import StickyProxy, pgbouncer
 from rewardline import ConfigError
-from tests.support.deployment import Deployment, group, rubric
-from tests.support.proxies import StickyProxy, pgbouncer
+from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
+from rewardline._pipeline.store.db.deadlines import patience
 
 CONFIG = {"rubrics": {"default": rubric(a={"type": "format", "pattern": "a"})}}
 

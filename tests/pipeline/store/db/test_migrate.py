@@ -3,10 +3,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from pipeline.store.database import Database
-from pipeline.store.schema import REVISION, VERSION_TABLE, migrate, open_store, revision
-from pipeline.store.tables import metadata
 from rewardline import RewardlineError
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import REVISION, VERSION_TABLE, migrate, open_store, revision
+from rewardline._pipeline.store.db.tables import metadata
 
 SHARED = "run split step group_id position prompt_id batch_id rubric metadata"
 

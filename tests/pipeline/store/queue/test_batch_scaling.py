@@ -2,8 +2,8 @@ import uuid
 
 import pytest
 
-from pipeline.config.rubric import Rubric
-from pipeline.store import batches
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.store.queue import submit
 from tests.support.operated_store import FUNCTION, checked
 
 
@@ -12,8 +12,8 @@ def test_rubrics_with_the_same_advantage_are_scaled_together(store, batch_norm, 
     advantage = {"estimator": "dr_grpo", "batch_norm": batch_norm}
     rubrics = {name: Rubric(components={name: FUNCTION}, advantage=advantage) for name in ("a", "b")}
     groups = [checked("close", "0.50", "0.51", rubric="a"), checked("far", "0", "1", rubric="b")]
-    batch = batches.Submission(uuid.uuid4().hex, "run", "content", 2)
-    store.do(batches.resume, batch, True)
-    store.do(batches.add_part, batch, 0, groups, rubrics)
+    batch = submit.Submission(uuid.uuid4().hex, "run", "content", 2)
+    store.do(submit.resume, batch, True)
+    store.do(submit.add_part, batch, 0, groups, rubrics)
     store.work(lambda _, completion: float(completion))
     assert store.results(batch.id)[0].advantages == pytest.approx([-small, small], abs=1e-5)

@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import text
 
-from pipeline.config.rubric import Rubric
-from pipeline.groups import CheckedGroup
-from pipeline.store import batches, leases, reading
-from pipeline.store.database import Database
-from pipeline.store.schema import migrate
-from pipeline.store.scores import score_row
-from workers.aggregator import Aggregator
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.scoring.groups import CheckedGroup
+from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import migrate
+from rewardline._pipeline.store.queue import leases, poll
+from rewardline._pipeline.store.queue import submit as batches
+from rewardline._pipeline.store.rows.scores import score_row
+from rewardline._workers.runtime.aggregator import Aggregator
 
 
 class Store:
@@ -98,5 +99,5 @@ def test_components_that_finish_together_lose_no_group(store):
 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(score_all, "ab"))
-    assert store.do(reading.is_final, batch_id)
+    assert store.do(poll.is_final, batch_id)
     assert store.sql("SELECT reward FROM rollout_rewards") == [2] * 100

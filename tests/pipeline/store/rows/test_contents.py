@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.exporting.reading import Export
-from pipeline.store import assembly, leases
-from pipeline.store.pruning import Old, prune
-from pipeline.store.rollouts import load_groups
+from rewardline._pipeline.analysis.export.reading import Export
+from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.store.admin.prune import Old, prune
+from rewardline._pipeline.store.queue import leases, singles
+from rewardline._pipeline.store.rows.rollouts import load_groups
 from tests.support.operated_store import PLAIN, checked
 
 TESTS = [{"input": f'"{n}": é\\ \n', "output": None} for n in range(500)]
@@ -61,8 +61,8 @@ def test_it_is_pruned_with_its_last_user(store):
 def test_single_rollouts_are_compared_by_their_whole_values(store):
     store.add_single(checked("g", "1", metadata={"tests": TESTS, "prompt": LONG}), 3)
     store.add_single(checked("g", "2", metadata={"prompt": LONG, "tests": TESTS}), 3)
-    other = assembly.Arrival("run", checked("g", "3", metadata={"tests": TESTS[1:]}), PLAIN, 3, None, False)
-    assert isinstance(store.do(assembly.add_rollouts, [other])[0][0], InputError)
+    other = singles.Arrival("run", checked("g", "3", metadata={"tests": TESTS[1:]}), PLAIN, 3, None, False)
+    assert isinstance(store.do(singles.add_rollouts, [other])[0][0], InputError)
     assert (store.count("groups"), store.count("rollouts")) == (1, 2)
 
 

@@ -1,10 +1,10 @@
 # ruff: noqa: RUF001
 import pytest
 
-from pipeline.config.judge import Judge
+from rewardline._pipeline.components.judge import Judge
+from rewardline._workers.judge.parsing.pattern import Unreadable
+from rewardline._workers.judge.parsing.reader import Reader
 from tests.support.shared import shared_lines
-from workers.judge.reader import Reader
-from workers.judge.verdicts import Unreadable
 
 
 def read(reply, **keys):

@@ -2,11 +2,11 @@ import math
 
 import pytest
 
-from pipeline.config.judge import Judge
+from rewardline._pipeline.components.judge import Judge
+from rewardline._workers.judge.parsing.logprobs import expected_score, verdict_odds
+from rewardline._workers.judge.parsing.pattern import Unreadable
+from rewardline._workers.judge.parsing.reader import Reader
 from tests.support.shared import shared_lines
-from workers.judge.expectation import expected_score, verdict_odds
-from workers.judge.reader import Reader
-from workers.judge.verdicts import Unreadable
 
 CHOICES = {"choices": {"A": 1, "partly right": 0.5, "not_right": 0, "right": 1}}
 

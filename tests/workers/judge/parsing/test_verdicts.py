@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
-from pipeline.reasoning import DEFAULT_MARKS
+from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS
+from rewardline._workers.judge.parsing import pattern as verdicts
+from rewardline._workers.judge.parsing.pattern import Unreadable, spoken_text
 from tests.support.shared import shared_lines
-from workers.judge import verdicts
-from workers.judge.verdicts import Unreadable, spoken_text
 
 TEN = (1, 10)
 

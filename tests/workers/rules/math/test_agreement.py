@@ -5,8 +5,8 @@ from functools import cache
 import pytest
 
 from ops.benchmarks.math_agreement import DOUBTFUL
+from rewardline._workers.rules.math import grade
 from tests.support.shared import shared_lines
-from workers.rules.math import grade
 
 LEAST_AGREEMENT = {
     "gsm8k": 1,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from workers.rules.math import grade
+from rewardline._workers.rules.math import grade
 
 SAME = [
     ("1234567", "1,234,567"),

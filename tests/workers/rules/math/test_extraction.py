@@ -2,7 +2,7 @@
 
 import pytest
 
-from workers.rules.math import Grade, grade
+from rewardline._workers.rules.math import Grade, grade
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 
 import pytest
 
-from workers.rules.math import grade
+from rewardline._workers.rules.math import grade
 
 
 @pytest.mark.parametrize(

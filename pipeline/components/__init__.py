@@ -1,0 +1,1 @@
+"""The component types, one to a file."""

@@ -1,0 +1,1 @@
+"""Rollouts, their text, and their results."""

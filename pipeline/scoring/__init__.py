@@ -1,0 +1,1 @@
+"""From groups and scores to advantages, with no I/O."""

@@ -1,0 +1,1 @@
+"""What an operator changes: cancel, retry and prune."""

@@ -1,0 +1,1 @@
+"""The path from submit to poll."""

@@ -1,0 +1,1 @@
+"""AReaL's workflow. `scoring` imports without AReaL."""

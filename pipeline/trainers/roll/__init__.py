@@ -1,0 +1,1 @@
+"""ROLL's reward worker and rollout loop. `scoring` imports without ROLL."""

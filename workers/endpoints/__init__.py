@@ -1,0 +1,1 @@
+"""An HTTP client with shared rate limits, retries, failover and hedging."""

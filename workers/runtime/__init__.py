@@ -1,0 +1,1 @@
+"""Claim, score and record, for workers of every kind."""
