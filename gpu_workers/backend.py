@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rewardline._gpu_workers.batcher import Batcher
-from rewardline._gpu_workers.colocation import Residency
+from rewardline._gpu_workers.colocation import Colocation
 from rewardline._gpu_workers.inputs.encoding import EncodingError
 from rewardline._gpu_workers.inputs.model_files import ModelError
 from rewardline._gpu_workers.runner import Reading, Runner
 from rewardline._gpu_workers.scorer import ModelScorer, conversation, misfit
 from rewardline._pipeline.common.errors import first_line
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.components.base import Component, RewardModel
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.rollouts.types import Rollout
@@ -35,7 +35,9 @@ SAMPLE = conversation(Rollout(0, "What is 2 + 2?", "The answer is 4."), "answer"
 
 def model_backend(name: str, config: Config, database: Database | None) -> Backend:
     model = config.sections.models[name]
-    kind = Generating if model.task == "generate" else ServedElsewhere if model.endpoints else RunHere
+    kind = (
+        GenerativeBackend if model.task == "generate" else RemoteBackend if model.endpoints else LocalBackend
+    )
     try:
         return kind(name, config, database)
     except ModelError as error:
@@ -74,13 +76,13 @@ def _model_text(name: str, config: Config) -> "ModelText":
     )
 
 
-class Scoring:
+class ClassifierBackend:
     """What the two kinds of discriminative model share."""
 
     def __init__(self, name: str, config: Config, reading: Reading, identity: Any) -> None:
         model = config.sections.models[name]
         self._name, self._reading = name, reading
-        self._fingerprint = f"{model.path}@{digest([identity, model.version])[:12]}"
+        self._fingerprint = f"{model.path}@{content_hash([identity, model.version])[:12]}"
         for path, _, component in config.components():
             if (
                 isinstance(component, RewardModel)
@@ -97,7 +99,7 @@ class Scoring:
         raise NotImplementedError
 
 
-class RunHere(Scoring):
+class LocalBackend(ClassifierBackend):
     def __init__(self, name: str, config: Config, database: Database | None) -> None:
         model = config.sections.models[name]
         self._engine = _engine(name, config)
@@ -110,14 +112,14 @@ class RunHere(Scoring):
         )
         self._residency = None
         if model.colocated and database:
-            self._residency = Residency(database, name, True, self._batcher, lambda: None)
+            self._residency = Colocation(database, name, True, self._batcher, lambda: None)
         else:
             self._batcher.wake()
 
     def _runner(self, component: RewardModel) -> Runner:
         return self._batcher
 
-    def trial(self) -> list[Finding]:
+    def check(self) -> list[Finding]:
         try:
             [logits] = self._engine.score([self._engine.encode(SAMPLE)])
         except Exception as error:
@@ -162,31 +164,31 @@ def _engine(name: str, config: Config) -> "TorchEngine | VllmEngine":
     )
 
 
-class ServedElsewhere(Scoring):
+class RemoteBackend(ClassifierBackend):
     def __init__(self, name: str, config: Config, database: Database | None) -> None:
         from rewardline._gpu_workers.remote import ClassifyEndpoint
-        from rewardline._workers.endpoints.pool import Switchboard
+        from rewardline._workers.endpoints.pool import EndpointPool
 
         model = config.sections.models[name]
         self._endpoints = {each: config.sections.endpoints[each] for each in model.endpoints or []}
         config.require_api_keys(self._endpoints)
         text = _model_text(name, config)
         served = sorted(
-            {digest([each.model, each.version, each.params]) for each in self._endpoints.values()}
+            {content_hash([each.model, each.version, each.params]) for each in self._endpoints.values()}
         )
         super().__init__(name, config, text, [text.identity, text.max_length, served])
         make = partial(ClassifyEndpoint, server="sglang" if model.engine == "sglang" else "vllm")
-        self._switchboard = Switchboard(self._endpoints, make)
+        self._endpoint_pool = EndpointPool(self._endpoints, make)
 
     def _runner(self, component: RewardModel) -> Runner:
         from rewardline._gpu_workers.remote import ServedRunner
 
-        return ServedRunner(self._switchboard, list(self._endpoints), component.give_up_after)
+        return ServedRunner(self._endpoint_pool, list(self._endpoints), component.give_up_after)
 
-    def trial(self) -> list[Finding]:
+    def check(self) -> list[Finding]:
         from rewardline._workers.judge.trials import Trial
 
-        return self._switchboard.trial(
+        return self._endpoint_pool.check(
             [Trial(each, self._reading.encode(SAMPLE)) for each in self._endpoints]
         )
 
@@ -194,7 +196,7 @@ class ServedElsewhere(Scoring):
         """It holds nothing but connections."""
 
 
-class Generating:
+class GenerativeBackend:
     """Keeps vLLM running. The judge worker calls it, so no task ever comes here."""
 
     def __init__(self, name: str, config: Config, database: Database | None) -> None:
@@ -203,14 +205,14 @@ class Generating:
         self._name, self._server = name, _vllm_server(name, config)
         if not (colocated and database):
             self._server.start()
-        self._residency = database and Residency(
+        self._residency = database and Colocation(
             database, name, colocated, self._server, lambda: self._server.url
         )
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer:
         raise AssertionError("a generative model is named by judges, and the loop refuses other uses")
 
-    def trial(self) -> list[Finding]:
+    def check(self) -> list[Finding]:
         return [(f"models.{self._name}", "vLLM has started and is healthy", True)]
 
     def close(self) -> None:

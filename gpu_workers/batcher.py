@@ -12,7 +12,7 @@ from typing import Protocol
 from rewardline._gpu_workers.inputs.encoding import Encoded
 from rewardline._gpu_workers.runner import Computed, Logits, fail
 from rewardline._pipeline.common.errors import first_line
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.runtime.interface import Job, WorkerBroken, resolve
 
@@ -64,7 +64,7 @@ class Batcher:
 
     def run(self, inputs: Sequence[tuple[Job, Encoded]]) -> list[Computed]:
         items: list[tuple[str, Item]] = [
-            (digest(job.rollouts[0].prompt), (encoded, Future())) for job, encoded in inputs
+            (content_hash(job.rollouts[0].prompt), (encoded, Future())) for job, encoded in inputs
         ]
         with self._changed:
             if not self._by_prompt:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from rewardline._pipeline.common.errors import first_line
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.fleet import gpus
 
@@ -30,7 +30,7 @@ class Resident(Protocol):
         """Returns once its GPU memory is free."""
 
 
-class Residency:
+class Colocation:
     def __init__(
         self,
         database: Database,
@@ -42,7 +42,7 @@ class Residency:
         self._database, self._model, self._colocated = database, model, colocated
         self._resident, self._address = resident, address
         self._id = f"{secrets.token_hex(8)}@{socket.gethostname()}"
-        self._state: gpus.State = "free" if colocated else "awake"
+        self._state: gpus.GpuState = "free" if colocated else "awake"
         self._problem: str | None = None
         self._publishing = threading.Lock()
         self._closed = False
@@ -106,9 +106,9 @@ class Residency:
         self._lent_until = time.monotonic() + gpus.LOAN_SECONDS / 2 if lent else 0
         return lent
 
-    def _become(self, state: gpus.State, problem: str | None = None) -> bool:
+    def _become(self, state: gpus.GpuState, problem: str | None = None) -> bool:
         with self._publishing:
-            self._state, self._problem = state, problem and storable(problem)
+            self._state, self._problem = state, problem and sanitize_text(problem)
         return self._publish()
 
     def _publish(self) -> bool:

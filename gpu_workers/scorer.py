@@ -8,12 +8,19 @@ from functools import partial
 
 from rewardline._gpu_workers.inputs.encoding import Encoded, EncodingError
 from rewardline._gpu_workers.runner import Computed, Logits, Reading, Runner, fail
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.components.base import RewardModel
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.text import as_messages, completion_text, turn_text
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Verdict, View
-from rewardline._workers.runtime.interface import Job, Pending, Postponed, VerdictStore, WorkerBroken, resolve
+from rewardline._workers.runtime.interface import (
+    Job,
+    Postponed,
+    ScoreFuture,
+    VerdictStore,
+    WorkerBroken,
+    resolve,
+)
 
 
 def conversation(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> list[dict[str, str]]:
@@ -48,18 +55,18 @@ class ModelScorer:
     def room(self, held: int) -> int:
         return self._runner.room(held)
 
-    def start(self, jobs: Sequence[Job]) -> list[Pending]:
+    def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]:
         """Runs in a task's thread, so that tokenising overlaps with the forward pass."""
         view, marks = self._component.view, self._component.marks
         problem = misfit(self._component, self._reading.labels)
-        pendings: list[Pending] = [Future() for _ in jobs]
-        readable: list[tuple[Job, Encoded, str, Pending]] = []
+        pendings: list[ScoreFuture] = [Future() for _ in jobs]
+        readable: list[tuple[Job, Encoded, str, ScoreFuture]] = []
         for job, pending in zip(jobs, pendings, strict=True):
             messages = conversation(job.rollouts[0], view, marks)
             try:
                 if problem:
                     raise EncodingError(f"outputs: {problem}")
-                readable.append((job, self._reading.encode(messages), digest(messages), pending))
+                readable.append((job, self._reading.encode(messages), content_hash(messages), pending))
             except EncodingError as error:
                 pending.set_result([Outcome(Failure("invalid", str(error)))])
         unscored = []
@@ -81,7 +88,7 @@ class ModelScorer:
         """`pooling` changes the score only of an input that ends with the pad."""
         return f"{self._fingerprint}+before-pad" if encoded.closing_pads else self._fingerprint
 
-    def _computed(self, encoded: Encoded, request: str, pending: Pending, computed: Computed) -> None:
+    def _computed(self, encoded: Encoded, request: str, pending: ScoreFuture, computed: Computed) -> None:
         if computed.cancelled():
             return
         error = computed.exception()
@@ -109,5 +116,5 @@ class ModelScorer:
         return Outcome(score, reply, fingerprint, tokens, None, latency)
 
 
-def _cancel(computed: Computed, _: Pending) -> None:
+def _cancel(computed: Computed, _: ScoreFuture) -> None:
     computed.cancel()

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas
 
-from rewardline._pipeline.analysis.evaluation.loading import Choice
-from rewardline._pipeline.analysis.evaluation.query import Question
+from rewardline._pipeline.analysis.evaluation.loading import RunFilter
+from rewardline._pipeline.analysis.evaluation.query import Evaluation
 
 __all__ = ["Records", "compare", "failures", "summary"]
 
@@ -32,7 +32,7 @@ def summary(
     last_step: int | None = None,
 ) -> Records:
     """Means with their 95% intervals, pass@k, the rates of failures, masks and flat groups, and costs."""
-    return Records(Question(by, Choice(run, split, first_step, last_step)).summary(k))
+    return Records(Evaluation(by, RunFilter(run, split, first_step, last_step)).summary(k))
 
 
 def failures(
@@ -44,7 +44,7 @@ def failures(
     last_step: int | None = None,
 ) -> Records:
     """For each kind of failure: how often it happens and masks, and how long those rollouts are."""
-    return Records(Question(by, Choice(run, split, first_step, last_step)).failures())
+    return Records(Evaluation(by, RunFilter(run, split, first_step, last_step)).failures())
 
 
 def compare(
@@ -57,5 +57,5 @@ def compare(
     last_step: int | None = None,
 ) -> Records:
     """Two runs on their common prompts: `difference` is `second` less `first`, with its 95% interval."""
-    choices = (Choice(run, split, first_step, last_step) for run in (first, second))
-    return Records(Question(by, *choices).comparison())
+    choices = (RunFilter(run, split, first_step, last_step) for run in (first, second))
+    return Records(Evaluation(by, *choices).comparison())

@@ -8,12 +8,12 @@ from rewardline._workers.runtime.launch import launch
 def make_backend(queue: str, config: Config, database: Database | None) -> Backend:
     # Each kind imports only its own libraries, which shortens a cold start.
     if queue == RULES_QUEUE:
-        from rewardline._workers.rules.backend import Rules
+        from rewardline._workers.rules.backend import RulesBackend
 
-        return Rules(config)
-    from rewardline._workers.judge.backend import Judges
+        return RulesBackend(config)
+    from rewardline._workers.judge.backend import JudgeBackend
 
-    return Judges(config, database)
+    return JudgeBackend(config, database)
 
 
 launch(make_backend)

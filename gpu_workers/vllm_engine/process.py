@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 
-from rewardline._pipeline.common.processes import Tethered, how_it_ended
+from rewardline._pipeline.common.processes import ManagedProcess, how_it_ended
 
 log = logging.getLogger("rewardline")
 
@@ -24,7 +24,7 @@ class VllmProcess:
     """One run of the server, with the processes that it starts and the end of their log."""
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
-        self._child = Tethered(
+        self._child = ManagedProcess(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
         )
         self._lines: deque[str] = deque(maxlen=KEPT_LOG_LINES)

@@ -16,7 +16,7 @@ from celery import Celery
 
 from ops.harness.deployment import COMMAND, Deployment, group, rubric
 from ops.harness.servers import postgres_server, redis_server
-from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.processes import ManagedProcess
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "quickstart"
 BARE_WORKER = """
@@ -51,7 +51,7 @@ def imports_alone() -> None:
 
 
 def bare_task(broker_url: str) -> list[float]:
-    worker = Tethered(
+    worker = ManagedProcess(
         [sys.executable, "-c", BARE_WORKER, broker_url], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     app = Celery(broker=broker_url, backend=broker_url)

@@ -17,7 +17,7 @@ from sqlalchemy import text
 
 from ops.harness.servers import eventually
 from rewardline import AsyncClient, Client
-from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.processes import ManagedProcess
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.embedded.services import worker_command
 from rewardline._pipeline.store.db.connection import Database
@@ -97,7 +97,7 @@ class Deployment:
         for ended in [child for child in self._children if child.process.poll() is not None]:
             ended.kill()
             self._children.remove(ended)
-        self._children.append(Tethered(command, env=self.env, cwd=self.folder, **options))
+        self._children.append(ManagedProcess(command, env=self.env, cwd=self.folder, **options))
         return self._children[-1].process
 
     def spawn_worker(self, kind):

@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import make_url
 
 from ops.harness.servers import eventually, free_port, listens, program
-from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.processes import ManagedProcess
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def pgbouncer(database_url, sessions=2):
         )
         owner = {"user": "nobody"} if os.geteuid() == 0 else {}
         command = [program("pgbouncer", "/usr/sbin"), str(settings)]
-        server = Tethered(command, stderr=subprocess.DEVNULL, **owner)
+        server = ManagedProcess(command, stderr=subprocess.DEVNULL, **owner)
         try:
             eventually(lambda: listens(port))
             yield url.set(port=port).render_as_string()

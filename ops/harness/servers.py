@@ -16,7 +16,7 @@ import httpx
 import psycopg
 import pytest
 
-from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.processes import ManagedProcess
 from tests.support.shared import shared_file
 
 
@@ -56,7 +56,7 @@ class Redis:
 
     def start(self):
         command = [program("redis-server"), "--bind", "127.0.0.1", "--save", "", *map(str, self._options)]
-        self._server = Tethered(command, stdout=subprocess.DEVNULL)
+        self._server = ManagedProcess(command, stdout=subprocess.DEVNULL)
         eventually(lambda: listens(self._port))
 
     def crash(self):
@@ -87,7 +87,7 @@ class Postgres:
         self.url = f"postgresql://postgres@127.0.0.1:{port}"
 
     def start(self):
-        self._server = Tethered(self._command, **self._quiet)
+        self._server = ManagedProcess(self._command, **self._quiet)
         eventually(self.answers)
 
     def crash(self):
@@ -145,7 +145,7 @@ class JudgeSim:
 @contextmanager
 def judge_sim(**options):
     command = [sys.executable, str(shared_file("tools/judge_sim.py"))]
-    server = Tethered(command, stdout=subprocess.PIPE, text=True)
+    server = ManagedProcess(command, stdout=subprocess.PIPE, text=True)
     try:
         sim = JudgeSim(server.process.stdout.readline().strip())
         sim.set(**options)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rewardline._pipeline.allocation.checks import Floats
 from rewardline._pipeline.common.errors import ConfigError, first_line
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
@@ -43,7 +43,7 @@ class _Encoder:
         self._kept: OrderedDict[str, Any] = OrderedDict()
 
     def embed(self, texts: Sequence[str]) -> Floats:
-        keys = [digest(text) for text in texts]
+        keys = [content_hash(text) for text in texts]
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._kept}
         by_length = sorted(new, key=lambda key: len(new[key]))
         for start in range(0, len(by_length), TEXTS_IN_A_BATCH):

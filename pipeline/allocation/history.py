@@ -14,7 +14,7 @@ from rewardline._pipeline.allocation.rates import REMEMBERED, Counts, Visits
 from rewardline._pipeline.allocation.request import text_to_embed
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.tables import groups, lanes, rollouts, scores
 from rewardline._pipeline.store.queries.failures import superseded
 from rewardline._pipeline.store.queries.status import has_run
@@ -88,7 +88,7 @@ _LATEST = (
     .order_by(groups.c.step.desc(), groups.c.name.desc())
     .limit(GROUPS_SEARCHED_FOR_NEIGHBOURS)
 )
-_PROMPTS = select(groups.c.prompt_id, whole("prompt"), whole("prompt_messages")).where(among(groups.c.id))
+_PROMPTS = select(groups.c.prompt_id, whole("prompt"), whole("prompt_messages")).where(in_ids(groups.c.id))
 
 
 def read_history(database: Database, query: Query) -> History:

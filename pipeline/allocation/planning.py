@@ -15,7 +15,7 @@ from rewardline._pipeline.allocation.request import Prompt, Request, checked_pro
 from rewardline._pipeline.allocation.solver import solve
 from rewardline._pipeline.common.errors import InputError
 
-Reader = Callable[[Query], History]
+HistoryReader = Callable[[Query], History]
 MOST_TO_LEARN_FROM = NEIGHBOURS + 512
 
 
@@ -28,7 +28,7 @@ class Plan:
     seen: list[bool]
 
 
-def plan(run: str, request: Request, read: Reader) -> Plan:
+def plan(run: str, request: Request, read: HistoryReader) -> Plan:
     asked = list(dict.fromkeys(name for prompt in request.prompts for name in prompt.ids))
     embeddings = request.embeddings
     neighbours, texts = isinstance(embeddings, str | Mapping), isinstance(embeddings, str)

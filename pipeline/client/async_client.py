@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from rewardline._pipeline.allocation.request import NO_HISTORY, AnyPrompt
 from rewardline._pipeline.client.connect import open_core
-from rewardline._pipeline.client.gpu_loan import GpuLoan, Lending
-from rewardline._pipeline.client.polling import Wait
-from rewardline._pipeline.client.transport import AnyCore, single_group
+from rewardline._pipeline.client.gpu_loan import GpuLoan, LoanProtocol
+from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.transport import AnyTransport, single_group
 from rewardline._pipeline.config.loading import ConfigSource
 from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
 from rewardline._pipeline.rollouts.types import Content
@@ -20,32 +20,32 @@ from rewardline._pipeline.scoring.groups import Group
 class AsyncBatch:
     """A Batch whose methods are awaited."""
 
-    def __init__(self, core: AnyCore, id: str, run: str) -> None:
+    def __init__(self, transport: AnyTransport, id: str, run: str) -> None:
         self.id = id
-        self._core, self._run = core, run
+        self._transport, self._run = transport, run
 
     def __repr__(self) -> str:
         return f"AsyncBatch({self.id!r})"
 
     async def poll(self) -> list[GroupResult] | None:
-        return await to_thread(self._core.poll, self.id, self._run)
+        return await to_thread(self._transport.poll, self.id, self._run)
 
     async def wait(self, timeout: float | None = None) -> list[GroupResult]:
-        return await Wait(f"batch {self.id}", timeout).until_async(
-            partial(self._core.poll, self.id, self._run)
+        return await Poller(f"batch {self.id}", timeout).until_async(
+            partial(self._transport.poll, self.id, self._run)
         )
 
     async def as_completed(self, timeout: float | None = None) -> AsyncIterator[GroupResult]:
         wait, look = (
-            Wait(f"batch {self.id}", timeout),
-            partial(self._core.newly_done, self.id, self._run, set()),
+            Poller(f"batch {self.id}", timeout),
+            partial(self._transport.newly_done, self.id, self._run, set()),
         )
         while results := await wait.until_async(look):
             for result in results:
                 yield result
 
     async def close(self) -> None:
-        await to_thread(self._core.close_batch, self.id)
+        await to_thread(self._transport.close_batch, self.id)
 
 
 class AsyncClient:
@@ -59,27 +59,27 @@ class AsyncClient:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._core = open_core(config, run, url, token)
+        self._transport = open_core(config, run, url, token)
 
     @classmethod
-    def _on(cls, core: AnyCore) -> Self:
+    def _on(cls, transport: AnyTransport) -> Self:
         client = cls.__new__(cls)
-        client._core = core
+        client._transport = transport
         return client
 
     @property
     def run(self) -> str:
-        return str(self._core.run)
+        return str(self._transport.run)
 
     async def __aenter__(self) -> Self:
-        await to_thread(self._core.connect)
+        await to_thread(self._transport.connect)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     async def close(self) -> None:
-        await to_thread(self._core.close)
+        await to_thread(self._transport.close)
 
     async def submit(
         self,
@@ -90,16 +90,20 @@ class AsyncClient:
         rubric: str = "default",
         timeout: float | None = None,
     ) -> AsyncBatch:
-        batch_id = await to_thread(self._core.submit, groups, timeout, step=step, split=split, rubric=rubric)
-        return AsyncBatch(self._core, batch_id, self.run)
+        batch_id = await to_thread(
+            self._transport.submit, groups, timeout, step=step, split=split, rubric=rubric
+        )
+        return AsyncBatch(self._transport, batch_id, self.run)
 
     async def batch(self, id: str) -> AsyncBatch:
-        return AsyncBatch(self._core, id, await to_thread(self._core.run_of, id))
+        return AsyncBatch(self._transport, id, await to_thread(self._transport.run_of, id))
 
     async def collect(
         self, groups: Iterable[str | int], *, step: int | None = 0, split: str = "train"
     ) -> AsyncBatch:
-        return AsyncBatch(self._core, await to_thread(self._core.collect, groups, step, split), self.run)
+        return AsyncBatch(
+            self._transport, await to_thread(self._transport.collect, groups, step, split), self.run
+        )
 
     async def allocate(
         self,
@@ -116,18 +120,18 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> list[int]:
         options = success, objective, warm_up, predictor, embeddings
-        planning = await to_thread(self._core.allocation, prompts, budget, lower, upper, *options)
-        return (await Wait("the history", timeout, NO_HISTORY).until_async(planning)).rollouts
+        planning = await to_thread(self._transport.allocation, prompts, budget, lower, upper, *options)
+        return (await Poller("the history", timeout, NO_HISTORY).until_async(planning)).rollouts
 
     @asynccontextmanager
     async def lend_gpu(self, model: str | None = None) -> AsyncIterator[GpuLoan]:
-        lending = await to_thread(Lending, self._core, model)
+        lending = await to_thread(LoanProtocol, self._transport, model)
         try:
             await to_thread(lending.begin)
-            yield await Wait("the models to wake", None).until_async(lending.awake)
+            yield await Poller("the models to wake", None).until_async(lending.awake)
         finally:
             await to_thread(lending.end)
-            await Wait("the GPU", None).until_async(lending.free)
+            await Poller("the GPU", None).until_async(lending.free)
 
     async def score(
         self,
@@ -151,7 +155,7 @@ class AsyncClient:
     ) -> RolloutResult:
         fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
         fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
-        if not self._core.is_connected:
-            await to_thread(self._core.connect)
-        result = self._core.add_rollout(fields, size, position, wait_for_group)
-        return await Wait("the rollout", timeout).result_async(result)
+        if not self._transport.is_connected:
+            await to_thread(self._transport.connect)
+        result = self._transport.add_rollout(fields, size, position, wait_for_group)
+        return await Poller("the rollout", timeout).result_async(result)

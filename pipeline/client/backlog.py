@@ -7,7 +7,7 @@ COUNT_AGAIN_SECONDS = 1
 SAY_SO_AFTER_SECONDS = 10
 
 
-class Room:
+class BacklogLimit:
     """Counting a long backlog is costly, so a count serves until it is old or its room is used up."""
 
     def __init__(self, max_backlog: int, count: Callable[[str], int]) -> None:

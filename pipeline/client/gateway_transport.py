@@ -9,34 +9,34 @@ from typing import Any
 from urllib.parse import quote
 
 from rewardline._pipeline.allocation.history import History, Query
-from rewardline._pipeline.client.http import Link, checked_token, checked_url, encoded
-from rewardline._pipeline.client.polling import Wait
-from rewardline._pipeline.client.rollout_batcher import Singles
-from rewardline._pipeline.client.rollout_transport import Delivery
+from rewardline._pipeline.client.http import GatewayHttp, checked_token, checked_url, encoded
+from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.rollout_batcher import RolloutBatcher
+from rewardline._pipeline.client.rollout_transport import PreparedSubmit
 from rewardline._pipeline.client.submitter import NO_ROOM
-from rewardline._pipeline.client.transport import BaseCore, Info
+from rewardline._pipeline.client.transport import ConfigInfo, Transport
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.queue.poll import Ticket
-from rewardline._pipeline.store.queue.singles_bulk import Arrival
+from rewardline._pipeline.store.queue.poll import RolloutRef
+from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
 
 WAIT_FOR_ROOM_SECONDS = 10
 
 
-class GatewayDesk:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+class GatewayRolloutTransport:
+    def __init__(self, gateway: GatewayHttp) -> None:
+        self._gateway = gateway
 
     def room(self, run: str) -> float:
         return math.inf  # the gateway holds back its answer
 
-    def delivery(self, arrivals: Sequence[Arrival]) -> Delivery:
-        body = encoded({"rollouts": [_as_sent(arrival) for arrival in arrivals]})
+    def prepare_submit(self, submissions: Sequence[RolloutSubmission]) -> PreparedSubmit:
+        body = encoded({"rollouts": [_as_sent(submission) for submission in submissions]})
         places: list[int | InputError] = []
-        if self._link.fits(body):
-            send = partial(self._link.call, "POST", "/v1/rollouts", body, secrets.token_hex(16))
+        if self._gateway.fits(body):
+            send = partial(self._gateway.call, "POST", "/v1/rollouts", body, secrets.token_hex(16))
 
             def deliver() -> list[int | InputError]:
                 if not places:  # as one half, it is called again while the other is retried
@@ -44,74 +44,82 @@ class GatewayDesk:
                 return places
 
             return deliver
-        if len(arrivals) == 1:
-            return lambda: [self._link.too_large(body)]
-        half = len(arrivals) // 2
-        first, second = self.delivery(arrivals[:half]), self.delivery(arrivals[half:])
+        if len(submissions) == 1:
+            return lambda: [self._gateway.too_large(body)]
+        half = len(submissions) // 2
+        first, second = self.prepare_submit(submissions[:half]), self.prepare_submit(submissions[half:])
         return lambda: first() + second()
 
-    def look(self, tickets: Sequence[Ticket], run: str) -> list[RolloutResult | RewardlineError | None]:
-        found = self._link.call("POST", "/v1/rollouts/results", {"run": run, "rollouts": tickets})["results"]
+    def fetch_results(
+        self, refs: Sequence[RolloutRef], run: str
+    ) -> list[RolloutResult | RewardlineError | None]:
+        found = self._gateway.call("POST", "/v1/rollouts/results", {"run": run, "rollouts": refs})["results"]
         return [
             RewardlineError(each) if isinstance(each, str) else each and RolloutResult(**each)
             for each in found
         ]
 
 
-class Linked:
+class GatewayConnections:
     """What a client holds in one process."""
 
-    def __init__(self, link: Link, info: Info) -> None:
-        self.link, self.info, self.singles = link, info, Singles(GatewayDesk(link))
+    def __init__(self, gateway: GatewayHttp, info: ConfigInfo) -> None:
+        self.gateway, self.info, self.singles = (
+            gateway,
+            info,
+            RolloutBatcher(GatewayRolloutTransport(gateway)),
+        )
 
     def close(self) -> None:
         self.singles.close()
-        self.link.close()
+        self.gateway.close()
 
 
-class RemoteCore(BaseCore[Linked]):
+class GatewayTransport(Transport[GatewayConnections]):
     def __init__(self, url: str, token: str | None, run: str | None) -> None:
         super().__init__(run)
         self._url, self._token = checked_url(url), checked_token(token)
-        self._info: Info | None = None
+        self._info: ConfigInfo | None = None
         self._most_bytes: int | None = None
 
     @property
-    def info(self) -> Info:
+    def info(self) -> ConfigInfo:
         if self._info is None:
             self._info = self._connected.info
         return self._info
 
-    def _open(self) -> Linked:
-        link = Link(self._url, self._token)
+    def _open(self) -> GatewayConnections:
+        gateway = GatewayHttp(self._url, self._token)
         try:
             # A copy in another process does not ask again, so it can wait out a gateway that is away.
-            self._info = self._info or self._ask(link)
+            self._info = self._info or self._ask(gateway)
         except BaseException:
-            link.close()
+            gateway.close()
             raise
-        link.most_bytes = self._most_bytes
-        return Linked(link, self._info)
+        gateway.most_bytes = self._most_bytes
+        return GatewayConnections(gateway, self._info)
 
-    def _ask(self, link: Link) -> Info:
-        told = link.call("GET", "/v1/info")
+    def _ask(self, gateway: GatewayHttp) -> ConfigInfo:
+        told = gateway.call("GET", "/v1/info")
         try:
             rubrics = {name: Rubric.model_validate(each) for name, each in told["rubrics"].items()}
             self._most_bytes = told["max_request_bytes"]
-            return Info(link.name, rubrics, told["colocated"])
+            return ConfigInfo(gateway.name, rubrics, told["colocated"])
         except (KeyError, ValueError):
             version = told.get("version", "unknown")
-            raise RewardlineError(f"{link.name}: its version, {version}, does not suit this client") from None
+            raise RewardlineError(
+                f"{gateway.name}: its version, {version}, does not suit this client"
+            ) from None
 
     def call(self, method: str, path: str, body: Any = None, key: str | None = None) -> Any:
-        return self._connected.link.call(method, path, body, key)
+        return self._connected.gateway.call(method, path, body, key)
 
     def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str:
         body, key = (
             encoded({"run": self.run, "groups": [vars(each) for each in groups]}),
             secrets.token_hex(16),
         )
-        wait, started = Wait("room for the batch", timeout, NO_ROOM), time.monotonic()
+        wait, started = Poller("room for the batch", timeout, NO_ROOM), time.monotonic()
 
         def send() -> str | None:
             left = WAIT_FOR_ROOM_SECONDS if timeout is None else started + timeout - time.monotonic()
@@ -157,15 +165,15 @@ class RemoteCore(BaseCore[Linked]):
         ]
 
 
-def _as_sent(arrival: Arrival) -> dict[str, Any]:
+def _as_sent(submission: RolloutSubmission) -> dict[str, Any]:
     """As `POST /v1/score` takes it."""
-    one = arrival.single
+    one = submission.single
     return {
-        "run": arrival.run,
+        "run": submission.run,
         "group": one.id,
-        "size": arrival.size,
-        "position": arrival.position,
-        "wait_for_group": arrival.compared,
+        "size": submission.size,
+        "position": submission.position,
+        "wait_for_group": submission.compared,
         "completion": one.completions[0],
         "length": one.lengths and one.lengths[0],
         "extra": one.extras and one.extras[0],

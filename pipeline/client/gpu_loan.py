@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rewardline._pipeline.client.transport import AnyCore
+from rewardline._pipeline.client.transport import AnyTransport
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
 from rewardline._pipeline.store.db.connection import StoreUnavailable
 
@@ -23,18 +23,18 @@ class GpuLoan:
     """Known once the block has been left."""
 
 
-class Lending:
+class LoanProtocol:
     """One loan, step by step. The clients do the waiting."""
 
-    def __init__(self, core: AnyCore, model: str | None) -> None:
-        self._models = [name for name in core.info.colocated if model in (None, name)]
+    def __init__(self, transport: AnyTransport, model: str | None) -> None:
+        self._models = [name for name in transport.info.colocated if model in (None, name)]
         if not self._models:
             raise ConfigError(
-                f"{core.info.source}: lend_gpu needs {model or 'a model'} to have `colocated: true`"
+                f"{transport.info.source}: lend_gpu needs {model or 'a model'} to have `colocated: true`"
             )
-        core.connect()
+        transport.connect()
         self.loan = GpuLoan()
-        self._core, self._id = core, secrets.token_hex(8)
+        self._transport, self._id = transport, secrets.token_hex(8)
         self._since = time.monotonic()
         self._writing = threading.Lock()
         self._ended = threading.Event()
@@ -58,7 +58,7 @@ class Lending:
         self._since = time.monotonic()
         self._ended.set()
         with self._writing, suppress(StoreUnavailable):  # or it expires
-            self._core.end_loan(self._id)
+            self._transport.end_loan(self._id)
 
     def free(self) -> GpuLoan | None:
         if self._states().keys() - {"free"}:
@@ -70,12 +70,14 @@ class Lending:
         return self.loan
 
     def _states(self) -> dict[str, str | None]:
-        return {state: problem for model, state, problem in self._core.borrowers() if model in self._models}
+        return {
+            state: problem for model, state, problem in self._transport.borrowers() if model in self._models
+        }
 
     def _lend(self) -> None:
         with self._writing:
             if not self._ended.is_set():
-                self._core.lend(self._id, self._models)
+                self._transport.lend(self._id, self._models)
 
     def _renew_until_ended(self) -> None:
         while not self._ended.wait(1):

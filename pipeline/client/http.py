@@ -43,7 +43,7 @@ def checked_url(text: str) -> str:
     return str(url).rstrip("/")
 
 
-class Link:
+class GatewayHttp:
     def __init__(self, url: str, token: str) -> None:
         self.name = f"gateway {url}"
         self.most_bytes: int | None = None

@@ -18,10 +18,10 @@ log = logging.getLogger("rewardline")
 SOONEST_RESULT_SECONDS = 0.018
 
 
-class Wait:
+class Poller:
     """One wait, with its deadline. It polls often at first, and less as it goes on."""
 
-    PASSING = StoreUnavailable
+    TRANSIENT = StoreUnavailable
 
     def __init__(self, what: str, timeout: float | None, too_late: str | None = None) -> None:
         self._what, self._timeout = what, timeout
@@ -62,7 +62,7 @@ class Wait:
                 math.inf if self._timeout is None else self._started + self._timeout - time.monotonic()
             ):
                 return look()
-        except self.PASSING as error:
+        except self.TRANSIENT as error:
             self._outage = f"gave up after {self._timeout or 0:g} s: {error}"
             self.warn_after(0, f"{error}; still waiting for {self._what}")
             return None

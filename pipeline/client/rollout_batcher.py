@@ -10,19 +10,19 @@ from functools import partial
 from itertools import islice
 
 from rewardline._pipeline.client.backlog import SAY_SO_AFTER_SECONDS, why_waiting
-from rewardline._pipeline.client.polling import Wait
-from rewardline._pipeline.client.rollout_transport import Delivery, Desk
+from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.rollout_transport import PreparedSubmit, RolloutTransport
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.rollouts.results import RolloutResult
-from rewardline._pipeline.store.queue.singles_bulk import Arrival
+from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
 
 MOST_IN_A_COMMIT = 512
 
 
 @dataclass(eq=False)
-class Call:
-    arrival: Arrival
+class PendingRollout:
+    submission: RolloutSubmission
     result: Future[RolloutResult] = field(default_factory=Future)
 
     def end(self, end: RolloutResult | BaseException) -> None:
@@ -33,20 +33,20 @@ class Call:
                 self.result.set_result(end)
 
 
-class Singles:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class RolloutBatcher:
+    def __init__(self, rollout_transport: RolloutTransport) -> None:
+        self._rollouts = rollout_transport
         self._news = threading.Condition()
-        self._new: list[Call] = []
-        self._placed: dict[Call, int] = {}
+        self._new: list[PendingRollout] = []
+        self._placed: dict[PendingRollout, int] = {}
         # Kept until it is confirmed: only the same delivery knows what it may have stored already.
-        self._under_way: tuple[list[Call], Delivery] | None = None
+        self._under_way: tuple[list[PendingRollout], PreparedSubmit] | None = None
         self._thread: threading.Thread | None = None
         self._closed = False
 
-    def add(self, arrival: Arrival) -> Future[RolloutResult]:
+    def add(self, submission: RolloutSubmission) -> Future[RolloutResult]:
         """Cancelling the future ends the polling; the rollout is scored all the same."""
-        call = Call(arrival)
+        call = PendingRollout(submission)
         with self._news:
             if self._closed:
                 raise RewardlineError("this client is closed")
@@ -65,7 +65,7 @@ class Singles:
             thread.join()
 
     def _serve(self) -> None:
-        wait, look_at = Wait("rollouts", None), 0.0
+        wait, look_at = Poller("rollouts", None), 0.0
         while True:
             with self._news:
                 if self._closed or not (self._new or self._placed):
@@ -76,9 +76,9 @@ class Singles:
                 waiting = bool(self._new)
             if waiting:
                 if not self._placed:
-                    look_at = time.monotonic() + Wait("rollouts", None).pause()
+                    look_at = time.monotonic() + Poller("rollouts", None).pause()
                 if wait.tolerantly(partial(self._store, wait)):
-                    wait = Wait("rollouts", None)
+                    wait = Poller("rollouts", None)
                 else:
                     time.sleep(wait.pause())
             if self._placed and time.monotonic() >= look_at:
@@ -89,32 +89,34 @@ class Singles:
         for call in abandoned:
             call.end(RewardlineError("this client is closed"))
 
-    def _admitted(self) -> Iterator[Call]:
+    def _admitted(self) -> Iterator[PendingRollout]:
         """Those whose runs are below `max_backlog`."""
         room: dict[str, float] = {}
         for call in self._new.copy():
-            if (run := call.arrival.run) not in room:
-                room[run] = self._desk.room(run)
+            if (run := call.submission.run) not in room:
+                room[run] = self._rollouts.room(run)
             if room[run] > 0:
-                room[run] -= len(call.arrival.rubric.components)
+                room[run] -= len(call.submission.rubric.components)
                 yield call
 
-    def _store(self, wait: Wait) -> bool:
+    def _store(self, wait: Poller) -> bool:
         calls = self._new[:1]
         try:
             if self._under_way is None:
                 admitted = islice(self._admitted(), MOST_IN_A_COMMIT)
-                if not (calls := next(in_parts(admitted, lambda call: call.arrival.single.total_bytes), [])):
-                    wait.warn_after(SAY_SO_AFTER_SECONDS, why_waiting(self._new[0].arrival.run))
+                if not (
+                    calls := next(in_parts(admitted, lambda call: call.submission.single.total_bytes), [])
+                ):
+                    wait.warn_after(SAY_SO_AFTER_SECONDS, why_waiting(self._new[0].submission.run))
                     return False
-                self._under_way = calls, self._desk.delivery([call.arrival for call in calls])
+                self._under_way = calls, self._rollouts.prepare_submit([call.submission for call in calls])
             calls, deliver = self._under_way
             for call, place in zip(calls, deliver(), strict=True):
                 if isinstance(place, int):
                     self._placed[call] = place
                 else:
                     call.end(place)
-        except Wait.PASSING:
+        except Poller.TRANSIENT:
             raise
         except Exception as error:
             self._fail(calls, error)
@@ -126,18 +128,18 @@ class Singles:
 
     def _look(self) -> None:
         try:
-            tickets = [(place, call.arrival.compared) for call, place in self._placed.items()]
-            found = self._desk.look(tickets, next(iter(self._placed)).arrival.run)
+            refs = [(place, call.submission.compared) for call, place in self._placed.items()]
+            found = self._rollouts.fetch_results(refs, next(iter(self._placed)).submission.run)
             for call, result in zip(self._placed, found, strict=True):
                 if result:
                     call.end(result)
             self._placed = {call: place for call, place in self._placed.items() if not call.result.done()}
-        except Wait.PASSING:
+        except Poller.TRANSIENT:
             raise
         except Exception as error:
             self._fail(list(self._placed), error)
             self._placed = {}
 
-    def _fail(self, calls: list[Call], error: Exception) -> None:
+    def _fail(self, calls: list[PendingRollout], error: Exception) -> None:
         for call in calls:
             call.end(error)

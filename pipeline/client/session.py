@@ -8,7 +8,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from rewardline._pipeline.broker.dispatch import Dispatcher
-from rewardline._pipeline.client.backlog import Room
+from rewardline._pipeline.client.backlog import BacklogLimit
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.embedded.membership import Membership
@@ -16,8 +16,8 @@ from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, Backlog, gpu_queue
 from rewardline._pipeline.store.db.migrate import open_store
 from rewardline._pipeline.store.fleet.gpus import is_lent
 from rewardline._pipeline.store.fleet.heartbeats import live_workers, waiting_queues
-from rewardline._pipeline.store.queue.submit import scores_owed_by
-from rewardline._pipeline.store.rows.runs import meanings_of, state_terms
+from rewardline._pipeline.store.queue.submit import pending_in_run
+from rewardline._pipeline.store.rows.runs import fingerprints_of, register_run
 
 log = logging.getLogger("rewardline")
 
@@ -36,27 +36,29 @@ class Session:
         if not self._membership:
             self._dispatcher.check()
         self._budget, self._models = config.sections.budget, config.sections.models
-        self._meanings = config.meanings(settings.home) if self._membership else None
-        self.room = Room(config.sections.max_backlog, self._owed)
+        self._fingerprints = config.resource_fingerprints(settings.home) if self._membership else None
+        self.room = BacklogLimit(config.sections.max_backlog, self._owed)
         # Blocked work may wait for the very rollouts that would be held back.
-        self.room_for_singles = Room(config.sections.max_backlog, partial(self._owed, blocked_too=False))
-        self._terms_stated: set[str] = set()
+        self.room_for_singles = BacklogLimit(
+            config.sections.max_backlog, partial(self._owed, blocked_too=False)
+        )
+        self._registered: set[str] = set()
         self._looking = threading.Lock()
         self._closed = False
         self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
         self._next_warning: dict[str, float] = {}
 
-    def state_terms(self, run: str) -> None:
+    def register_run(self, run: str) -> None:
         """Once, with the first work: a client that only reads must not change its run's budget."""
-        if run not in self._terms_stated:
+        if run not in self._registered:
             with self.database.write() as connection:
-                state_terms(connection, run, self._budget, self._meanings)
-            self._terms_stated.add(run)
+                register_run(connection, run, self._budget, self._fingerprints)
+            self._registered.add(run)
 
     def send(self, backlog: list[Backlog]) -> None:
         self._dispatcher.send(backlog)
 
-    def look_after(self, run: str) -> None:
+    def check_health(self, run: str) -> None:
         """While a run waits: bring back a stack that died, and say what holds the work up."""
         if time.monotonic() < self._next_look or not self._looking.acquire(blocking=False):
             return
@@ -64,7 +66,7 @@ class Session:
             self._next_look = time.monotonic() + LOOK_EVERY_SECONDS
             if not self._closed:
                 self._rejoin()
-                self._warn_of_hindrances(run)
+                self._warn_of_stalls(run)
         finally:
             self._looking.release()
 
@@ -78,17 +80,19 @@ class Session:
 
     def _owed(self, run: str, blocked_too: bool = True) -> int:
         with self.database.read() as connection:
-            return scores_owed_by(connection, run, self.room.max_backlog, blocked_too)
+            return pending_in_run(connection, run, self.room.max_backlog, blocked_too)
 
     def _rejoin(self) -> None:
         if self._membership and (url := self._membership.join().broker_url) != self._dispatcher.broker_url:
             self._dispatcher.close()
             self._dispatcher = Dispatcher(url)
 
-    def _warn_of_hindrances(self, run: str) -> None:
+    def _warn_of_stalls(self, run: str) -> None:
         with self.database.read() as connection:
-            warnings, meant = self._hindrances(connection, run), meanings_of(connection, run)
-        if other := [name for name in meant if self._meanings and meant[name] != self._meanings.get(name)]:
+            warnings, meant = self._stall_reasons(connection, run), fingerprints_of(connection, run)
+        if other := [
+            name for name in meant if self._fingerprints and meant[name] != self._fingerprints.get(name)
+        ]:
             warnings[run] = (
                 f"run {run} was submitted with another {other[0]}; what needs it waits for that file"
             )
@@ -98,7 +102,7 @@ class Session:
             self._next_warning[key] = now + WARN_EVERY_SECONDS
             log.warning("%s", warnings[key])
 
-    def _hindrances(self, connection: Connection, run: str) -> dict[str, str]:
+    def _stall_reasons(self, connection: Connection, run: str) -> dict[str, str]:
         queues, workers = waiting_queues(connection, run), live_workers(connection)
         if JUDGE_QUEUE in queues:
             queues |= {gpu_queue(name) for name, model in self._models.items() if model.task == "generate"}

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from rewardline._pipeline.allocation.history import History, Query, read_history
-from rewardline._pipeline.client.rollout_batcher import Singles
-from rewardline._pipeline.client.rollout_transport import StoreDesk
+from rewardline._pipeline.client.rollout_batcher import RolloutBatcher
+from rewardline._pipeline.client.rollout_transport import StoreRolloutTransport
 from rewardline._pipeline.client.session import Session
 from rewardline._pipeline.client.submitter import Submitter
-from rewardline._pipeline.client.transport import BaseCore, Info
+from rewardline._pipeline.client.transport import ConfigInfo, Transport
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.rollouts.results import GroupResult
@@ -17,37 +17,37 @@ from rewardline._pipeline.store.queue import poll as reading
 from rewardline._pipeline.store.queue import singles, submit
 
 
-class Connected:
+class StoreConnections:
     """What a client holds in one process."""
 
     def __init__(self, config: Config, settings: Settings) -> None:
         self.session = Session(config, settings)
         self.submitter = Submitter(self.session, config.sections.rubrics)
-        self.singles = Singles(StoreDesk(self.session))
+        self.singles = RolloutBatcher(StoreRolloutTransport(self.session))
 
     def close(self) -> None:
         self.singles.close()
         self.session.close()
 
 
-class Core(BaseCore[Connected]):
+class StoreTransport(Transport[StoreConnections]):
     def __init__(self, config: Config, run: str | None) -> None:
         super().__init__(run)
         self.config = config
         self._settings = Settings.from_environment()
         colocated = [name for name, each in config.sections.models.items() if each.colocated]
-        self._info = Info(config.source, config.sections.rubrics, colocated)
+        self._info = ConfigInfo(config.source, config.sections.rubrics, colocated)
 
     @property
-    def info(self) -> Info:
+    def info(self) -> ConfigInfo:
         return self._info
 
     @property
     def session(self) -> Session:
         return self._connected.session
 
-    def _open(self) -> Connected:
-        return Connected(self.config, self._settings)
+    def _open(self) -> StoreConnections:
+        return StoreConnections(self.config, self._settings)
 
     def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str:
         """One batch. `groups` may be lazy: it is iterated once, and then read in slices."""
@@ -70,14 +70,14 @@ class Core(BaseCore[Connected]):
         with self.session.database.read() as connection:
             if reading.is_final(connection, batch_id):
                 return reading.group_results(connection, reading.done_members(connection, batch_id))
-        self.session.look_after(run)
+        self.session.check_health(run)
         return None
 
     def is_final(self, batch_id: str, run: str) -> bool:
         with self.session.database.read() as connection:
             final = reading.is_final(connection, batch_id)
         if not final:
-            self.session.look_after(run)
+            self.session.check_health(run)
         return final
 
     def results(self, batch_id: str, start: int, stop: int) -> list[GroupResult]:
@@ -94,7 +94,7 @@ class Core(BaseCore[Connected]):
         seen.update(fresh)
         if results or final:
             return results
-        self.session.look_after(run)
+        self.session.check_health(run)
         return None
 
     def close_batch(self, batch_id: str) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from rewardline._pipeline.client.backlog import SAY_SO_AFTER_SECONDS, why_waiting
-from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.client.session import Session
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import CheckedGroup
@@ -27,9 +27,11 @@ class Submitter:
 
     def submit(self, run: str, groups: Sequence[CheckedGroup], timeout: float | None) -> str:
         """Waits out a full backlog or an absent database. The same call again goes on where it stopped."""
-        content = digest([run, [digest([vars(group), self._rubrics[group.rubric].hash]) for group in groups]])
+        content = content_hash(
+            [run, [content_hash([vars(group), self._rubrics[group.rubric].hash]) for group in groups]]
+        )
         batch = batches.Submission(uuid.uuid4().hex, run, content, len(groups))
-        wait = Wait("room for the batch", timeout, NO_ROOM)
+        wait = Poller("room for the batch", timeout, NO_ROOM)
         stored = 0
         while True:
             part = next(in_parts(_next_groups(groups, stored), lambda group: group.total_bytes), [])
@@ -38,10 +40,10 @@ class Submitter:
                 return batch.id
 
     def _store(
-        self, batch: batches.Submission, start: int, part: list[CheckedGroup], wait: Wait
+        self, batch: batches.Submission, start: int, part: list[CheckedGroup], wait: Poller
     ) -> tuple[batches.Submission, int] | None:
         session = self._session
-        session.state_terms(batch.run)
+        session.register_run(batch.run)
         room = self._room.left(batch.run) > 0
         with session.database.write() as connection:
             # Even with no room: this attaches to an open twin, and shows that the submitter lives.
@@ -61,7 +63,7 @@ class Submitter:
                 backlog = []
         if found is None or backlog is None:
             wait.warn_after(SAY_SO_AFTER_SECONDS, why_waiting(batch.run))
-            session.look_after(batch.run)
+            session.check_health(batch.run)
             return None
         session.send(backlog)
         return found, stored

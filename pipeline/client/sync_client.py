@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from rewardline._pipeline.allocation.request import NO_HISTORY, AnyPrompt
 from rewardline._pipeline.client.connect import open_core
-from rewardline._pipeline.client.gpu_loan import GpuLoan, Lending
-from rewardline._pipeline.client.polling import Wait
-from rewardline._pipeline.client.transport import AnyCore, single_group
+from rewardline._pipeline.client.gpu_loan import GpuLoan, LoanProtocol
+from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.transport import AnyTransport, single_group
 from rewardline._pipeline.config.loading import ConfigSource
 from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
 from rewardline._pipeline.rollouts.types import Content
@@ -18,30 +18,30 @@ from rewardline._pipeline.scoring.groups import Group
 class Batch:
     """Groups that become final together. Get one from a client's `submit`, `collect` or `batch`."""
 
-    def __init__(self, core: AnyCore, id: str, run: str) -> None:
+    def __init__(self, transport: AnyTransport, id: str, run: str) -> None:
         self.id = id
-        self._core, self._run = core, run
+        self._transport, self._run = transport, run
 
     def __repr__(self) -> str:
         return f"Batch({self.id!r})"
 
     def poll(self) -> list[GroupResult] | None:
         """The results in the order of the input, or None until the batch is final."""
-        return self._core.poll(self.id, self._run)
+        return self._transport.poll(self.id, self._run)
 
     def wait(self, timeout: float | None = None) -> list[GroupResult]:
         """The final results. TimeoutError leaves the work running."""
-        return Wait(f"batch {self.id}", timeout).until(self.poll)
+        return Poller(f"batch {self.id}", timeout).until(self.poll)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[GroupResult]:
         """Each group as it finishes. Its `advantages` are None while batch-wide scaling is pending."""
-        wait, seen = Wait(f"batch {self.id}", timeout), set[int]()
-        while results := wait.until(lambda: self._core.newly_done(self.id, self._run, seen)):
+        wait, seen = Poller(f"batch {self.id}", timeout), set[int]()
+        while results := wait.until(lambda: self._transport.newly_done(self.id, self._run, seen)):
             yield from results
 
     def close(self) -> None:
         """Cancel what is not yet scored. Those rollouts are masked, and the batch becomes final."""
-        self._core.close_batch(self.id)
+        self._transport.close_batch(self.id)
 
 
 class Client:
@@ -60,18 +60,18 @@ class Client:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._core = open_core(config, run, url, token)
-        self._core.connect()  # a missing key should stop a trainer now, not after its first step
+        self._transport = open_core(config, run, url, token)
+        self._transport.connect()  # a missing key should stop a trainer now, not after its first step
 
     @classmethod
-    def _on(cls, core: AnyCore) -> Self:
+    def _on(cls, transport: AnyTransport) -> Self:
         client = cls.__new__(cls)
-        client._core = core
+        client._transport = transport
         return client
 
     @property
     def run(self) -> str:
-        return str(self._core.run)
+        return str(self._transport.run)
 
     def __enter__(self) -> Self:
         return self
@@ -81,7 +81,7 @@ class Client:
 
     def close(self) -> None:
         """Disconnect. Accepted work stays in the store, and goes on wherever workers run."""
-        self._core.close()
+        self._transport.close()
 
     def submit(
         self,
@@ -98,19 +98,21 @@ class Client:
         TimeoutError, the same call goes on where this one stopped.
         """
         return Batch(
-            self._core, self._core.submit(groups, timeout, step=step, split=split, rubric=rubric), self.run
+            self._transport,
+            self._transport.submit(groups, timeout, step=step, split=split, rubric=rubric),
+            self.run,
         )
 
     def batch(self, id: str) -> Batch:
         """A batch of any run, by its id."""
-        return Batch(self._core, id, self._core.run_of(id))
+        return Batch(self._transport, id, self._transport.run_of(id))
 
     def collect(self, groups: Iterable[str | int], *, step: int | None = 0, split: str = "train") -> Batch:
         """A new batch of groups already sent, by id. Rollouts that they still await are cancelled.
 
         With `step=None`, each group is taken from the last step that has its id.
         """
-        return Batch(self._core, self._core.collect(groups, step, split), self.run)
+        return Batch(self._transport, self._transport.collect(groups, step, split), self.run)
 
     def allocate(
         self,
@@ -133,19 +135,19 @@ class Client:
         vectors by prompt id, a row for each prompt, or an encoder's name (all-MiniLM-L6-v2 by default).
         """
         options = success, objective, warm_up, predictor, embeddings
-        planning = self._core.allocation(prompts, budget, lower, upper, *options)
-        return Wait("the history", timeout, NO_HISTORY).until(planning).rollouts
+        planning = self._transport.allocation(prompts, budget, lower, upper, *options)
+        return Poller("the history", timeout, NO_HISTORY).until(planning).rollouts
 
     @contextmanager
     def lend_gpu(self, model: str | None = None) -> Iterator[GpuLoan]:
         """Let all colocated models, or one, use the GPU. Leaving the block returns once it is free."""
-        lending = Lending(self._core, model)
+        lending = LoanProtocol(self._transport, model)
         try:
             lending.begin()
-            yield Wait("the models to wake", None).until(lending.awake)
+            yield Poller("the models to wake", None).until(lending.awake)
         finally:
             lending.end()
-            Wait("the GPU", None).until(lending.free)
+            Poller("the GPU", None).until(lending.free)
 
     def score(
         self,
@@ -170,5 +172,5 @@ class Client:
         """Score one rollout, alone or as one of `size` in `group`, and wait for it."""
         fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
         fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
-        result = self._core.add_rollout(fields, size, position, wait_for_group)
-        return Wait("the rollout", timeout).result(result)
+        result = self._transport.add_rollout(fields, size, position, wait_for_group)
+        return Poller("the rollout", timeout).result(result)

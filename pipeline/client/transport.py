@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from rewardline._pipeline.allocation.history import History, Query, require_score
 from rewardline._pipeline.allocation.planning import Plan, plan
 from rewardline._pipeline.allocation.request import checked_prompts, checked_request
-from rewardline._pipeline.client.rollout_batcher import Singles
+from rewardline._pipeline.client.rollout_batcher import RolloutBatcher
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.common.validation import checked_argument
 from rewardline._pipeline.config.rubric import Rubric
@@ -34,7 +34,7 @@ from rewardline._pipeline.scoring.groups import (
     check_groups,
     check_placed,
 )
-from rewardline._pipeline.store.queue.singles_bulk import Arrival
+from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
 
 _IDENTIFIER: TypeAdapter[str] = TypeAdapter(Identifier)
 _COUNT: TypeAdapter[int] = TypeAdapter(Count)
@@ -44,7 +44,7 @@ _of_copies: dict[str, tuple[dict[int, Any], dict[int, threading.Lock]]] = {}
 
 
 @dataclass(frozen=True)
-class Info:
+class ConfigInfo:
     """What a client must know of the configuration. `source` names that in errors."""
 
     source: str
@@ -53,7 +53,7 @@ class Info:
 
 
 class Connections(Protocol):
-    singles: Singles
+    singles: RolloutBatcher
 
     def close(self) -> None: ...
 
@@ -61,7 +61,7 @@ class Connections(Protocol):
 Held = TypeVar("Held", bound=Connections)
 
 
-class BaseCore(ABC, Generic[Held]):
+class Transport(ABC, Generic[Held]):
     def __init__(self, run: str | None) -> None:
         self.run: str = checked_run(_fresh_run_name() if run is None else run)
         self._closed = False
@@ -129,9 +129,9 @@ class BaseCore(ABC, Generic[Held]):
         step = None if step is None else checked_argument("step", _COUNT, step)
         return self._collect(names, step, checked_argument("split", _IDENTIFIER, split))
 
-    def arrival(
+    def submission(
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
-    ) -> Arrival:
+    ) -> RolloutSubmission:
         """Check a group's fields with one completion."""
         single = check_placed("score", fields, {}, self.rubrics)
         rubric = self.rubrics[single.rubric]
@@ -143,12 +143,12 @@ class BaseCore(ABC, Generic[Held]):
         size, position = _place(single.id, size, position)
         if single.id is None:  # named here, so that the store knows it if it is sent again
             single.id, position = secrets.token_hex(8), 0
-        return Arrival(self.run, single, rubric, size, position, bool(wait_for_group))
+        return RolloutSubmission(self.run, single, rubric, size, position, bool(wait_for_group))
 
     def add_rollout(
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
     ) -> Future[RolloutResult]:
-        return self._connected.singles.add(self.arrival(fields, size, position, wait_for_group))
+        return self._connected.singles.add(self.submission(fields, size, position, wait_for_group))
 
     def allocation(self, prompts: Any, *arguments: Any, **options: Any) -> Callable[[], Plan]:
         """Check the arguments once, for a call that may be tried again."""
@@ -161,7 +161,7 @@ class BaseCore(ABC, Generic[Held]):
 
     @property
     @abstractmethod
-    def info(self) -> Info: ...
+    def info(self) -> ConfigInfo: ...
 
     @abstractmethod
     def _open(self) -> Held: ...
@@ -200,7 +200,7 @@ class BaseCore(ABC, Generic[Held]):
         """The model, state and problem of each live worker of a colocated model."""
 
 
-AnyCore = BaseCore[Any]
+AnyTransport = Transport[Any]
 
 
 def checked_run(run: Any) -> str:

@@ -5,13 +5,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass
 
-Key = tuple[str, tuple[str, ...]]
+SeriesKey = tuple[str, tuple[str, ...]]
 """A series' name and its label values."""
 
 BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, float("inf"))
 
 _lock = threading.Lock()
-_unsaved: dict[Key, float] = defaultdict(float)
+_unsaved: dict[SeriesKey, float] = defaultdict(float)
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ CATALOGUE: tuple[Counter | Histogram, ...] = (
 )
 
 
-def unsaved() -> dict[Key, float]:
+def unsaved() -> dict[SeriesKey, float]:
     with _lock:
         return {key: amount for key, amount in _unsaved.items() if amount}
 
 
-def mark_saved(amounts: dict[Key, float]) -> None:
+def mark_saved(amounts: dict[SeriesKey, float]) -> None:
     with _lock:
         for key, amount in amounts.items():
             _unsaved[key] -= amount

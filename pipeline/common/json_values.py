@@ -20,7 +20,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
-def storable(text: str) -> str:
+def sanitize_text(text: str) -> str:
     try:
         # Encoding finds a surrogate many times faster than the pattern does.
         if "\0" not in text and (text.isascii() or text.encode()):
@@ -36,12 +36,12 @@ def shortened(text: str, most: int) -> str:
     return f"{text[: most // 2]} [{len(text) - most} characters left out] {text[-most // 2 :]}"
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def to_jsonable(value: Any, depth: int = 0) -> Any:
     """Copy a value as JSON types. Arrays and tensors become lists, NaN and infinity null."""
     if depth > DEEPEST_NESTING:
         raise ValueError(f"is nested more than {DEEPEST_NESTING} deep")
     if isinstance(value, str):
-        return storable(str(value))
+        return sanitize_text(str(value))
     if isinstance(value, int) and value.bit_length() > LONGEST_INTEGER_BITS:
         raise ValueError("holds a number too long to store; give it as text")
     if value is None or isinstance(value, int):
@@ -49,15 +49,15 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):
-        return [plain(item, depth + 1) for item in value]
+        return [to_jsonable(item, depth + 1) for item in value]
     if isinstance(value, (dict, Mapping)):  # asking an abstract class is slow
-        return {storable(str(key)): plain(item, depth + 1) for key, item in value.items()}
+        return {sanitize_text(str(key)): to_jsonable(item, depth + 1) for key, item in value.items()}
     if isinstance(value, UUID | date | PurePath):
-        return storable(str(value))
+        return sanitize_text(str(value))
     if isinstance(value, numbers.Real | Decimal) and not isinstance(value, numbers.Rational):
-        return plain(float(str(value)))  # as it prints: float32's 0.1 is not 0.10000000149
+        return to_jsonable(float(str(value)))  # as it prints: float32's 0.1 is not 0.10000000149
     if hasattr(value, "tolist"):
-        return plain(value.tolist(), depth + 1)
+        return to_jsonable(value.tolist(), depth + 1)
     raise ValueError(f"holds a {type(value).__name__}, which is not JSON")
 
 
@@ -65,6 +65,6 @@ def to_json(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
-def digest(value: Any) -> str:
+def content_hash(value: Any) -> str:
     """A content hash. Stored verdicts are found by it, so it must never change."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

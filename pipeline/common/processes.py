@@ -19,7 +19,7 @@ def how_it_ended(code: int) -> str:
     return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
 
 
-class Tethered:
+class ManagedProcess:
     """A process in a group of its own, which is killed whole when this process ends, even by `kill -9`.
 
     A shell in that group waits on a pipe that only we hold. Unlike a thread in the child, it works

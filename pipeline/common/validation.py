@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.common.json_values import to_jsonable
 
 KeyPath = Sequence[str | int]
 
@@ -35,7 +35,7 @@ def cause(error: ErrorDetails) -> str:
 
 def checked_argument(name: str, kind: TypeAdapter[Any], value: Any) -> Any:
     try:
-        return kind.validate_python(plain(value))
+        return kind.validate_python(to_jsonable(value))
     except ValidationError as error:
         raise InputError(f"{name}: {cause(error.errors()[0])}") from None
     except ValueError as error:

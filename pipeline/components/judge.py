@@ -31,12 +31,12 @@ def _spelled(choices: Any) -> Any:
 
 
 Template = Annotated[str, AfterValidator(_template)]
-Choice = Annotated[str, Field(pattern=r"\w")]
+ChoiceName = Annotated[str, Field(pattern=r"\w")]
 
 
 class VerdictForm(Section):
     pattern: Regex | None = None
-    choices: Annotated[dict[Choice, float] | None, BeforeValidator(_spelled)] = None
+    choices: Annotated[dict[ChoiceName, float] | None, BeforeValidator(_spelled)] = None
     otherwise: float | None = None
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from rewardline._pipeline.common.errors import ConfigError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sections import KeyProblem, Name, Section
 from rewardline._pipeline.common.validation import KeyPath, dotted
 from rewardline._pipeline.components.base import Component, RewardModel
@@ -138,7 +138,7 @@ class Config:
                         [section, name, "headers"], f"the environment variable {variable} {problem}"
                     )
 
-    def meanings(self, home: Path) -> dict[str, str]:
+    def resource_fingerprints(self, home: Path) -> dict[str, str]:
         """What each name stands for, as far as that decides scores. Paths are relative to the home."""
 
         def placed(path: str) -> str:
@@ -147,7 +147,7 @@ class Config:
         sections = self.sections
         return {
             **{
-                f"endpoints.{name}": digest([each.model, each.version])
+                f"endpoints.{name}": content_hash([each.model, each.version])
                 for name, each in sections.judge_endpoints.items()
             },
             **{f"models.{name}": placed(self.model_path(name)) for name in sections.models},
@@ -161,7 +161,7 @@ class Config:
         """Equal for two files exactly when the same workers can serve both."""
         resources = self.sections.model_dump(mode="json", exclude={"rubrics", "budget", "max_backlog"})
         paths = [self.model_path(name) for name in sorted(self.sections.models)]
-        return digest([resources, paths, str(self.folder) if self.sections.functions else None])
+        return content_hash([resources, paths, str(self.folder) if self.sections.functions else None])
 
 
 def located(source: str, lines: Mapping[str, int], path: KeyPath, problem: str) -> str:

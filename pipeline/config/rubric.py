@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sections import KeyProblem, Name, Section, added
 from rewardline._pipeline.common.validation import KeyPath
 from rewardline._pipeline.components.base import (
@@ -80,7 +80,7 @@ class Rubric(Section):
 
     @cached_property
     def hash(self) -> str:
-        return digest([list(self.weights), self.model_dump(mode="json")])
+        return content_hash([list(self.weights), self.model_dump(mode="json")])
 
     @cached_property
     def needs(self) -> dict[str, list[str]]:

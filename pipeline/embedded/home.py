@@ -19,7 +19,7 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Plan:
+class StackPlan:
     """What a stack runs, and what a client must agree with to join it."""
 
     id: str
@@ -50,7 +50,7 @@ class Home:
         """The file that holds the lock until it is closed, or None if LOCK_NB found it taken.
 
         `clients` is shared by all clients, and `supervisor` held by the supervisor. Whoever
-        joins, leaves or ends the stack holds `door` meanwhile.
+        joins, leaves or ends the stack holds `membership_lock` meanwhile.
         """
         file = (self.folder / f"{name}.lock").open("ab")
         try:
@@ -71,12 +71,12 @@ class Home:
             release(file)
         return file is not None
 
-    def write_plan(self, plan: Plan) -> None:
+    def write_plan(self, plan: StackPlan) -> None:
         write_whole(self.folder / "plan.json", json.dumps(asdict(plan)))
 
-    def read_plan(self) -> Plan:
+    def read_plan(self) -> StackPlan:
         fields = json.loads((self.folder / "plan.json").read_bytes())
-        return Plan(**fields | {"services": [Service(**service) for service in fields["services"]]})
+        return StackPlan(**fields | {"services": [Service(**service) for service in fields["services"]]})
 
     def status_file(self, name: str) -> Path:
         """Holds READY, or the reason why the service, or the whole `stack`, could not start."""

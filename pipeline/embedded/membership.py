@@ -13,11 +13,11 @@ from dataclasses import replace
 from typing import IO
 
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.processes import python_module
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
-from rewardline._pipeline.embedded.home import READY, Home, Plan, release
+from rewardline._pipeline.embedded.home import READY, Home, StackPlan, release
 from rewardline._pipeline.embedded.services import make_plan
 
 
@@ -25,16 +25,16 @@ class Membership:
     def __init__(self, config: Config, settings: Settings, flower_port: int | None = None) -> None:
         self.home = Home(settings.home)
         self._config, self._settings, self._flower_port = config, settings, flower_port
-        self._seat: IO[bytes] | None = None
-        self._plan: Plan | None = None
+        self._client_lock: IO[bytes] | None = None
+        self._plan: StackPlan | None = None
         _memberships.add(self)
 
-    def join(self) -> Plan:
+    def join(self) -> StackPlan:
         """Join the stack, or start it. Call it again to bring back a stack that has died."""
-        with self._door():
-            if self._seat is None:
+        with self._membership_lock():
+            if self._client_lock is None:
                 self._retire_unused_stack()
-                self._seat = self.home.lock("clients", fcntl.LOCK_SH)
+                self._client_lock = self.home.lock("clients", fcntl.LOCK_SH)
             if self._plan and not (self.home.folder / "plan.json").exists():
                 raise RewardlineError(f"home {self.home.path} has been deleted under this client")
             self._raise_failure_to_start()
@@ -43,7 +43,7 @@ class Membership:
             self._plan = self._fitting_plan() if self.home.is_running() else self._start()
             return self._plan
 
-    def join_when_ready(self) -> Plan:
+    def join_when_ready(self) -> StackPlan:
         try:
             while (plan := self.join()) and self.home.status("stack") != READY:
                 time.sleep(0.02)
@@ -54,24 +54,24 @@ class Membership:
 
     def leave(self) -> None:
         """The last client to leave returns only once the stack has ended."""
-        if seat := self._seat:
-            self._seat = self._plan = None
-            with seat, suppress(RewardlineError), self._door():
-                release(seat)
+        if client_lock := self._client_lock:
+            self._client_lock = self._plan = None
+            with client_lock, suppress(RewardlineError), self._membership_lock():
+                release(client_lock)
                 self._retire_unused_stack()
 
     @contextmanager
-    def _door(self) -> Iterator[None]:
+    def _membership_lock(self) -> Iterator[None]:
         try:
             self.home.create()
-            door = self.home.lock("door", fcntl.LOCK_EX)
+            membership_lock = self.home.lock("door", fcntl.LOCK_EX)
         except OSError as error:
             raise RewardlineError(f"home {self.home.path}: {error.strerror}") from None
-        assert door
+        assert membership_lock
         try:
             yield
         finally:
-            release(door)
+            release(membership_lock)
 
     def _retire_unused_stack(self) -> None:
         # Its workers have the keys and the functions' code of a client that is gone.
@@ -96,7 +96,7 @@ class Membership:
                 else RewardlineError(f"the stack ended early; see {self.home.logs}")
             )
 
-    def _fitting_plan(self) -> Plan:
+    def _fitting_plan(self) -> StackPlan:
         plan = self.home.read_plan()
         if self._plan and self._plan.id == plan.id:
             return plan
@@ -104,7 +104,7 @@ class Membership:
             problem = f"on the host {plan.host}; several hosts need Redis and PostgreSQL"
         elif plan.resources != self._config.resources_digest():
             problem = f"with other endpoints, models or functions, from {plan.source}"
-        elif plan.database != digest(self._settings.database_url):
+        elif plan.database != content_hash(self._settings.database_url):
             problem = "with another database"
         else:
             return plan
@@ -113,7 +113,7 @@ class Membership:
             "Close its clients, or set another REWARDLINE_HOME"
         )
 
-    def _start(self) -> Plan:
+    def _start(self) -> StackPlan:
         plan = make_plan(self.home, self._config, self._settings, self._flower_port)
         self.home.write_plan(plan)
         self.home.status_file("stack").unlink(missing_ok=True)
@@ -140,9 +140,9 @@ _memberships: weakref.WeakSet[Membership] = weakref.WeakSet()
 def _forget_seats() -> None:
     # A forked child that never scores, such as a data loader, must not keep the stack alive.
     for membership in list(_memberships):
-        if membership._seat:
-            membership._seat.close()
-            membership._seat = None
+        if membership._client_lock:
+            membership._client_lock.close()
+            membership._client_lock = None
 
 
 os.register_at_fork(after_in_child=_forget_seats)

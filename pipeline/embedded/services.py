@@ -8,11 +8,11 @@ import uuid
 
 from rewardline._pipeline.broker.sqlite_transport import create_broker
 from rewardline._pipeline.common.errors import RewardlineError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.processes import python_module
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
-from rewardline._pipeline.embedded.home import Home, Plan, Service, write_whole
+from rewardline._pipeline.embedded.home import Home, Service, StackPlan, write_whole
 from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, JUDGE_QUEUE, RULES_QUEUE, gpu_queue
 
 DRAIN_SECONDS = 3
@@ -31,7 +31,7 @@ def queues_of(config: Config) -> list[str]:
     return [RULES_QUEUE, *judge, *map(gpu_queue, config.sections.models), AGGREGATOR_QUEUE]
 
 
-def make_plan(home: Home, config: Config, settings: Settings, flower_port: int | None) -> Plan:
+def make_plan(home: Home, config: Config, settings: Settings, flower_port: int | None) -> StackPlan:
     """Prepare the files that the services read. With a port for Flower, the stack runs on Redis if it can."""
     config.require_api_keys()
     # A copy, so that a worker restarted days later is not changed by edits to the file.
@@ -53,12 +53,12 @@ def make_plan(home: Home, config: Config, settings: Settings, flower_port: int |
         services.append(
             Service(queue, worker_command(queue, f"--status={home.status_file(queue)}", *options))
         )
-    return Plan(
+    return StackPlan(
         id=uuid.uuid4().hex,
         host=socket.gethostname(),
         source=config.source,
         resources=config.resources_digest(),
-        database=digest(settings.database_url),
+        database=content_hash(settings.database_url),
         broker_url=broker_url or create_broker(home.folder / "broker.db", queues_of(config)),
         services=services,
         flower_url=flower_url,

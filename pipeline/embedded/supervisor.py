@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.logs import configure_logging
-from rewardline._pipeline.common.processes import Tethered, how_it_ended
+from rewardline._pipeline.common.processes import ManagedProcess, how_it_ended
 from rewardline._pipeline.embedded.home import READY, Home, Service, release, write_whole
 
 log = logging.getLogger("rewardline")
@@ -31,7 +31,7 @@ class Supervised:
         self.home.status_file(self.service.name).unlink(missing_ok=True)
         self.started = time.monotonic()
         with self.log.open("ab") as output:
-            self.child = Tethered(self.service.command, stdout=output, stderr=output)
+            self.child = ManagedProcess(self.service.command, stdout=output, stderr=output)
 
     def status(self) -> str | None:
         code = self.child.process.poll()
@@ -50,10 +50,10 @@ class Supervised:
 def supervise(home: Home, services: list[Supervised]) -> None:
     ready = False
     while not home.stop_request.exists():
-        if door := home.lock("door", fcntl.LOCK_EX | fcntl.LOCK_NB):
+        if membership_lock := home.lock("door", fcntl.LOCK_EX | fcntl.LOCK_NB):
             if not home.has_clients():
                 home.stop_request.touch()  # whoever comes next waits for a new stack
-            release(door)
+            release(membership_lock)
         if ready:
             for service in services:
                 service.revive()

@@ -9,7 +9,7 @@ from typing import Any
 
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.files.grouper import Gathering, Row
+from rewardline._pipeline.files.grouper import RolloutGrouper, RolloutRow
 from rewardline._pipeline.rollouts.dataset_rows import column
 from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed
 from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
@@ -39,12 +39,12 @@ _NEMO_GYM: Columns = {
 
 
 @dataclass
-class Layout:
+class ColumnMapping:
     """`named` maps a field to the user's column for it. The first row decides the rest."""
 
     named: Mapping[str, str]
     rubrics: Mapping[str, Rubric]
-    gathering: Gathering
+    grouper: RolloutGrouper
 
     def groups(self, placed: Placed) -> Iterator[tuple[str, Any]]:
         rows = iter(placed)
@@ -56,12 +56,12 @@ class Layout:
             yield from ((place, self._renamed(row)) for place, row in chain([first], rows))
             return
         columns = {**_OWN, **usual, **{field: (name,) for field, name in self.named.items()}}
-        self.gathering.fill(
+        self.grouper.fill(
             self._rollout(place, row, columns)
             for place, row in chain([first], rows)
             if not _never_arrived(row)
         )
-        yield from self.gathering.groups()
+        yield from self.grouper.groups()
 
     def _usual_columns(self, row: Any) -> Columns | None:
         """None if each row is a group."""
@@ -94,7 +94,7 @@ class Layout:
                 group[field] = column(row, name)
         return group
 
-    def _rollout(self, place: str, row: Any, columns: Columns) -> Row:
+    def _rollout(self, place: str, row: Any, columns: Columns) -> RolloutRow:
         if not isinstance(row, Mapping):
             raise InputError(f"{place}: should be an object that holds one rollout, like the first")
         row, extra = _as_submitted(row)
@@ -120,7 +120,7 @@ class Layout:
             "extras": [others | extra],
             "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
         }
-        return Row(place, position, check_placed(place, single, {}, self.rubrics))
+        return RolloutRow(place, position, check_placed(place, single, {}, self.rubrics))
 
     def _given(self, row: Mapping[str, Any], rubric: Any, columns: Columns) -> Iterator[tuple[str, Any]]:
         """A `given` component reads the column of its own name, unless another is named."""

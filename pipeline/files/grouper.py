@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.files.spool import on_disk
 from rewardline._pipeline.scoring.groups import LARGEST_GROUP, CheckedGroup
 
@@ -24,7 +24,7 @@ ON CONFLICT (key) DO UPDATE SET size = size + 1 RETURNING number, size, first
 _SHARED = ("prompt", "reference", "rubric", "prompt_id", "metadata")
 
 
-class Row(NamedTuple):
+class RolloutRow(NamedTuple):
     place: str
     position: float | None
     single: CheckedGroup
@@ -35,7 +35,7 @@ class Row(NamedTuple):
         return (self.single.extras or [None])[0] or {}
 
 
-class Gathering:
+class RolloutGrouper:
     """Without ids, the rollouts of one step, split, prompt and reference are a group."""
 
     def __init__(self) -> None:
@@ -47,11 +47,11 @@ class Gathering:
     def close(self) -> None:
         self._database.close()
 
-    def fill(self, rows: Iterable[Row]) -> None:
+    def fill(self, rows: Iterable[RolloutRow]) -> None:
         with on_disk():
             for row in rows:
                 one = row.single
-                key = digest([one.step, one.split, one.id or [one.prompt, one.reference, one.rubric]])
+                key = content_hash([one.step, one.split, one.id or [one.prompt, one.reference, one.rubric]])
                 [(group, size, first)] = self._database.execute(_JOIN, (key,))
                 if size > LARGEST_GROUP:
                     raise InputError(f"{row.place}: its group has more than {LARGEST_GROUP} rollouts")
@@ -66,7 +66,7 @@ class Gathering:
     def groups(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """In the order of their first lines."""
         for pickled in self._by_group("pickled"):
-            rows: list[Row] = [pickle.loads(each) for each in pickled]
+            rows: list[RolloutRow] = [pickle.loads(each) for each in pickled]
             singles, first = [row.single for row in rows], rows[0]
             lengths = [length for one in singles for length in one.lengths or []]
             given = dict.fromkeys(name for one in singles for name in one.scores)
@@ -92,7 +92,7 @@ class Gathering:
             for _, group in groupby(rows, key=lambda row: row[0]):
                 yield [value for _, value in group]
 
-    def _compare(self, first: Row, row: Row) -> None:
+    def _compare(self, first: RolloutRow, row: RolloutRow) -> None:
         for field in _SHARED:
             if getattr(first.single, field) != getattr(row.single, field):
                 advice = "name the column of the groups' ids with --column id=NAME"

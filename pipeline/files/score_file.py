@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from rewardline._pipeline.client.polling import Wait
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.client.submitter import ROLLOUTS_IN_A_PART
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.files.spool import Spool, SpooledBatch
 from rewardline._pipeline.rollouts.results import GroupResult
-from rewardline._pipeline.store.queue.submit import scores_owed_by
+from rewardline._pipeline.store.queue.submit import pending_in_run
 
 ROLLOUTS_IN_A_PAGE = 2048
 
 
 class SpoolScoring:
-    def __init__(self, core: Core, spool: Spool) -> None:
-        self._core, self._spool = core, spool
+    def __init__(self, transport: StoreTransport, spool: Spool) -> None:
+        self._transport, self._spool = transport, spool
         # The scores of the batches already submitted, and the batch under way. One value, for other threads.
         self._submitted: tuple[int, SpooledBatch | None] = 0, None
 
@@ -26,11 +26,11 @@ class SpoolScoring:
         scores = 0
         for batch in self._spool.batches():
             self._submitted = scores, batch
-            self._spool.name(batch, self._core.submit_checked(batch))
+            self._spool.name(batch, self._transport.submit_checked(batch))
             scores += batch.scores
         self._submitted = scores, None
         for batch_id in self._spool.batch_ids():
-            Wait(f"batch {batch_id}", None).until(partial(self._final, batch_id))
+            Poller(f"batch {batch_id}", None).until(partial(self._final, batch_id))
 
     def scores_done(self) -> int:
         """An estimate from below, which another thread may ask for during `run`."""
@@ -41,8 +41,8 @@ class SpoolScoring:
             submitted += int(batch.scores * max(0, stored))
         if not submitted:
             return 0
-        with self._core.session.database.read() as connection:
-            return submitted - scores_owed_by(connection, self._core.run, submitted)
+        with self._transport.session.database.read() as connection:
+            return submitted - pending_in_run(connection, self._transport.run, submitted)
 
     def results(self) -> Iterator[GroupResult]:
         """After `run`: in the order of the input."""
@@ -54,10 +54,12 @@ class SpoolScoring:
             yield from (next(found[batch_id]) for batch_id, _ in page)
 
     def _final(self, batch_id: str) -> bool | None:
-        return self._core.is_final(batch_id, self._core.run) or None
+        return self._transport.is_final(batch_id, self._transport.run) or None
 
     def _read(self, batch_id: str, start: int, stop: int) -> list[GroupResult]:
-        results = Wait(f"batch {batch_id}", None).until(partial(self._core.results, batch_id, start, stop))
+        results = Poller(f"batch {batch_id}", None).until(
+            partial(self._transport.results, batch_id, start, stop)
+        )
         if len(results) != stop - start:
             raise RewardlineError(f"batch {batch_id} was pruned before its results had been read")
         return results

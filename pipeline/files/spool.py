@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from rewardline._pipeline.common.errors import RewardlineError
-from rewardline._pipeline.common.json_values import digest, storable
+from rewardline._pipeline.common.json_values import content_hash, sanitize_text
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed, id_used_twice
 
@@ -49,7 +49,7 @@ class Spool:
             for place, given in placed:
                 group = check_placed(place, given, {}, rubrics)
                 # The same each time, so that scoring a file again in its run supersedes, and does not double.
-                group.id = group.id or digest([self.groups, group.prompt, group.completions])[:16]
+                group.id = group.id or content_hash([self.groups, group.prompt, group.completions])[:16]
                 self._add(place, group, rubrics[group.rubric])
             self._database.commit()
 
@@ -91,7 +91,7 @@ class Spool:
         rollouts = len(group.completions)
         scores = sum(1 if component.whole_group else rollouts for component in rubric.components.values())
         [(batch, ordinal)] = self._database.execute(_COUNT_IN, (group.step, group.split, rollouts, scores))
-        row = (self.groups, batch, ordinal, rollouts, group.id, storable(place), pickle.dumps(group))
+        row = (self.groups, batch, ordinal, rollouts, group.id, sanitize_text(place), pickle.dumps(group))
         try:
             self._database.execute("INSERT INTO groups VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         except sqlite3.IntegrityError:

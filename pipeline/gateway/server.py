@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from rewardline._pipeline.client.http import checked_token
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.logs import configure_logging
 from rewardline._pipeline.common.processes import collect_garbage_rarely
@@ -38,12 +38,14 @@ def serve(config: Config, host: str, port: int, run: str | None, max_request_byt
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # uvicorn drains, and then raises the signal again.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _listener(host, port) as listener, closing(Core(config, run)) as core:
-        core.connect()
-        server = http_server(build_app(core, token, max_request_bytes))
+    with _listener(host, port) as listener, closing(StoreTransport(config, run)) as transport:
+        transport.connect()
+        server = http_server(build_app(transport, token, max_request_bytes))
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         log.info(
-            "the gateway is ready at %s, with its routes at /docs; the default run is %s", address, core.run
+            "the gateway is ready at %s, with its routes at /docs; the default run is %s",
+            address,
+            transport.run,
         )
         collect_garbage_rarely(GARBAGE_BETWEEN_COLLECTIONS)
         server.run([listener])

@@ -109,16 +109,18 @@ def _spending(connection: Connection) -> Iterator[Metric]:
 
 
 def _with_zeros(
-    stored: Mapping[counters.Key, float], workers: Sequence[Mapping[str, Any]]
-) -> dict[counters.Key, float]:
+    stored: Mapping[counters.SeriesKey, float], workers: Sequence[Mapping[str, Any]]
+) -> dict[counters.SeriesKey, float]:
     """`rate` misses whatever a series holds when it first appears, so troubles are shown from 0."""
     troubles = {counters.SCORES.name: get_args(FailureKind), counters.JUDGE_CALLS.name: ("429",)}
-    keys: list[counters.Key] = [(counters.LEASES_EXPIRED.name, (worker["queue"],)) for worker in workers]
+    keys: list[counters.SeriesKey] = [
+        (counters.LEASES_EXPIRED.name, (worker["queue"],)) for worker in workers
+    ]
     keys += [(name, (labels[0], each)) for name, labels in stored for each in troubles.get(name, ())]
     return {**dict.fromkeys(keys, 0.0), **stored}
 
 
-def _counted(stored: Mapping[counters.Key, float]) -> Iterator[Metric]:
+def _counted(stored: Mapping[counters.SeriesKey, float]) -> Iterator[Metric]:
     by_name: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
     for (name, labels), value in sorted(stored.items()):
         by_name[name][labels] = value

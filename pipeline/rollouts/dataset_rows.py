@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.common.json_values import to_jsonable
 from rewardline._pipeline.scoring.input_warnings import warn_once
 
 
@@ -24,7 +24,7 @@ def row_fields(row: Mapping[str, Any], usual: Sequence[str], skip: Collection[st
     metadata = {}
     for key, value in others.items():
         try:
-            metadata[key] = plain(value)
+            metadata[key] = to_jsonable(value)
         except ValueError as error:
             warn_once(f"the column `{key}` {error}, so it is left out of `metadata`")
     return {"reference": column(row, found), "prompt_id": row.get("prompt_id"), "metadata": metadata}

@@ -53,14 +53,14 @@ _RESERVED_TOKEN = r"<\|reserved_special_token_\d{1,3}\|>"
 # Any other is known by its shape, <|name|>. Beside a quote it is text, as in a program about chat templates.
 _OTHER_TOKEN = r"""(?<![`'"])<[|\uff5c][\w\u2581]{3,40}[|\uff5c]>(?![`'"])"""
 
-Mark = Annotated[str, Field(pattern=r"\S", max_length=100)]
+MarkText = Annotated[str, Field(pattern=r"\S", max_length=100)]
 
 
 class Marks(Section):
     """A rubric's additions to the tables, as plain text."""
 
-    reasoning: tuple[tuple[Mark, Mark], ...] = Field((), max_length=16)
-    end: tuple[Mark, ...] = Field((), max_length=16)
+    reasoning: tuple[tuple[MarkText, MarkText], ...] = Field((), max_length=16)
+    end: tuple[MarkText, ...] = Field((), max_length=16)
 
     def final_text(self, text: str) -> str:
         """The text without reasoning and special tokens. It is empty if the reasoning never ends."""

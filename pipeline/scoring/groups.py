@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import plain, storable
+from rewardline._pipeline.common.json_values import sanitize_text, to_jsonable
 from rewardline._pipeline.common.sizes import size_of
 from rewardline._pipeline.common.validation import cause, dotted
 from rewardline._pipeline.components.base import Length
@@ -133,7 +133,7 @@ class CheckedGroup(BaseModel):
     lengths: list[Count] | None = None
     extras: list[dict[str, Any] | None] | None = None
     scores: dict[
-        Annotated[str, AfterValidator(storable)], list[Annotated[Any, AfterValidator(_given_score)]]
+        Annotated[str, AfterValidator(sanitize_text)], list[Annotated[Any, AfterValidator(_given_score)]]
     ] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
     options: Annotated[dict[str, Any], AfterValidator(_no_options)] = Field(default_factory=dict)
@@ -186,8 +186,8 @@ def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, R
     for key, value in [*defaults.items(), *given.items()]:
         try:
             if key not in _FIELDS:
-                others |= plain({key: value})
-            elif value is not None and (copy := value if key == "scores" else plain(value)) is not None:
+                others |= to_jsonable({key: value})
+            elif value is not None and (copy := value if key == "scores" else to_jsonable(value)) is not None:
                 fields[key] = copy
             elif value is not None and key in _FIELDS_WITH_DEFAULTS:
                 raise ValueError(f"is {value}; give it a value, or leave it out")

@@ -1,4 +1,4 @@
-"""What every trainer's adapter shares. An adapter keeps one `Handover` for the life of its process.
+"""What every trainer's adapter shares. An adapter keeps one `TrainerAdapter` for the life of its process.
 
     handover = Handover(Trainer("TRL", holds="batch", masks=True), config, run, output=output)
 
@@ -17,8 +17,22 @@
 `watching` has the guard and summary.
 """
 
-from rewardline._pipeline.trainers.adapter import Handover
-from rewardline._pipeline.trainers.compatibility import Masked, Output, Trainer, component_values, rollouts_of
+from rewardline._pipeline.trainers.adapter import TrainerAdapter
+from rewardline._pipeline.trainers.compatibility import (
+    Masked,
+    Output,
+    TrainerCapabilities,
+    component_values,
+    rollouts_of,
+)
 from rewardline._pipeline.trainers.monitoring import RewardsDown
 
-__all__ = ["Handover", "Masked", "Output", "RewardsDown", "Trainer", "component_values", "rollouts_of"]
+__all__ = [
+    "TrainerAdapter",
+    "Masked",
+    "Output",
+    "RewardsDown",
+    "TrainerCapabilities",
+    "component_values",
+    "rollouts_of",
+]

@@ -9,18 +9,18 @@ from typing import Any, Self
 from rewardline._pipeline.client.async_client import AsyncClient
 from rewardline._pipeline.client.connect import open_core
 from rewardline._pipeline.client.sync_client import Client
-from rewardline._pipeline.client.transport import AnyCore
+from rewardline._pipeline.client.transport import AnyTransport
 from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.config.loading import ConfigSource
 from rewardline._pipeline.rollouts.dataset_rows import column, row_fields
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.rollouts.types import Content
-from rewardline._pipeline.trainers.compatibility import Terms, Trainer, rollouts_of
-from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, Guard, Notices, Summary
+from rewardline._pipeline.trainers.compatibility import RubricRouter, TrainerCapabilities, rollouts_of
+from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, FailureGuard, Notices, RunningMeans
 from rewardline._pipeline.trainers.versions import check_version
 
 
-class Handover:
+class TrainerAdapter:
     """Connects, and raises ConfigError for a rubric that `trainer` cannot honour, or a version of it that is
     known to be wrong. Like a client, it is safe in threads and event loops, and after fork or pickling.
 
@@ -46,7 +46,7 @@ class Handover:
 
     def __init__(
         self,
-        trainer: Trainer,
+        trainer: TrainerCapabilities,
         config: ConfigSource | None = None,
         run: str | None = None,
         *,
@@ -67,32 +67,34 @@ class Handover:
                 raise ConfigError("set one of REWARDLINE_CONFIG, a YAML file, and REWARDLINE_URL, a gateway")
         if rubric is None and rubric_field is None:
             rubric, rubric_field = _variable("RUBRIC"), _variable("RUBRIC_FIELD")
-        core = open_core(config, run or _variable("RUN") or default_run, url, None)
+        transport = open_core(config, run or _variable("RUN") or default_run, url, None)
         try:
-            terms = Terms(
-                trainer, core.rubrics, output or _variable("OUTPUT") or "reward", rubric, rubric_field
+            terms = RubricRouter(
+                trainer, transport.rubrics, output or _variable("OUTPUT") or "reward", rubric, rubric_field
             )
             if connect:
-                core.connect()
+                transport.connect()
         except BaseException:
-            core.close()
+            transport.close()
             raise
-        self._set_up(core, terms, rollouts_in_a_step)
+        self._set_up(transport, terms, rollouts_in_a_step)
         self._reference_field = reference_field or _variable("REFERENCE_FIELD")
 
     @classmethod
-    def on(cls, core: AnyCore, terms: Terms, rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP) -> Self:
+    def on(
+        cls, transport: AnyTransport, terms: RubricRouter, rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP
+    ) -> Self:
         """On connections that someone else opened and will close. It reads no variables."""
-        handover = cls.__new__(cls)
-        handover._set_up(core, terms, rollouts_in_a_step)
-        return handover
+        adapter = cls.__new__(cls)
+        adapter._set_up(transport, terms, rollouts_in_a_step)
+        return adapter
 
-    def _set_up(self, core: AnyCore, terms: Terms, rollouts_in_a_step: int) -> None:
+    def _set_up(self, transport: AnyTransport, terms: RubricRouter, rollouts_in_a_step: int) -> None:
         self._terms, self._reference_field = terms, None
-        self.client, self.async_client = Client._on(core), AsyncClient._on(core)
+        self.client, self.async_client = Client._on(transport), AsyncClient._on(transport)
         self.run, self.output, self.rubrics = self.client.run, self._terms.output, self._terms.rubrics
-        self._guard, self._notices = Guard(rollouts_in_a_step), Notices()
-        self._summaries: dict[str, Summary] = defaultdict(Summary)
+        self._guard, self._notices = FailureGuard(rollouts_in_a_step), Notices()
+        self._summaries: dict[str, RunningMeans] = defaultdict(RunningMeans)
 
     def close(self) -> None:
         self.client.close()

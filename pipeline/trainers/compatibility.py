@@ -19,7 +19,7 @@ class Masked(RewardlineError):
 
 
 @dataclass(frozen=True)
-class Trainer:
+class TrainerCapabilities:
     """A trainer, in the mode in which an adapter serves it."""
 
     name: str
@@ -40,12 +40,12 @@ class Trainer:
     """Its key in `versions.TRAINERS`, if the adapter runs in the trainer's own process."""
 
 
-class Terms:
+class RubricRouter:
     """Raises ConfigError unless the trainer can honour every rubric that a row may be routed to."""
 
     def __init__(
         self,
-        trainer: Trainer,
+        trainer: TrainerCapabilities,
         rubrics: Mapping[str, Rubric],
         output: str = "reward",
         rubric: str | Mapping[str, str] | None = None,

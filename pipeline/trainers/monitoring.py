@@ -46,7 +46,7 @@ class _Streak:
     error: str = ""
 
 
-class Guard(_Locked):
+class FailureGuard(_Locked):
     """Raises RewardsDown once, for three steps running, every rollout has had a failure or been masked, or
     one component has failed at every try. A failure that `on_failure` turns into a number counts too."""
 
@@ -102,7 +102,7 @@ class Notices:
                 log.warning("`%s` has failed on a rollout, so its `on_failure` applies: %s", name, error)
 
 
-class Summary(_Locked):
+class RunningMeans(_Locked):
     """Means over the results seen since they were last taken."""
 
     def __init__(self) -> None:

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, model_validator
 
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.rollouts.special_tokens import after_prompt, without_end_token
-from rewardline._pipeline.trainers import Handover, Trainer
-from rewardline._pipeline.trainers.route_options import Handovers
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
+from rewardline._pipeline.trainers.route_options import AdapterCache
 from rewardline._pipeline.trainers.slime.route import DecodedOptions
-from rewardline._pipeline.web.idempotency import Retries
-from rewardline._pipeline.web.responses import Reply
+from rewardline._pipeline.web.idempotency import IdempotencyCache
+from rewardline._pipeline.web.responses import JsonReply
 
-OPENRLHF = Trainer("OpenRLHF", holds="rollout", masks=False)
+OPENRLHF = TrainerCapabilities("OpenRLHF", holds="rollout", masks=False)
 
 
 class Queries(BaseModel):
@@ -33,7 +33,7 @@ class Queries(BaseModel):
         return self
 
 
-class Rewards(BaseModel):
+class RewardsResponse(BaseModel):
     """Numbers for one query, and lists for several."""
 
     rewards: float | list[float]
@@ -41,41 +41,43 @@ class Rewards(BaseModel):
     extra_logs: dict[str, float | list[float]]
 
 
-def routes(core: Core, retries: Retries) -> APIRouter:
-    router, handovers = APIRouter(tags=["trainers"]), Handovers(core)
+def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
+    router, adapters = APIRouter(tags=["trainers"]), AdapterCache(transport)
 
-    @router.post("/openrlhf", response_model=Rewards)
-    async def openrlhf(request: Request, body: Queries, options: Annotated[DecodedOptions, Query()]) -> Reply:
+    @router.post("/openrlhf", response_model=RewardsResponse)
+    async def openrlhf(
+        request: Request, body: Queries, options: Annotated[DecodedOptions, Query()]
+    ) -> JsonReply:
         """Rewards, and figures to log. OpenRLHF has no mask, so every `on_failure` must be a number."""
-        handover, started = handovers.get(OPENRLHF, options), time.monotonic()
+        adapter, started = adapters.get(OPENRLHF, options), time.monotonic()
         labels = body.labels or [None] * len(body.query)
         calls: list[dict[str, Any]] = [
             {
                 "prompt": prompt,
                 "completion": without_end_token(after_prompt(query, prompt), options.end_token),
             }
-            | options.fields(handover, {"label": label}, "label")
+            | options.fields(adapter, {"label": label}, "label")
             for query, prompt, label in zip(body.query, body.prompts, labels, strict=True)
         ]
 
         async def scored() -> list[RolloutResult]:
-            return await asyncio.gather(*(handover.score(**call) for call in calls))
+            return await asyncio.gather(*(adapter.score(**call) for call in calls))
 
         found = await retries.once(request, scored)
-        rewards = [handover.value(one) for one in found]
-        logs = [_logs(handover, one, time.monotonic() - started) for one in found]
+        rewards = [adapter.value(one) for one in found]
+        logs = [_logs(adapter, one, time.monotonic() - started) for one in found]
         if len(found) == 1:
-            return Reply({"rewards": rewards[0], "scores": rewards[0], "extra_logs": logs[0]})
+            return JsonReply({"rewards": rewards[0], "scores": rewards[0], "extra_logs": logs[0]})
         columns = {key: [each[key] for each in logs] for key in (logs[0] if logs else ())}
-        return Reply({"rewards": rewards, "scores": rewards, "extra_logs": columns})
+        return JsonReply({"rewards": rewards, "scores": rewards, "extra_logs": columns})
 
     return router
 
 
-def _logs(handover: Handover, one: RolloutResult, waited: float) -> dict[str, float]:
+def _logs(adapter: TrainerAdapter, one: RolloutResult, waited: float) -> dict[str, float]:
     """OpenRLHF stacks each key over a batch, so every rollout has them all, whatever its rubric."""
     logs = {"wait_seconds": waited, "failure_rate": float(any(one.errors.values()))}
-    for rubric in handover.rubrics.values():
+    for rubric in adapter.rubrics.values():
         for name in rubric.weights:
             logs[f"{name}/score"] = one.scores.get(name) or 0.0
             logs[f"{name}/scored_rate"] = float(one.scores.get(name) is not None)

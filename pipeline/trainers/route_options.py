@@ -6,17 +6,17 @@ from typing import Any
 
 from pydantic import Field
 
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.common.errors import ConfigError
-from rewardline._pipeline.trainers import Handover, Output, Trainer
-from rewardline._pipeline.trainers.compatibility import Terms
+from rewardline._pipeline.trainers import Output, TrainerAdapter, TrainerCapabilities
+from rewardline._pipeline.trainers.compatibility import RubricRouter
 from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP
-from rewardline._pipeline.web.responses import Strict
+from rewardline._pipeline.web.responses import StrictRequest
 
 MOST_HANDOVERS = 1024
 
 
-class Options(Strict):
+class Options(StrictRequest):
     run: str | None = Field(None, description="By default, the gateway's own.")
     split: str = Field("train", description="Give validation rollouts their own.")
     rubric: list[str] = Field(
@@ -33,20 +33,20 @@ class Options(Strict):
     )
 
     def fields(
-        self, handover: Handover, row: Mapping[str, Any], *usual: str, skip: Collection[str] = ()
+        self, adapter: TrainerAdapter, row: Mapping[str, Any], *usual: str, skip: Collection[str] = ()
     ) -> dict[str, Any]:
-        """A row as keywords of `Handover.score`."""
-        found = handover.fields(row, *usual, skip=skip, reference_field=self.reference_field)
+        """A row as keywords of `TrainerAdapter.score`."""
+        found = adapter.fields(row, *usual, skip=skip, reference_field=self.reference_field)
         return found | {"split": self.split}
 
 
-class Handovers:
+class AdapterCache:
     """Requests with the same options share a Handover, and so its guard."""
 
-    def __init__(self, core: Core) -> None:
-        self._core, self._kept = core, lru_cache(MOST_HANDOVERS)(self._new)
+    def __init__(self, transport: StoreTransport) -> None:
+        self._transport, self._kept = transport, lru_cache(MOST_HANDOVERS)(self._new)
 
-    def get(self, trainer: Trainer, given: Options) -> Handover:
+    def get(self, trainer: TrainerCapabilities, given: Options) -> TrainerAdapter:
         return self._kept(
             trainer,
             given.run,
@@ -58,15 +58,15 @@ class Handovers:
 
     def _new(
         self,
-        trainer: Trainer,
+        trainer: TrainerCapabilities,
         run: str | None,
         output: str,
         rubric: tuple[str, ...],
         field: str | None,
         step: int,
-    ) -> Handover:
-        terms = Terms(trainer, self._core.rubrics, output, _routes(rubric, field), field)
-        return Handover.on(self._core.for_run(run), terms, step)
+    ) -> TrainerAdapter:
+        terms = RubricRouter(trainer, self._transport.rubrics, output, _routes(rubric, field), field)
+        return TrainerAdapter.on(self._transport.for_run(run), terms, step)
 
 
 def _routes(given: tuple[str, ...], field: str | None) -> str | dict[str, str] | None:

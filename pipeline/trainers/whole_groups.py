@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from rewardline._pipeline.rollouts.results import RolloutResult
-from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.trainers.adapter import TrainerAdapter
 from rewardline._pipeline.trainers.compatibility import why_masked
 from rewardline._pipeline.trainers.monitoring import STEPS_RUNNING, RewardsDown
 
@@ -30,15 +30,15 @@ class Scored:
 class WholeGroups:
     """A masked rollout has the advantage 0. Under output="reward", its group is dropped."""
 
-    def __init__(self, handover: Handover, rollouts_in_a_step: int) -> None:
-        self.handover = handover
+    def __init__(self, adapter: TrainerAdapter, rollouts_in_a_step: int) -> None:
+        self.adapter = adapter
         self._most_dropped, self._dropped = STEPS_RUNNING * rollouts_in_a_step, 0
 
     async def score(self, group: Mapping[str, Any], step: int | None, split: str) -> Scored:
-        [rollouts] = await self.handover.score_groups_async([group], step=step, split=split)
-        values = [self.handover.value(one) for one in rollouts]
+        [rollouts] = await self.adapter.score_groups_async([group], step=step, split=split)
+        values = [self.adapter.value(one) for one in rollouts]
         masked = [one for one in rollouts if one.reward is None]
-        kept = not masked or (self.handover.output == "advantage" and len(masked) < len(rollouts))
+        kept = not masked or (self.adapter.output == "advantage" and len(masked) < len(rollouts))
         if split == "train":
             # The trainer samples on until its batch is full, so the guard would wait for a step in vain.
             self._dropped = 0 if kept else self._dropped + len(rollouts)

@@ -18,7 +18,7 @@ SILENT_BODY_SECONDS = 60
 TOKEN_IN_QUERY = ("/openrlhf", "/slime")
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str, max_request_bytes: int) -> None:
         self._app, self._most_bytes = app, max_request_bytes
         self._too_large = (

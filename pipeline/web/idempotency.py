@@ -23,7 +23,7 @@ MOST_KEPT = 20_000
 HANG_UP_SECONDS = 0.05
 
 
-class Retries:
+class IdempotencyCache:
     def __init__(self) -> None:
         self._kept: OrderedDict[bytes, tuple[float, list[asyncio.Task[Any]]]] = OrderedDict()
         self._awaited: Counter[bytes] = Counter()

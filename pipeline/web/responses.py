@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from rewardline._pipeline.client.http import ERROR_KINDS
 from rewardline._pipeline.common.errors import InputError, RewardlineError
-from rewardline._pipeline.common.json_values import DEEPEST_NESTING, plain
+from rewardline._pipeline.common.json_values import DEEPEST_NESTING, to_jsonable
 from rewardline._pipeline.common.validation import cause, dotted
 from rewardline._pipeline.store.queue.poll import UnknownBatch
 from rewardline._pipeline.trainers import RewardsDown
@@ -25,7 +25,7 @@ _STATUS = {"input": 422, "config": 422, "unavailable": 503, "backlog": 429, "oth
 _OWN_STATUS: dict[type, int] = {UnknownBatch: 404, RewardsDown: 503}
 
 
-class Strict(BaseModel):
+class StrictRequest(BaseModel):
     """A request in which an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -36,15 +36,15 @@ class Refusal(BaseModel):
     kind: str = Field(description=f"One of: {', '.join(ERROR_KINDS)}.")
 
 
-class Reply(JSONResponse):
+class JsonReply(JSONResponse):
     def render(self, content: Any) -> bytes:
         try:
             return super().render(content)
         except ValueError:  # it repeats a caller's NaN or lone surrogate
-            return super().render(plain(content))
+            return super().render(to_jsonable(content))
 
 
-def refusal(path: str, status: int, kind: str, message: str) -> Reply:
+def refusal(path: str, status: int, kind: str, message: str) -> JsonReply:
     # Trainers log no more than the status, so their users look here for the cause.
     if path.startswith(("/nemo-gym/", "/openrlhf", "/slime")) or status >= 500:
         seen = _seen_in(int(time.monotonic() // 60))
@@ -52,7 +52,7 @@ def refusal(path: str, status: int, kind: str, message: str) -> Reply:
             seen.add(key)
             log.warning("%s answered %d: %s", key[0], status, json.dumps(message[:500], ensure_ascii=False))
     headers = {"Retry-After": "1"} if status in (429, 503) else None
-    return Reply({"error": message, "kind": kind}, status, headers)
+    return JsonReply({"error": message, "kind": kind}, status, headers)
 
 
 @lru_cache(1)
@@ -63,12 +63,12 @@ def _seen_in(minute: int) -> set[tuple[str, int]]:
 def answer_errors(app: FastAPI) -> None:
     @app.exception_handler(RewardlineError)
     @app.exception_handler(TimeoutError)
-    async def ours(request: Request, error: Exception) -> Reply:
+    async def ours(request: Request, error: Exception) -> JsonReply:
         kind = next(kind for kind, each in ERROR_KINDS.items() if isinstance(error, each))
         return refusal(request.scope["path"], _OWN_STATUS.get(type(error), _STATUS[kind]), kind, str(error))
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(request: Request, error: RequestValidationError) -> Reply:
+    async def malformed(request: Request, error: RequestValidationError) -> JsonReply:
         first, path = error.errors()[0], request.scope["path"]
         where, *keys = first["loc"]
         if first["type"] == "json_invalid":
@@ -78,7 +78,7 @@ def answer_errors(app: FastAPI) -> None:
         return refusal(path, 422, "input", f"{place}: {cause(first)}")
 
     @app.exception_handler(HTTPException)
-    async def refused(request: Request, error: HTTPException) -> Reply:
+    async def refused(request: Request, error: HTTPException) -> JsonReply:
         messages = {
             400: f"the body should be uncompressed JSON in UTF-8, nested at most {DEEPEST_NESTING} deep",
             404: "the gateway has no such route; see /docs",
@@ -91,8 +91,8 @@ def answer_errors(app: FastAPI) -> None:
         return reply
 
     @app.exception_handler(Exception)
-    async def bug(request: Request, error: Exception) -> Reply:
-        return Reply(
+    async def bug(request: Request, error: Exception) -> JsonReply:
+        return JsonReply(
             {"error": f"the gateway failed with {type(error).__name__}; see its log", "kind": "other"}, 500
         )
 

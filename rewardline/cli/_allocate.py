@@ -21,7 +21,7 @@ from rewardline._pipeline.allocation.request import (
 )
 from rewardline._pipeline.allocation.solver import OBJECTIVES
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import plain, storable
+from rewardline._pipeline.common.json_values import sanitize_text, to_jsonable
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.files.reader import file_name, read_group_file
 from rewardline._pipeline.store.db.connection import Database
@@ -34,7 +34,9 @@ count_option = partial(click.option, type=int, required=True, metavar="N")
 
 @click.command()
 @click.argument("file", type=Path)
-@click.option("--run", type=storable, required=True, metavar="NAME", help="The run whose history is used.")
+@click.option(
+    "--run", type=sanitize_text, required=True, metavar="NAME", help="The run whose history is used."
+)
 @count_option("--budget", help="Rollouts in all.")
 @count_option("--lower", help="The fewest for a prompt.")
 @count_option("--upper", help="The most for a prompt.")
@@ -94,7 +96,9 @@ def _names(place: str, row: Any) -> dict[str, Any]:
     """What a result repeats of its line."""
     try:
         return {
-            key: plain(row[key]) for key in ("id", "prompt_id") if isinstance(row, Mapping) and key in row
+            key: to_jsonable(row[key])
+            for key in ("id", "prompt_id")
+            if isinstance(row, Mapping) and key in row
         }
     except ValueError as error:
         raise InputError(f"{place}: id: {error}") from None

@@ -11,10 +11,10 @@ from typing import get_args
 import click
 from sqlalchemy import select
 
-from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.client.session import Session
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, FailureKind
@@ -34,9 +34,9 @@ SECONDS_IN = {"h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @click.command()
-@click.argument("run", type=storable)
+@click.argument("run", type=sanitize_text)
 @click.option("--step", type=STEP, metavar="N")
-@click.option("--split", type=storable, metavar="NAME")
+@click.option("--split", type=sanitize_text, metavar="NAME")
 @click.option(
     "--kind",
     "kinds",
@@ -73,7 +73,7 @@ def retry(
             _say(f"follow them with `rewardline status {run}`" if _queues_served(database) else idle)
             return
         with closing(Session(config, Settings.from_environment())) as session:
-            session.state_terms(run)
+            session.register_run(run)
             _queue(database, wanted, session)
             _await_retries(session, run)
         with database.read() as connection:
@@ -106,15 +106,15 @@ def _queue(database: Database, wanted: failures.Selection, session: Session | No
 
 def _await_retries(session: Session, run: str) -> None:
     def look() -> bool | None:
-        session.look_after(run)
+        session.check_health(run)
         with session.database.read() as connection:
             return None if retrying.open_retries(connection, run) else True
 
-    Wait("the retries", None).until(look)
+    Poller("the retries", None).until(look)
 
 
 @click.command()
-@click.argument("run", type=storable)
+@click.argument("run", type=sanitize_text)
 def cancel(run: str) -> None:
     """Stop RUN: all that it owes is recorded as `cancelled`, and its batches become final."""
     with closing(existing_store()) as database:
@@ -133,7 +133,7 @@ def cancel(run: str) -> None:
                 left = cancelling.still_open(connection, done.batch_ids)
             return None if left and AGGREGATOR_QUEUE in _queues_served(database) else left
 
-        if Wait("the batches", None).until(look):
+        if Poller("the batches", None).until(look):
             _say("no aggregator is running; its batches become final as soon as one does")
         else:
             _say("its batches are final")
@@ -148,7 +148,7 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, text: str | N
 
 
 @click.command()
-@click.argument("run", type=storable, required=False)
+@click.argument("run", type=sanitize_text, required=False)
 @click.option("--older-than", "age", callback=_seconds, metavar="AGE", help="Such as 12h, 30d or 2w.")
 @click.option(
     "--verdicts", is_flag=True, help="Also stored verdicts of that age, which then cost money again."
@@ -165,7 +165,9 @@ def prune(run: str | None, age: float | None, verdicts: bool, dry_run: bool, yes
         with database.read() as connection:
             if run is not None:
                 require_run(connection, run)
-            old = pruning.Old(run, connection.execute(select(now())).scalar_one() - (age or 0), verdicts)
+            old = pruning.PruneFilter(
+                run, connection.execute(select(now())).scalar_one() - (age or 0), verdicts
+            )
             going = pruning.count_old(connection, old) if dry_run or not yes else None
             still_open = status.open_batches(connection)[run] if run else 0
         if still_open:

@@ -9,7 +9,7 @@ import click
 from rewardline._pipeline.analysis.export.formats import FORMATS
 from rewardline._pipeline.analysis.export.reading import Export
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline.cli._inspect import require_run
 from rewardline.cli._output import out_option, output
@@ -17,12 +17,12 @@ from rewardline.cli._terminal import STEP, shown
 
 
 @click.command()
-@click.argument("run", type=storable)
+@click.argument("run", type=sanitize_text)
 @out_option
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: by the suffix of --out.")
 @click.option("--scores", is_flag=True, help="A row for each component of a rollout, with the judge's words.")
 @click.option("--step", type=STEP, metavar="N")
-@click.option("--split", type=storable, metavar="NAME")
+@click.option("--split", type=sanitize_text, metavar="NAME")
 def export(
     run: str, out: Path | None, form: str | None, scores: bool, step: int | None, split: str | None
 ) -> None:

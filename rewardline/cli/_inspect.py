@@ -15,7 +15,7 @@ from rich.text import Text
 from sqlalchemy import Connection
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.rollouts.text import transcript
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.migrate import existing_store
@@ -39,7 +39,7 @@ def require_run(connection: Connection, run: str) -> None:
 
 
 @click.command()
-@click.argument("run", type=storable, required=False)
+@click.argument("run", type=sanitize_text, required=False)
 @click.option(
     "--watch", is_flag=True, help="Keep it up to date until Ctrl-C. With --json, one object a line."
 )
@@ -115,9 +115,9 @@ def _narrow_table(rows: list[dict[str, Any]]) -> Table:
 
 
 @click.command()
-@click.argument("names", type=storable, nargs=-1, required=True, metavar="[RUN] GROUP")
+@click.argument("names", type=sanitize_text, nargs=-1, required=True, metavar="[RUN] GROUP")
 @click.option("--step", type=STEP, metavar="N")
-@click.option("--split", type=storable, metavar="NAME")
+@click.option("--split", type=sanitize_text, metavar="NAME")
 @json_option
 def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: bool) -> None:
     """One group, from its advantages down to the judge's own words. The newest that matches is shown."""

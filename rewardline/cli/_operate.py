@@ -16,7 +16,7 @@ from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.loading import load_config
-from rewardline._pipeline.embedded.home import Home, Plan
+from rewardline._pipeline.embedded.home import Home, StackPlan
 from rewardline._pipeline.embedded.membership import Membership
 from rewardline._pipeline.embedded.services import worker_command
 from rewardline._pipeline.rollouts.types import gpu_queue
@@ -58,7 +58,7 @@ def up(config_path: Path, flower_port: int) -> None:
         membership.leave()
 
 
-def _flower(plan: Plan, joined_midway: bool, home: Home) -> str:
+def _flower(plan: StackPlan, joined_midway: bool, home: Home) -> str:
     if not plan.flower_url:
         if joined_midway:
             return "off, since a client started this stack without Redis; run `up` before the clients"

@@ -15,7 +15,7 @@ from rewardline._pipeline.analysis.replay.running import Replay
 from rewardline._pipeline.client.session import Session
 from rewardline._pipeline.client.transport import checked_run
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.processes import collect_garbage_rarely
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
@@ -30,7 +30,7 @@ from rewardline.cli._terminal import config_option, err, shown, table
 
 
 @click.command()
-@click.argument("source", metavar="RUN", type=storable)
+@click.argument("source", metavar="RUN", type=sanitize_text)
 @config_option
 @out_option
 @click.option("--run", metavar="NAME", help="The new run. Default: a fresh name.")
@@ -95,9 +95,9 @@ def _announce(calls: Counter[tuple[str, str, str]], rescore: bool) -> None:
 
 def _rescore(again: Replay, config: Config, run: str) -> None:
     with closing(Session(config, Settings.from_environment())) as session:
-        session.state_terms(run)
+        session.register_run(run)
         again.store(session.send)
-        again.wait(partial(session.look_after, run))
+        again.wait(partial(session.check_health, run))
 
 
 def _say(line: str) -> None:

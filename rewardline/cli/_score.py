@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.config.loading import load_config
-from rewardline._pipeline.files.columns import Layout
-from rewardline._pipeline.files.grouper import Gathering
+from rewardline._pipeline.files.columns import ColumnMapping
+from rewardline._pipeline.files.grouper import RolloutGrouper
 from rewardline._pipeline.files.reader import STANDARD_INPUT, file_name, read_group_file
 from rewardline._pipeline.files.score_file import SpoolScoring
 from rewardline._pipeline.files.spool import Spool
@@ -53,26 +53,26 @@ def score(file: Path, config_path: Path, out: Path | None, run: str | None, colu
     summary = Summary()
     with (
         output(out, inputs) as write,
-        closing(Core(config, run)) as core,
+        closing(StoreTransport(config, run)) as transport,
         closing(Spool()) as spool,
-        closing(Gathering()) as gathering,
+        closing(RolloutGrouper()) as grouper,
     ):
-        layout = Layout(columns, config.sections.rubrics, gathering)
+        layout = ColumnMapping(columns, config.sections.rubrics, grouper)
         with progress("groups checked", lambda: spool.groups):
             spool.fill(layout.groups(read_group_file(file)), config.sections.rubrics)
         if not spool.groups:
             raise InputError(f"{file_name(file)}: holds no groups")
-        scoring = SpoolScoring(core, spool)
+        scoring = SpoolScoring(transport, spool)
         try:
             with progress("scores", scoring.scores_done, spool.scores):
                 scoring.run()
-            write(result_lines(summary.counting(scoring.results()), gathering.lines()))
+            write(result_lines(summary.counting(scoring.results()), grouper.lines()))
         except KeyboardInterrupt:
-            advice = f"interrupted; to go on from here, repeat the command with --run {core.run}"
+            advice = f"interrupted; to go on from here, repeat the command with --run {transport.run}"
             err.print(shown(advice), soft_wrap=True)
             raise
         except OutputFailed as error:
-            kept = f"the scores are stored: see `rewardline export {core.run}`"
+            kept = f"the scores are stored: see `rewardline export {transport.run}`"
             raise OutputFailed(f"{error}\n{kept}") from None
-    summary.print(core.run)
+    summary.print(transport.run)
     sys.exit(summary.exit_code)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rewardline._pipeline.trainers.slime.scoring import scoring as _scoring
-from rewardline._pipeline.trainers.slime.settings import Settings as _Settings
+from rewardline._pipeline.trainers.slime.settings import SlimeSettings as _Settings
 
 __all__ = ["post_process", "reward"]
 

@@ -50,7 +50,7 @@ def local(deployment):
 
 @pytest.fixture(scope="module")
 def http(local):
-    app = build_app(local._core, TOKEN, 2**20)
+    app = build_app(local._transport, TOKEN, 2**20)
     return TestClient(app, headers={"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"})
 
 

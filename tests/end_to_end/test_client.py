@@ -371,7 +371,7 @@ def test_closing_a_collected_batch_spares_the_submitted_one(client, hold):
 
 def test_copies_of_a_client_share_their_connections(client):
     first, second = (pickle.loads(pickle.dumps(client)) for _ in range(2))
-    assert first._core.session is second._core.session is not client._core.session
+    assert first._transport.session is second._transport.session is not client._transport.session
     first.close()
     with second:
         assert second.score("p", "1").reward == 1

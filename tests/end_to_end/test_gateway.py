@@ -17,7 +17,7 @@ from pytest import approx
 from ops.harness.deployment import group, rubric
 from ops.harness.servers import eventually
 from rewardline import AsyncClient, Client, ConfigError, InputError, RewardlineError
-from rewardline._pipeline.trainers import Handover, RewardsDown, Trainer
+from rewardline._pipeline.trainers import RewardsDown, TrainerAdapter, TrainerCapabilities
 from tests.support.gateway import TOKEN, Gateway
 from tests.support.shared import shared_lines
 
@@ -150,7 +150,9 @@ def test_a_request_past_the_limit_is_refused_whole_or_in_chunks(gateway, client,
     assert stored(gateway, run) == 0
 
     async def many():
-        calls = (AsyncClient._on(client._core).score("p" * size, "1") for size in [2**20] + [400_000] * 5)
+        calls = (
+            AsyncClient._on(client._transport).score("p" * size, "1") for size in [2**20] + [400_000] * 5
+        )
         return await asyncio.gather(*calls, return_exceptions=True)
 
     too_long, *others = asyncio.run(many())
@@ -319,20 +321,20 @@ def test_a_handover_scores_summarises_and_guards_through_the_gateway(gateway, ru
     monkeypatch.setenv("REWARDLINE_REFERENCE_FIELD", "gold.text")
     monkeypatch.setenv("REWARDLINE_URL", gateway.url)
     monkeypatch.setenv("REWARDLINE_TOKEN", TOKEN)
-    trainer = Trainer("T", holds="batch", masks=True)
+    trainer = TrainerCapabilities("T", holds="batch", masks=True)
     with pytest.raises(ConfigError, match="would become GRPO"):
-        Handover(trainer, rubric="gdpo")
-    handover = Handover(trainer, run=run, output="advantage")
-    [ones] = handover.score_groups([group("1", "oops", "3")], step=0)
-    assert [handover.value(one) for one in ones] == [-1, None, 1]
-    assert handover.summary()["rewardline/n/failure_rate"] == approx(1 / 3)
+        TrainerAdapter(trainer, rubric="gdpo")
+    adapter = TrainerAdapter(trainer, run=run, output="advantage")
+    [ones] = adapter.score_groups([group("1", "oops", "3")], step=0)
+    assert [adapter.value(one) for one in ones] == [-1, None, 1]
+    assert adapter.summary()["rewardline/n/failure_rate"] == approx(1 / 3)
     for step, split in [(1, "train"), (2, "train"), (3, "validation")]:
-        handover.score_groups([group("oops")], step=step, split=split)
+        adapter.score_groups([group("oops")], step=step, split=split)
     with pytest.raises(RewardsDown):
-        handover.score_groups([group("oops")], step=3)
+        adapter.score_groups([group("oops")], step=3)
     assert caplog.text.count("`n` has failed on a rollout") == 1
-    assert handover.fields({"label": 1, "gold": {"text": 2}}, "label")["reference"] == 2
-    handover.close()
+    assert adapter.fields({"label": 1, "gold": {"text": 2}}, "label")["reference"] == 2
+    adapter.close()
 
 
 def test_openrlhf_gets_its_reward_and_the_same_log_keys_for_every_rubric(gateway, run):

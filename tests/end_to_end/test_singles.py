@@ -9,11 +9,11 @@ from sqlalchemy import Engine, event
 
 from ops.harness.deployment import rubric
 from rewardline import InputError, RewardlineError
-from rewardline._pipeline.client.rollout_transport import StoreDesk
+from rewardline._pipeline.client.rollout_transport import StoreRolloutTransport
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.store.db.connection import StoreUnavailable
 from rewardline._pipeline.store.queue import poll, singles
-from rewardline._pipeline.store.queue.singles_bulk import Arrival
+from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
 from tests.support.operated_store import PLAIN, OperatedStore, checked
 
 GIVEN = rubric(n={"type": "given"})
@@ -34,14 +34,14 @@ def counted(target, name):
     event.remove(target, name, seen)
 
 
-def arrival(name, completion, size=1, position=None, rubric=PLAIN, **fields):
-    return Arrival("run", checked(name, completion, **fields), rubric, size, position, False)
+def submission(name, completion, size=1, position=None, rubric=PLAIN, **fields):
+    return RolloutSubmission("run", checked(name, completion, **fields), rubric, size, position, False)
 
 
 def test_a_thousand_concurrent_calls_take_few_commits_and_tasks(deploy):
     async def train(deployment):
         async with deployment.async_client() as client:
-            session = client._core.session
+            session = client._transport.session
             with (
                 mock.patch.object(session.database, "write", wraps=session.database.write) as commits,
                 mock.patch.object(
@@ -59,10 +59,10 @@ def test_a_thousand_concurrent_calls_take_few_commits_and_tasks(deploy):
 
 def test_the_statements_of_a_commit_do_not_grow_with_its_rollouts(store):
     def statements(count):
-        arrivals = [arrival(f"é{count}-{n // 2}", "1", size=4) for n in range(count)]
+        submissions = [submission(f"é{count}-{n // 2}", "1", size=4) for n in range(count)]
         with counted(Engine, "before_execute") as seen:
             for _ in range(2):  # begins the groups, and then completes them
-                places, backlog = store.do(singles.add_rollouts, arrivals)
+                places, backlog = store.do(singles.add_rollouts, submissions)
                 assert [due.count for due in backlog] == [count]
             store.do(poll.rollout_results, [(place, True) for place in places])
         return seen.call_count
@@ -74,15 +74,15 @@ def test_the_statements_of_a_commit_do_not_grow_with_its_rollouts(store):
 
 def test_one_commit_treats_its_rollouts_as_if_they_had_come_in_turn(store):
     ranked = Rubric(components={"a": {"type": "function", "function": "f", "scope": "group"}})
-    store.do(singles.add_rollouts, [arrival("ranked", "1", 2, rubric=ranked)])
-    arrivals = [
-        *(arrival("replaced", text, 2, at) for text, at in [("1", 0), ("1", 0), ("2", 0), ("3", 1)]),
-        *(arrival("mixed", text, 3, at) for text, at in [("4", 1), ("5", None), ("6", None)]),
-        *(arrival("overfull", text) for text in "78"),
-        *(arrival("contradicted", "9", size) for size in (2, 3)),
-        arrival("ranked", "2", 2, rubric=ranked),
+    store.do(singles.add_rollouts, [submission("ranked", "1", 2, rubric=ranked)])
+    submissions = [
+        *(submission("replaced", text, 2, at) for text, at in [("1", 0), ("1", 0), ("2", 0), ("3", 1)]),
+        *(submission("mixed", text, 3, at) for text, at in [("4", 1), ("5", None), ("6", None)]),
+        *(submission("overfull", text) for text in "78"),
+        *(submission("contradicted", "9", size) for size in (2, 3)),
+        submission("ranked", "2", 2, rubric=ranked),
     ]
-    places, _ = store.do(singles.add_rollouts, arrivals)
+    places, _ = store.do(singles.add_rollouts, submissions)
     assert places[0] == places[1] != places[2] and isinstance(places[-2], InputError)
     assert store.count("work WHERE blocked") == 0
     query = "SELECT name, completion FROM groups JOIN rollouts ON groups.id = group_id WHERE position >= 0"
@@ -104,10 +104,12 @@ def test_a_commit_whose_answer_is_lost_stores_each_rollout_once(store, committed
 
     session = mock.Mock()
     session.database.write = write_and_lose_the_answer
-    deliver = StoreDesk(session).delivery([arrival("g", "1", size=4), arrival("g", "1", size=4)])
+    deliver = StoreRolloutTransport(session).prepare_submit(
+        [submission("g", "1", size=4), submission("g", "1", size=4)]
+    )
     with pytest.raises(StoreUnavailable):
         deliver()
-    store.do(singles.add_rollouts, [arrival("other", "1", size=4)] * 2)  # may take the same ids
+    store.do(singles.add_rollouts, [submission("other", "1", size=4)] * 2)  # may take the same ids
     session.database = store.database
     places = deliver()
     ours = "SELECT rollouts.id FROM rollouts JOIN groups ON groups.id = group_id WHERE name = 'g' ORDER BY 1"

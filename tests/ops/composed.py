@@ -11,7 +11,7 @@ import time
 from graphlib import TopologicalSorter
 
 from ops.harness.servers import eventually, free_port, program
-from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.processes import ManagedProcess
 from tests.support.shared import CHECKOUT
 
 SECRETS = {
@@ -75,7 +75,7 @@ class Composed:
     def start(self, name):
         with (self.folder / f"{name}.log").open("a") as log:
             command = self._local(name, self.services[name]["command"])
-            self.running[name] = Tethered(command, stdout=log, stderr=log, **self._options(name))
+            self.running[name] = ManagedProcess(command, stdout=log, stderr=log, **self._options(name))
         return self.running[name].process
 
     def wait_for(self, name):

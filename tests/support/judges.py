@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.rollouts.types import Rollout
-from rewardline._workers.judge.backend import Judges
+from rewardline._workers.judge.backend import JudgeBackend
 from rewardline._workers.runtime.interface import Job
 
 
@@ -43,12 +43,12 @@ def judge_config(endpoints, **components):
 @contextmanager
 def judge_worker(config):
     """Gives a function from a judge and completions to their pending outcomes."""
-    backend, verdicts = Judges(config, None), MemoryVerdicts()
+    backend, verdicts = JudgeBackend(config, None), MemoryVerdicts()
 
     def start(component, *completions):
         scorer = backend.scorer("quality", Judge(**component), verdicts)
         return scorer.start([Job([Rollout(index, "Q", text)]) for index, text in enumerate(completions)])
 
     yield start
-    switchboard = backend._switchboard
-    asyncio.run_coroutine_threadsafe(switchboard._wire.close(), switchboard.loop).result()
+    endpoint_pool = backend._endpoint_pool
+    asyncio.run_coroutine_threadsafe(endpoint_pool._http_client.close(), endpoint_pool.loop).result()

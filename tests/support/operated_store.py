@@ -109,7 +109,7 @@ class OperatedStore:
         aggregator = Aggregator(self.database)
         while aggregator.run_task(lambda: None).result["groups"]:
             pass
-        self.do(aggregator.keep_up)
+        self.do(aggregator.heartbeat)
 
     def results(self, batch_id):
         assert self.do(poll.is_final, batch_id)

@@ -133,7 +133,7 @@ def pipeline(scheduling, deployment, run, monkeypatch):
     yield Pipeline
     for worker in workers:
         if "_scoring" in vars(worker):
-            worker._scoring.handover.close()
+            worker._scoring.adapter.close()
 
 
 def rollouts(deployment, batch):

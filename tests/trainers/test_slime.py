@@ -45,7 +45,7 @@ def deployment(rollout, deploy):
         deployment.tokenizer = scripted.save_tokenizer(deployment.folder / "model")
         yield deployment
         while scoring.built:
-            scoring.built.popitem()[1].handover.close()
+            scoring.built.popitem()[1].adapter.close()
 
 
 @pytest.fixture

@@ -245,7 +245,7 @@ def test_a_resume_under_the_same_uid(run, configure):
             settings.shared_handover.built.clear()  # as another actor, with a client of its own
             manager, tokenizer = load(config)
             reward(manager, tokenizer, text, **run.row(), uid=uid, global_steps=step, session_id=session)
-            manager._handover.close()
+            manager._adapter.close()
     settings.shared_handover.built.clear()
 
     def estimate(rewards, uids):

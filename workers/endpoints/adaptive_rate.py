@@ -19,7 +19,7 @@ CALLS_REMEMBERED = 200
 
 
 @dataclass
-class Learned:
+class AdaptiveRate:
     """A rate in calls a second, which grows for as long as it binds and nothing is refused."""
 
     base: float | None = None

@@ -5,7 +5,7 @@ import random
 import time
 from itertools import count
 
-from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
 
 log = logging.getLogger("rewardline")
 
@@ -15,7 +15,7 @@ FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 0.4, 10
 REFUSALS_TO_BE_OUT = 3
 
 
-class Breaker:
+class CircuitBreaker:
     def __init__(self) -> None:
         self.open = False
         self.failed_at = 0.0
@@ -53,20 +53,20 @@ class Breaker:
             log.info("%s answers again", name)
             self.open, self._probe, self._refusals = False, None, 0
 
-    def failed(self, number: int, fault: Fault) -> None:
+    def failed(self, number: int, fault: EndpointError) -> None:
         if number == self._probe:
             self._rest_again(fault, min(LONGEST_REST_SECONDS, self._rest * random.uniform(1.5, 2)))
         elif not self.open and number >= self._counts_from:
             self._failed.add(number)
-            if fault.sort is Sort.OUT or self._run_around(number) >= FAILURES_IN_A_ROW:
+            if fault.sort is ErrorClass.FATAL or self._run_around(number) >= FAILURES_IN_A_ROW:
                 log.warning("%s; only probes go to it until it answers", fault)
                 self.open, self._counts_from = True, next(self._numbers)
                 self._failed.clear()
                 self._rest_again(fault, FIRST_REST_SECONDS)
 
-    def _rest_again(self, fault: Fault, seconds: float) -> None:
+    def _rest_again(self, fault: EndpointError, seconds: float) -> None:
         self.failed_at, self._rest, self._probe = time.monotonic(), seconds, None
-        self._refusals = self._refusals + 1 if fault.sort is Sort.OUT else 0
+        self._refusals = self._refusals + 1 if fault.sort is ErrorClass.FATAL else 0
 
     def _run_around(self, number: int) -> int:
         """In a row as sent, not as ended: errors come back sooner than replies, and so look like runs."""

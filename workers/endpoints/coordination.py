@@ -16,33 +16,37 @@ import redis.asyncio
 
 from rewardline._pipeline.broker.dispatch import is_embedded
 from rewardline._pipeline.broker.redis_url import split_tls
-from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Grant, Ledger
+from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Grant, SharedLimits
 
-Settlement = Callable[[Ledger, float], Grant]
+LimitUpdate = Callable[[SharedLimits, float], Grant]
 
 
-class FleetUnreachable(Exception):
+class LimitStoreUnreachable(Exception):
     pass
 
 
-class Fleet(Protocol):
-    async def settle(self, endpoint: str, settlement: Settlement) -> Grant:
+class LimitStore(Protocol):
+    async def settle(self, endpoint: str, settlement: LimitUpdate) -> Grant:
         """Apply it to the endpoint's ledger, atomically and by the fleet's clock. It may be applied again."""
 
     def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
         """Give up some purchases and claim others. Returns those that another worker is making."""
 
 
-def join_fleet(broker_url: str | None, worker: str) -> Fleet:
-    return RedisFleet(broker_url, worker) if broker_url and not is_embedded(broker_url) else LoneWorker()
+def join_fleet(broker_url: str | None, worker: str) -> LimitStore:
+    return (
+        RedisLimitStore(broker_url, worker)
+        if broker_url and not is_embedded(broker_url)
+        else LocalLimitStore()
+    )
 
 
-class LoneWorker:
+class LocalLimitStore:
     def __init__(self) -> None:
-        self._ledgers: dict[str, Ledger] = defaultdict(Ledger)
+        self._limits_by_key: dict[str, SharedLimits] = defaultdict(SharedLimits)
 
-    async def settle(self, endpoint: str, settlement: Settlement) -> Grant:
-        return settlement(self._ledgers[endpoint], time.monotonic())
+    async def settle(self, endpoint: str, settlement: LimitUpdate) -> Grant:
+        return settlement(self._limits_by_key[endpoint], time.monotonic())
 
     def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
         return set()
@@ -74,7 +78,7 @@ return taken
 """
 
 
-class RedisFleet:
+class RedisLimitStore:
     def __init__(self, broker_url: str, worker: str) -> None:
         url, options = split_tls(broker_url)
         url = url.replace("redis+socket://", "unix://", 1).replace("virtual_host=", "db=")
@@ -85,17 +89,17 @@ class RedisFleet:
         self._worker = worker
         threading.Thread(target=self._stay_alive, name="alive", daemon=True).start()
 
-    async def settle(self, endpoint: str, settlement: Settlement) -> Grant:
+    async def settle(self, endpoint: str, settlement: LimitUpdate) -> Grant:
         key = f"rewardline:ledger:1:{endpoint}"  # a new layout of Ledger needs a new number
         try:
             while True:
                 before, (seconds, microseconds) = await self._read([key])
-                ledger = Ledger.from_dict(json.loads(before)) if before else Ledger()
-                grant = settlement(ledger, int(seconds) + int(microseconds) / 1e6)
-                if await self._swap([key], [before, json.dumps(ledger.to_dict())]):
+                shared_limits = SharedLimits.from_dict(json.loads(before)) if before else SharedLimits()
+                grant = settlement(shared_limits, int(seconds) + int(microseconds) / 1e6)
+                if await self._swap([key], [before, json.dumps(shared_limits.to_dict())]):
                     return grant
         except (redis.RedisError, OSError) as error:
-            raise FleetUnreachable(str(error)) from None
+            raise LimitStoreUnreachable(str(error)) from None
 
     def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
         try:
@@ -105,10 +109,10 @@ class RedisFleet:
                 )
             )
         except (redis.RedisError, OSError) as error:
-            raise FleetUnreachable(str(error)) from None
+            raise LimitStoreUnreachable(str(error)) from None
 
     def _stay_alive(self) -> None:
         while True:
             time.sleep(1)
-            with suppress(FleetUnreachable):
+            with suppress(LimitStoreUnreachable):
                 self.exchange([], [])

@@ -11,12 +11,12 @@ import httpx
 
 from rewardline._pipeline.common.counters import JUDGE_CALL_SECONDS, JUDGE_CALLS, JUDGE_TOKENS
 from rewardline._pipeline.common.errors import first_line
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
 from rewardline._workers.endpoints import providers
-from rewardline._workers.endpoints.errors import Fault, Sort, error_in, sort_fault
-from rewardline._workers.endpoints.http import Wire
-from rewardline._workers.endpoints.providers import Messages, Reply, Style
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass, error_in, sort_fault
+from rewardline._workers.endpoints.http import HttpClient
+from rewardline._workers.endpoints.providers import CallOptions, Messages, Reply
 from rewardline._workers.endpoints.rate_headers import sustainable_rate
 
 BYTES_IN_A_TOKEN = 4
@@ -29,7 +29,7 @@ class Answer:
     """A reply, and what it took."""
 
     reply: Reply
-    endpoint: "Endpoint"
+    endpoint: "EndpointClient"
     tokens: int
     cost: float | None
     latency: float
@@ -40,14 +40,14 @@ def rough_tokens(*texts: str) -> int:
     return sum(len(text.encode(errors="replace")) for text in texts) // BYTES_IN_A_TOKEN + 1
 
 
-class Endpoint:
-    def __init__(self, name: str, config: EndpointConfig, wire: Wire) -> None:
-        self.name, self.config, self._wire = name, config, wire
+class EndpointClient:
+    def __init__(self, name: str, config: EndpointConfig, http_client: HttpClient) -> None:
+        self.name, self.config, self._http_client = name, config, http_client
         self._url = httpx.URL(providers.address(config))
         self._headers = httpx.Headers(providers.headers(config))
         self._keys = sorted([config.api_key(), *config.header_secrets().values()], key=len, reverse=True)
 
-    def fingerprint(self, style: Style, sample: int) -> str:
+    def fingerprint(self, style: CallOptions, sample: int) -> str:
         """All but the messages that shapes a reply. The address is no part of it."""
         config = self.config
         shape = [
@@ -58,44 +58,46 @@ class Endpoint:
             style.logprobs,
             sample,
         ]
-        return f"{config.model}@{digest(shape)[:12]}"
+        return f"{config.model}@{content_hash(shape)[:12]}"
 
     @property
     def present(self) -> bool:
         """False while there is nothing to call, which is no fault: the work waits."""
         return True
 
-    async def call(self, style: Style, question: Any, sample: int = 0) -> Answer:
+    async def call(self, style: CallOptions, question: Any, sample: int = 0) -> Answer:
         """The question is chat messages, unless a subclass asks otherwise. A Fault names the endpoint."""
         try:
             return await self._call(style, question, sample)
-        except Fault as fault:
-            raise Fault(fault.sort, f"{self.name} {fault}", fault.wait) from None
+        except EndpointError as fault:
+            raise EndpointError(fault.sort, f"{self.name} {fault}", fault.wait) from None
 
     def _address(self) -> httpx.URL:
         return self._url
 
-    def _body(self, style: Style, question: Any, sample: int) -> dict[str, Any]:
+    def _body(self, style: CallOptions, question: Any, sample: int) -> dict[str, Any]:
         return providers.request_body(self.config, style, question, sample)
 
     def _reply(self, body: Any, question: Any) -> Reply:
         return _with_usage(providers.read_reply(self.config, body), question)
 
-    async def _call(self, style: Style, question: Any, sample: int) -> Answer:
+    async def _call(self, style: CallOptions, question: Any, sample: int) -> Answer:
         started = time.monotonic()
         content = json.dumps(self._body(style, question, sample)).encode()
         url = self._address()
         try:
             # httpx's own timeouts start again with every byte, and some servers send blank lines for minutes.
             async with asyncio.timeout(self.config.timeout):
-                status, headers, text = await self._wire.post(url, self._headers, content)
+                status, headers, text = await self._http_client.post(url, self._headers, content)
         except TimeoutError:
             JUDGE_CALLS.add(self.name, "timeout")
-            raise Fault(Sort.TIMEOUT, f"gave no reply within {self.config.timeout:g} s") from None
+            raise EndpointError(
+                ErrorClass.TIMEOUT, f"gave no reply within {self.config.timeout:g} s"
+            ) from None
         except Exception as error:  # the transport lets some of aiohttp's own through
             JUDGE_CALLS.add(self.name, "unreachable")
             cause = re.sub(r" ssl:<.*?>", "", self._without_key(first_line(error)))
-            raise Fault(Sort.PASSING, f"is out of reach ({cause})") from None
+            raise EndpointError(ErrorClass.TRANSIENT, f"is out of reach ({cause})") from None
 
         JUDGE_CALLS.add(self.name, str(status))
         body = _parsed(self._without_key(text, status == 200))

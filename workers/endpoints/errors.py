@@ -10,16 +10,16 @@ from rewardline._pipeline.config.endpoints import Provider
 from rewardline._workers.endpoints.rate_headers import LONGEST_WAIT_SECONDS, retry_after, seconds_until
 
 
-class Sort(Enum):
-    PASSING = "try again"
+class ErrorClass(Enum):
+    TRANSIENT = "try again"
     TIMEOUT = "try again, but it is costly"
     OVERLOAD = "we call too often"
     BAD_REQUEST = "this request will never do"
-    OUT = "no request will do until someone mends the key, the account or the address"
+    FATAL = "no request will do until someone mends the key, the account or the address"
 
 
-class Fault(Exception):
-    def __init__(self, sort: Sort, message: str, wait: float | None = None) -> None:
+class EndpointError(Exception):
+    def __init__(self, sort: ErrorClass, message: str, wait: float | None = None) -> None:
         super().__init__(message)
         self.sort, self.wait = sort, wait
 
@@ -43,7 +43,7 @@ def error_in(body: Any) -> Any:
     return body if body.get("object") == "error" else body.get("error") or None
 
 
-def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body: Any) -> Fault:
+def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body: Any) -> EndpointError:
     """`body` is the parsed JSON, or else the text."""
     error = error_in(body) or body
     if status == 200 and isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
@@ -55,11 +55,13 @@ def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body
         wait = min(seconds_until(delay[1], headers) or 0, LONGEST_WAIT_SECONDS)
     sort, cause = _sorted(provider, status, words, wait is not None)
     match headers.get("x-should-retry"):
-        case "true" if sort in (Sort.BAD_REQUEST, Sort.OUT):
-            sort = Sort.PASSING
-        case "false" if sort in (Sort.PASSING, Sort.OVERLOAD):
-            sort = Sort.BAD_REQUEST
-    return Fault(sort, f"{cause} ({status}: {' '.join(str(said).split())[:200] or 'no message'})", wait)
+        case "true" if sort in (ErrorClass.BAD_REQUEST, ErrorClass.FATAL):
+            sort = ErrorClass.TRANSIENT
+        case "false" if sort in (ErrorClass.TRANSIENT, ErrorClass.OVERLOAD):
+            sort = ErrorClass.BAD_REQUEST
+    return EndpointError(
+        sort, f"{cause} ({status}: {' '.join(str(said).split())[:200] or 'no message'})", wait
+    )
 
 
 def _telling_words(error: Any) -> str:
@@ -69,26 +71,26 @@ def _telling_words(error: Any) -> str:
     return json.dumps(error).lower()
 
 
-def _sorted(provider: Provider, status: int, words: str, told_to_wait: bool) -> tuple[Sort, str]:
+def _sorted(provider: Provider, status: int, words: str, told_to_wait: bool) -> tuple[ErrorClass, str]:
     if status in (200, 408, 409) or (status >= 500 and status != 501):
-        return Sort.PASSING, "is overloaded" if status in (503, 529) else "failed"
+        return ErrorClass.TRANSIENT, "is overloaded" if status in (503, 529) else "failed"
     if status == 401 or _WRONG_KEY.search(words):
-        return Sort.OUT, "refuses the API key"
+        return ErrorClass.FATAL, "refuses the API key"
     if status == 402 and told_to_wait and "in_flight_budget" in words:
-        return Sort.OVERLOAD, "is rate-limiting"
+        return ErrorClass.OVERLOAD, "is rate-limiting"
     # At DashScope `insufficient_quota` is the limit of tokens a minute.
     if status == 402 or _NO_CREDIT.search(
         words.replace("insufficient_quota", "") if provider == "dashscope" else words
     ):
-        return Sort.OUT, "is out of credit"
+        return ErrorClass.FATAL, "is out of credit"
     if status == 429:
         if _DAILY_QUOTA.search(words):
-            return Sort.OUT, "has used up its daily quota"
+            return ErrorClass.FATAL, "has used up its daily quota"
         if "request too large" in words:
-            return Sort.BAD_REQUEST, "refuses a request larger than its token limit"
-        return Sort.OVERLOAD, "is rate-limiting"
+            return ErrorClass.BAD_REQUEST, "refuses a request larger than its token limit"
+        return ErrorClass.OVERLOAD, "is rate-limiting"
     if status in (404, 405) or status < 400 or _NO_MODEL.search(words):
-        return Sort.OUT, "has no such model or address"
+        return ErrorClass.FATAL, "has no such model or address"
     if status in (403, 407) and not _FILTERED.search(words):
-        return Sort.OUT, "denies access"
-    return Sort.BAD_REQUEST, "refuses this request"
+        return ErrorClass.FATAL, "denies access"
+    return ErrorClass.BAD_REQUEST, "refuses this request"

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.endpoints.endpoint import Answer
-from rewardline._workers.endpoints.errors import Fault
+from rewardline._workers.endpoints.errors import EndpointError
 from rewardline._workers.runtime.interface import Postponed
 
-End = Answer | Fault | Failure | Postponed
+End = Answer | EndpointError | Failure | Postponed
 
 SHARE_OF_CALLS = 0.05
 FIRST_HEDGES, MOST_SAVED = 4, 50

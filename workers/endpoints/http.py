@@ -17,7 +17,7 @@ class Received(NamedTuple):
     text: str
 
 
-class Wire:
+class HttpClient:
     def __init__(self) -> None:
         # On aiohttp's transport: httpx's own spends CPU in proportion to the calls in flight.
         # The client only picks the transport, by the proxy variables. Its cookies, redirects and

@@ -5,11 +5,11 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.endpoints import Endpoint
-from rewardline._workers.endpoints.coordination import Fleet
-from rewardline._workers.endpoints.errors import Fault, Sort
-from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Report
+from rewardline._workers.endpoints.coordination import LimitStore
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
+from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Demand
 
 log = logging.getLogger("rewardline")
 
@@ -19,24 +19,24 @@ UNHINTED_PAUSE_SECONDS = 0.25
 
 
 class Quota:
-    def __init__(self, name: str, limits: Endpoint, fleet: Fleet, worker: str) -> None:
+    def __init__(self, name: str, limits: Endpoint, fleet: LimitStore, worker: str) -> None:
         self.in_flight = 0
         self.paused_until = 0.0
         self.failing_since: float | None = None
         self.fault = ""
         self.rate: float | None = None
         self._name, self._limits, self._fleet, self._worker = name, limits, fleet, worker
-        self._key = digest([name, limits.url, limits.model])
+        self._key = content_hash([name, limits.url, limits.model])
         self._slots = 0
         self._starts: deque[tuple[float, float]] | None = None  # when, and the tokens booked for it
         self._valid_until = 0.0
         self._booked = self._noisy = self._wanted = False
-        self._news = Report()
+        self._news = Demand()
 
     @property
     def idle(self) -> bool:
         """Whether the ledger has heard all, and holds nothing for this worker."""
-        return not self._booked and not self.in_flight and self._news == Report()
+        return not self._booked and not self.in_flight and self._news == Demand()
 
     @property
     def dormant(self) -> bool:
@@ -66,11 +66,13 @@ class Quota:
         self._news.answered = True
         self._news.told_rate = sustainable_rate or self._news.told_rate
 
-    def failed(self, fault: Fault) -> None:
+    def failed(self, fault: EndpointError) -> None:
         self.fault = self._news.fault = str(fault)
-        self._news.refused += fault.sort is Sort.OVERLOAD
-        pause = UNHINTED_PAUSE_SECONDS if fault.wait is None and fault.sort is Sort.OVERLOAD else fault.wait
-        if pause and fault.sort is not Sort.OUT:
+        self._news.refused += fault.sort is ErrorClass.OVERLOAD
+        pause = (
+            UNHINTED_PAUSE_SECONDS if fault.wait is None and fault.sort is ErrorClass.OVERLOAD else fault.wait
+        )
+        if pause and fault.sort is not ErrorClass.FATAL:
             self._news.pause = max(self._news.pause, pause)
             if not self._noisy:
                 self.paused_until = max(self.paused_until, time.monotonic() + pause)
@@ -81,7 +83,7 @@ class Quota:
         self._drop_missed_starts(asked_at)
         if not waiting and not self.in_flight:
             self._slots, self._wanted = 0, False
-        news, self._news = self._news, Report()
+        news, self._news = self._news, Demand()
         most = self._limits.slots_of_a_worker
         report = replace(
             news,
@@ -91,7 +93,8 @@ class Quota:
             tokens_each=tokens_each,
         )
         grant = await self._fleet.settle(
-            self._key, lambda ledger, now: ledger.settle(now, self._limits, self._worker, report)
+            self._key,
+            lambda shared_limits, now: shared_limits.settle(now, self._limits, self._worker, report),
         )
 
         now = time.monotonic()

@@ -13,63 +13,63 @@ import uvloop
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
 from rewardline._workers.endpoints.coordination import join_fleet
-from rewardline._workers.endpoints.endpoint import Endpoint
-from rewardline._workers.endpoints.http import Wire
+from rewardline._workers.endpoints.endpoint import EndpointClient
+from rewardline._workers.endpoints.http import HttpClient
 from rewardline._workers.endpoints.local_limits import Quota
-from rewardline._workers.endpoints.providers import Style
+from rewardline._workers.endpoints.providers import CallOptions
 from rewardline._workers.endpoints.route import Route
-from rewardline._workers.endpoints.router import Line, Router
+from rewardline._workers.endpoints.router import RequestQueue, Router
 from rewardline._workers.judge.trials import Trial
-from rewardline._workers.runtime.interface import Finding, Pending, resolve
+from rewardline._workers.runtime.interface import Finding, ScoreFuture, resolve
 
-MakeEndpoint = Callable[[str, EndpointConfig, Wire], Endpoint]
+MakeEndpoint = Callable[[str, EndpointConfig, HttpClient], EndpointClient]
 Work = Callable[[], Awaitable[Any]]
 
 
-class Switchboard:
+class EndpointPool:
     def __init__(self, endpoints: Mapping[str, EndpointConfig], make: MakeEndpoint) -> None:
-        self._wire = wire = Wire()
+        self._http_client = http_client = HttpClient()
         worker = secrets.token_hex(8)
         self.fleet = join_fleet(Settings.from_environment().broker_url, worker)
         self.router = Router()
         self.loop = uvloop.new_event_loop()
-        self._tasks: dict[Pending, asyncio.Task[None]] = {}
+        self._tasks: dict[ScoreFuture, asyncio.Task[None]] = {}
         self._routes = {
-            name: Route(make(name, each, wire), Quota(name, each, self.fleet, worker))
+            name: Route(make(name, each, http_client), Quota(name, each, self.fleet, worker))
             for name, each in endpoints.items()
         }
         threading.Thread(target=self.loop.run_forever, name="calls", daemon=True).start()
 
-    def line(self, endpoints: list[str], style: Style, give_up_after: float) -> Line:
+    def line(self, endpoints: list[str], style: CallOptions, give_up_after: float) -> RequestQueue:
         return self.router.line(
             [self._routes[name] for name in dict.fromkeys(endpoints)], style, give_up_after
         )
 
-    def start(self, jobs: Sequence[Work]) -> list[Pending]:
+    def start(self, jobs: Sequence[Work]) -> list[ScoreFuture]:
         """From any thread. As run_coroutine_threadsafe for each, but the loop is woken only once."""
-        pendings = [Pending() for _ in jobs]
+        pendings = [ScoreFuture() for _ in jobs]
         self.loop.call_soon_threadsafe(self._start, jobs, pendings)
         return pendings
 
-    def _start(self, jobs: Sequence[Work], pendings: list[Pending]) -> None:
+    def _start(self, jobs: Sequence[Work], pendings: list[ScoreFuture]) -> None:
         for job, pending in zip(jobs, pendings, strict=True):
             if not pending.cancelled():
                 self._tasks[pending] = self.loop.create_task(self._run(job, pending))
                 pending.add_done_callback(self._forget)
 
-    async def _run(self, job: Work, pending: Pending) -> None:
+    async def _run(self, job: Work, pending: ScoreFuture) -> None:
         try:
             resolve(pending, await job())
         except Exception as error:
             with suppress(InvalidStateError):
                 pending.set_exception(error)
 
-    def _forget(self, pending: Pending) -> None:
+    def _forget(self, pending: ScoreFuture) -> None:
         task = self._tasks.pop(pending)
         if pending.cancelled():
             self.loop.call_soon_threadsafe(task.cancel)
 
-    def trial(self, trials: Sequence[Trial]) -> list[Finding]:
+    def check(self, trials: Sequence[Trial]) -> list[Finding]:
         """For `check`, which ends the process, so the connections are closed afterwards."""
 
         async def try_all() -> list[Finding]:
@@ -78,6 +78,6 @@ class Switchboard:
                     *(each.run(self._routes[each.endpoint].endpoint) for each in trials)
                 )
             finally:
-                await self._wire.close()
+                await self._http_client.close()
 
         return asyncio.run_coroutine_threadsafe(try_all(), self.loop).result()

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rewardline._pipeline.config.endpoints import Endpoint
-from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
 from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
 
 ANTHROPIC_MAX_TOKENS = 4096
@@ -17,7 +17,7 @@ Messages = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
-class Style:
+class CallOptions:
     """What a judge component asks of every call."""
 
     params: dict[str, Any] = field(default_factory=dict)
@@ -62,7 +62,7 @@ def token_cap(params: dict[str, Any]) -> int | None:
     return cap if isinstance(cap, int) else None
 
 
-def request_body(endpoint: Endpoint, style: Style, messages: Messages, sample: int) -> dict[str, Any]:
+def request_body(endpoint: Endpoint, style: CallOptions, messages: Messages, sample: int) -> dict[str, Any]:
     body = {**style.params, **endpoint.params, "model": endpoint.model, "messages": messages}
     if isinstance(body.get("seed"), int):
         body["seed"] += sample  # or all samples would be the same
@@ -88,7 +88,7 @@ def request_body(endpoint: Endpoint, style: Style, messages: Messages, sample: i
     return body
 
 
-def _for_anthropic(body: dict[str, Any], style: Style) -> dict[str, Any]:
+def _for_anthropic(body: dict[str, Any], style: CallOptions) -> dict[str, Any]:
     body.setdefault("max_tokens", ANTHROPIC_MAX_TOKENS)
     if body["messages"][0]["role"] == "system":
         body["system"], body["messages"] = body["messages"][0]["content"], body["messages"][1:]
@@ -106,7 +106,9 @@ def read_reply(endpoint: Endpoint, body: Any) -> Reply:
     try:
         return _anthropic_reply(body) if endpoint.provider == "anthropic" else _chat_reply(body)
     except (LookupError, TypeError, AttributeError):
-        raise Fault(Sort.PASSING, f"sent no completion (200: {' '.join(str(body).split())[:200]})") from None
+        raise EndpointError(
+            ErrorClass.TRANSIENT, f"sent no completion (200: {' '.join(str(body).split())[:200]})"
+        ) from None
 
 
 def _chat_reply(body: Any) -> Reply:
@@ -117,7 +119,7 @@ def _chat_reply(body: Any) -> Reply:
         finish = native or finish
     ending = ending_of(finish)
     if ending is Ending.BROKEN or (choice.get("error") and ending is not Ending.BLOCKED):
-        raise Fault(Sort.PASSING, f"broke off its reply ({_named(finish)})")
+        raise EndpointError(ErrorClass.TRANSIENT, f"broke off its reply ({_named(finish)})")
     message = choice["message"] if ending is Ending.WHOLE else choice.get("message") or {}
     prompt, total = _count(usage.get("prompt_tokens")), _count(usage.get("total_tokens"))
     cost = usage.get("cost")

@@ -13,16 +13,18 @@ from rewardline._pipeline.config.models import LOOPBACK
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.dialects import Record
 from rewardline._pipeline.store.fleet.gpus import live_servers
-from rewardline._workers.endpoints.endpoint import Endpoint
-from rewardline._workers.endpoints.errors import Fault, Sort
-from rewardline._workers.endpoints.http import Wire
+from rewardline._workers.endpoints.endpoint import EndpointClient
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
+from rewardline._workers.endpoints.http import HttpClient
 
 LOOK_SECONDS = 0.1
 
 
-class Replicas(Endpoint):
-    def __init__(self, name: str, config: EndpointConfig, wire: Wire, database: Database) -> None:
-        super().__init__(name, config, wire)
+class Replicas(EndpointClient):
+    def __init__(
+        self, name: str, config: EndpointConfig, http_client: HttpClient, database: Database
+    ) -> None:
+        super().__init__(name, config, http_client)
         self._urls: list[httpx.URL] = []
         self._turns = count()
         threading.Thread(target=self._follow, args=[database], name="replicas", daemon=True).start()
@@ -33,7 +35,7 @@ class Replicas(Endpoint):
 
     def _address(self) -> httpx.URL:
         if not (urls := self._urls):
-            raise Fault(Sort.PASSING, "has no worker that serves it")
+            raise EndpointError(ErrorClass.TRANSIENT, "has no worker that serves it")
         return urls[next(self._turns) % len(urls)]
 
     def _follow(self, database: Database) -> None:

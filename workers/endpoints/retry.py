@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.endpoints.endpoint import Answer
-from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
 from rewardline._workers.endpoints.hedging import End, Hedging, Race
 from rewardline._workers.endpoints.providers import Reply
 from rewardline._workers.endpoints.route import Permit, Route
-from rewardline._workers.endpoints.router import History, Line, Router
+from rewardline._workers.endpoints.router import Attempts, RequestQueue, Router
 from rewardline._workers.endpoints.shared_limits import SHORT_WAIT_SECONDS
 from rewardline._workers.judge.parsing.pattern import Unreadable
 from rewardline._workers.runtime.interface import Postponed
@@ -23,13 +23,18 @@ T = TypeVar("T")
 
 ASKS_FOR_A_READABLE_REPLY = 4
 # A round of quick retries ends when its faults add up to 1.
-SHARE_OF_A_ROUND = {Sort.PASSING: 0.25, Sort.TIMEOUT: 0.5, Sort.OVERLOAD: 0.1, Sort.OUT: 0}
+SHARE_OF_A_ROUND = {
+    ErrorClass.TRANSIENT: 0.25,
+    ErrorClass.TIMEOUT: 0.5,
+    ErrorClass.OVERLOAD: 0.1,
+    ErrorClass.FATAL: 0,
+}
 # Rounds lost while others got verdicts, after which the request itself is taken to be the cause.
 MOST_ROUNDS = 6
 
 
 @dataclass
-class Asking(Generic[T]):
+class RetriedCall(Generic[T]):
     """One question on its way to a verdict."""
 
     question: Any
@@ -39,16 +44,16 @@ class Asking(Generic[T]):
     sample: int = 0
     rounds_lost: int = 0
     since: float = field(default_factory=time.monotonic)
-    history: History = field(default_factory=History)
+    history: Attempts = field(default_factory=Attempts)
     called_at: float | None = None
 
 
 class Caller:
-    def __init__(self, router: Router, line: Line, hedge: bool) -> None:
+    def __init__(self, router: Router, line: RequestQueue, hedge: bool) -> None:
         self._router, self._line = router, line
         self._hedging = Hedging() if hedge else None
 
-    async def ask(self, asking: Asking[T]) -> tuple[Answer, T] | Failure | Postponed:
+    async def ask(self, asking: RetriedCall[T]) -> tuple[Answer, T] | Failure | Postponed:
         history, unreadable, round_used = asking.history, 0, 0.0
         answers_before = self._answers()
         answers_when_denied: dict[Route, int] = {}
@@ -73,9 +78,10 @@ class Caller:
                     continue
             # Denied twice while others got through in between, as by a firewall: the endpoint is not out.
             denied = (
-                end.sort is Sort.OUT and answers_when_denied.setdefault(route, route.answers) < route.answers
+                end.sort is ErrorClass.FATAL
+                and answers_when_denied.setdefault(route, route.answers) < route.answers
             )
-            if end.sort is Sort.BAD_REQUEST or denied:
+            if end.sort is ErrorClass.BAD_REQUEST or denied:
                 history.shunned.add(route)
                 if self._line.others(history.shunned):
                     continue
@@ -90,7 +96,7 @@ class Caller:
             wait = 0 if route.resting(time.monotonic()) else min(end.wait or 0, SHORT_WAIT_SECONDS)
             await asyncio.sleep(max(backoff, wait))
 
-    def _round_lost(self, asking: Asking[T], fault: Fault, blamed: bool) -> Failure | Postponed:
+    def _round_lost(self, asking: RetriedCall[T], fault: EndpointError, blamed: bool) -> Failure | Postponed:
         if blamed and asking.rounds_lost + 1 >= MOST_ROUNDS:
             return Failure("unavailable", f"this request keeps failing while others succeed: {fault}")
         return replace(self._line.postponement(str(fault)), blamed=blamed)
@@ -98,22 +104,22 @@ class Caller:
     def _answers(self) -> int:
         return sum(route.answers for route in self._line.routes)
 
-    async def _call(self, asking: Asking[T]) -> End:
+    async def _call(self, asking: RetriedCall[T]) -> End:
         permit = await self._router.permit(self._line, asking.since, asking.prompt_tokens, asking.history)
         if not isinstance(permit, Permit):
             return permit
         asking.history.last_route, asking.called_at = permit.route, time.monotonic()
-        end: Answer | Fault | None = None
+        end: Answer | EndpointError | None = None
         try:
             end = await permit.route.endpoint.call(self._line.style, asking.question, asking.sample)
             asking.paid(end)
-        except Fault as fault:
+        except EndpointError as fault:
             end = fault
         finally:
             self._router.ended(permit, end)
         return end
 
-    async def _hedged_call(self, asking: Asking[T], hedging: Hedging) -> End:
+    async def _hedged_call(self, asking: RetriedCall[T], hedging: Hedging) -> End:
         """The first reply of a call and its hedges, or else the last fault."""
         asking.called_at = None
         race = Race(asking, hedging, partial(self._call, asking))

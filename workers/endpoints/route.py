@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from rewardline._workers.endpoints.circuit_breaker import Breaker
-from rewardline._workers.endpoints.endpoint import Answer, Endpoint
-from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.circuit_breaker import CircuitBreaker
+from rewardline._workers.endpoints.endpoint import Answer, EndpointClient
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
 from rewardline._workers.endpoints.local_limits import Quota
-from rewardline._workers.endpoints.providers import Style, token_cap
+from rewardline._workers.endpoints.providers import CallOptions, token_cap
 
 USUAL_REPLY_TOKENS = 200
 
 
 class Route:
-    def __init__(self, endpoint: Endpoint, quota: Quota) -> None:
-        self.endpoint, self.quota, self.breaker = endpoint, quota, Breaker()
+    def __init__(self, endpoint: EndpointClient, quota: Quota) -> None:
+        self.endpoint, self.quota, self.breaker = endpoint, quota, CircuitBreaker()
         self.weight = endpoint.config.weight
         self.answers = 0
         self.awaits_grant = False
@@ -34,15 +34,15 @@ class Route:
         rate = min(filter(None, [config.stated_rate, self.quota.rate]), default=math.inf)
         return math.ceil(min(config.slots_of_a_worker, rate * ((self.usual_seconds or 10) + 1)))
 
-    def expected_tokens(self, prompt_tokens: int, style: Style) -> float:
+    def expected_tokens(self, prompt_tokens: int, style: CallOptions) -> float:
         return self._charged(prompt_tokens * self._input_ratio, self._reply_tokens, style)
 
-    def take(self, prompt_tokens: int, style: Style) -> "Permit":
+    def take(self, prompt_tokens: int, style: CallOptions) -> "Permit":
         tokens = self.expected_tokens(prompt_tokens, style)
         self.quota.take(tokens)
         return Permit(self, self.breaker.take(), prompt_tokens, tokens, style)
 
-    def ended(self, permit: "Permit", end: Answer | Fault | None) -> None:
+    def ended(self, permit: "Permit", end: Answer | EndpointError | None) -> None:
         """None if the call was abandoned, which says nothing of the endpoint."""
         name, used = self.endpoint.name, permit.tokens
         if end is None:
@@ -53,16 +53,16 @@ class Route:
             self.breaker.answered(permit.number, name)
             self.quota.answered(end.sustainable_rate)
         else:
-            used = used if end.sort is Sort.TIMEOUT else 0
-            if end.sort is not Sort.BAD_REQUEST:
+            used = used if end.sort is ErrorClass.TIMEOUT else 0
+            if end.sort is not ErrorClass.BAD_REQUEST:
                 self.quota.failed(end)
-            if end.sort in (Sort.BAD_REQUEST, Sort.OVERLOAD):
+            if end.sort in (ErrorClass.BAD_REQUEST, ErrorClass.OVERLOAD):
                 self.breaker.answered(permit.number, name)
             else:
                 self.breaker.failed(permit.number, end)
         self.quota.give_back(used - permit.tokens)
 
-    def _charged(self, prompt: float, reply: float, style: Style) -> float:
+    def _charged(self, prompt: float, reply: float, style: CallOptions) -> float:
         """What counts against the limit. Two providers charge for the cap, whatever is generated."""
         config = self.endpoint.config
         cap = token_cap(config.params) or token_cap(style.params) or 0
@@ -90,4 +90,4 @@ class Permit:
     number: int
     prompt_tokens: int
     tokens: float
-    style: Style
+    style: CallOptions

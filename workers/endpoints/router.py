@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rewardline._pipeline.rollouts.types import Failure
-from rewardline._workers.endpoints.coordination import FleetUnreachable
+from rewardline._workers.endpoints.coordination import LimitStoreUnreachable
 from rewardline._workers.endpoints.endpoint import Answer
-from rewardline._workers.endpoints.errors import Fault
-from rewardline._workers.endpoints.providers import Style
+from rewardline._workers.endpoints.errors import EndpointError
+from rewardline._workers.endpoints.providers import CallOptions
 from rewardline._workers.endpoints.route import Permit, Route
 from rewardline._workers.runtime.interface import Postponed
 
@@ -30,7 +30,7 @@ LONGEST_POSTPONEMENT_SECONDS = 10
 
 
 @dataclass
-class History:
+class Attempts:
     """What a question has met so far, which bears on where its next call goes."""
 
     last_route: Route | None = None
@@ -44,14 +44,14 @@ class Waiter:
     since: float
     """When its question was first asked, so that a retry or a hedge goes ahead of newer calls."""
     prompt_tokens: int = field(compare=False)
-    history: History = field(compare=False)
+    history: Attempts = field(compare=False)
     turn: "asyncio.Future[Permit | Failure | Postponed]" = field(compare=False)
 
 
-class Line:
+class RequestQueue:
     """The calls of one judge component that wait for one of its endpoints."""
 
-    def __init__(self, routes: list[Route], style: Style, give_up_after: float) -> None:
+    def __init__(self, routes: list[Route], style: CallOptions, give_up_after: float) -> None:
         self.routes, self.style = routes, style
         self.waiters: list[Waiter] = []
         self._give_up_after = give_up_after
@@ -174,15 +174,15 @@ class Router:
     """Apart from `line`, it is used only on the event loop."""
 
     def __init__(self) -> None:
-        self._lines: tuple[Line, ...] = ()
+        self._lines: tuple[RequestQueue, ...] = ()
         self._settling: dict[Route, tuple[asyncio.Task[None], asyncio.Event]] = {}
 
-    def line(self, routes: list[Route], style: Style, give_up_after: float) -> Line:
-        self._lines += (Line(routes, style, give_up_after),)
+    def line(self, routes: list[Route], style: CallOptions, give_up_after: float) -> RequestQueue:
+        self._lines += (RequestQueue(routes, style, give_up_after),)
         return self._lines[-1]
 
     async def permit(
-        self, line: Line, since: float, prompt_tokens: int, history: History
+        self, line: RequestQueue, since: float, prompt_tokens: int, history: Attempts
     ) -> Permit | Failure | Postponed:
         waiter = Waiter(since, prompt_tokens, history, asyncio.get_running_loop().create_future())
         heapq.heappush(line.waiters, waiter)
@@ -200,9 +200,9 @@ class Router:
                 self.ended(permit, None)
             raise
 
-    def ended(self, permit: Permit, end: Answer | Fault | None) -> None:
+    def ended(self, permit: Permit, end: Answer | EndpointError | None) -> None:
         permit.route.ended(permit, end)
-        if isinstance(end, Fault) and permit.route.quota.paused_until > time.monotonic():
+        if isinstance(end, EndpointError) and permit.route.quota.paused_until > time.monotonic():
             self._settling[permit.route][1].set()  # the other workers should hear at once
         self._serve()
 
@@ -224,7 +224,7 @@ class Router:
             try:
                 await self._settle(route, lines)
                 reachable = True
-            except FleetUnreachable as error:
+            except LimitStoreUnreachable as error:
                 if reachable:
                     log.warning(
                         "calls to %s wait for Redis, which holds its limits: %s", route.endpoint.name, error
@@ -237,7 +237,7 @@ class Router:
         route.awaits_grant = False
         del self._settling[route]
 
-    async def _settle(self, route: Route, lines: list[Line]) -> None:
+    async def _settle(self, route: Route, lines: list[RequestQueue]) -> None:
         now = time.monotonic()
         asking = [line for line in lines if route in line.open_routes(now)]
         waiting = sum(len(line.waiters) for line in asking)

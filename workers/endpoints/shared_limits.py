@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from rewardline._pipeline.config.endpoints import Endpoint
-from rewardline._workers.endpoints.adaptive_rate import Learned
+from rewardline._workers.endpoints.adaptive_rate import AdaptiveRate
 
 SEAT_SECONDS = 6
 HORIZON_SECONDS = 0.1
@@ -21,7 +21,7 @@ SHORT_WAIT_SECONDS = 3
 
 
 @dataclass
-class Report:
+class Demand:
     """What a worker wants, and what it has seen since its last report."""
 
     holding: int = 0
@@ -52,7 +52,7 @@ class Grant:
 
 
 @dataclass
-class Ledger:
+class SharedLimits:
     seats: dict[str, tuple[int, int, float]] = field(default_factory=dict)
     """For each worker: slots held, slots wanted, and when both lapse."""
     requests_at: float = 0
@@ -61,16 +61,16 @@ class Ledger:
     failing_since: float | None = None
     failed_at: float = 0
     fault: str = ""
-    learned: Learned = field(default_factory=Learned)
+    learned: AdaptiveRate = field(default_factory=AdaptiveRate)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(learned=Learned(**fields.pop("learned")), **fields)
+        return cls(learned=AdaptiveRate(**fields.pop("learned")), **fields)
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"learned": asdict(self.learned)}
 
-    def settle(self, now: float, limits: Endpoint, worker: str, report: Report) -> Grant:
+    def settle(self, now: float, limits: Endpoint, worker: str, report: Demand) -> Grant:
         self._note_health(now, limits, report)
         # Among noise, a short wait concerns only the call that was refused.
         if report.pause > (SHORT_WAIT_SECONDS if self.learned.noise else 0):
@@ -95,7 +95,7 @@ class Ledger:
             self.fault,
         )
 
-    def _note_health(self, now: float, limits: Endpoint, report: Report) -> None:
+    def _note_health(self, now: float, limits: Endpoint, report: Demand) -> None:
         # Time in which nobody tried is no time of trying.
         untried = now > max(self.failed_at, self.paused_until) + limits.timeout + FORGET_FAILURE_SECONDS
         if report.answered or untried:
@@ -104,7 +104,7 @@ class Ledger:
             self.failing_since = now if self.failing_since is None else self.failing_since
             self.failed_at, self.fault = now, report.fault
 
-    def _share_slots(self, now: float, limits: Endpoint, worker: str, report: Report) -> int:
+    def _share_slots(self, now: float, limits: Endpoint, worker: str, report: Demand) -> int:
         total = limits.max_concurrency
         others = {name: seat for name, seat in self.seats.items() if name != worker and seat[2] > now}
         wants = {name: seat[1] for name, seat in others.items()} | {worker: report.wanted_slots}
@@ -119,7 +119,7 @@ class Ledger:
         return slots
 
     def _draw_starts(
-        self, now: float, rate: float | None, token_rate: float | None, report: Report, slots: int
+        self, now: float, rate: float | None, token_rate: float | None, report: Demand, slots: int
     ) -> list[float]:
         if token_rate:
             self.tokens_at = (

@@ -2,43 +2,43 @@
 
 import logging
 
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.components.base import Component
 from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._workers.endpoints.endpoint import Endpoint
-from rewardline._workers.endpoints.http import Wire
-from rewardline._workers.endpoints.pool import Switchboard
+from rewardline._workers.endpoints.endpoint import EndpointClient
+from rewardline._workers.endpoints.http import HttpClient
+from rewardline._workers.endpoints.pool import EndpointPool
 from rewardline._workers.endpoints.replicas import Replicas
 from rewardline._workers.judge.prompts import trial_messages
 from rewardline._workers.judge.scorer import JudgeScorer, style_of
 from rewardline._workers.judge.trials import Trial
-from rewardline._workers.judge.verdict_cache import Purchases
+from rewardline._workers.judge.verdict_cache import VerdictCache
 from rewardline._workers.runtime.interface import Finding, Scorer, VerdictStore
 
 log = logging.getLogger("rewardline")
 
 
-class Judges:
+class JudgeBackend:
     def __init__(self, config: Config, database: Database | None) -> None:
         self._config = config
         endpoints = config.sections.judge_endpoints
         config.require_api_keys(endpoints)
         self._addressed = [name for name in endpoints if name in config.sections.endpoints]
 
-        def make(name: str, endpoint: EndpointConfig, wire: Wire) -> Endpoint:
+        def make(name: str, endpoint: EndpointConfig, http_client: HttpClient) -> EndpointClient:
             if database and name not in self._addressed:
-                return Replicas(name, endpoint, wire, database)
-            return Endpoint(name, endpoint, wire)
+                return Replicas(name, endpoint, http_client, database)
+            return EndpointClient(name, endpoint, http_client)
 
-        self._switchboard = Switchboard(endpoints, make)
-        self._purchases: Purchases | None = None
+        self._endpoint_pool = EndpointPool(endpoints, make)
+        self._verdict_cache: VerdictCache | None = None
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer:
         assert isinstance(component, Judge)
-        self._purchases = self._purchases or Purchases(self._switchboard.fleet, verdicts)
+        self._verdict_cache = self._verdict_cache or VerdictCache(self._endpoint_pool.fleet, verdicts)
         usable = self._config.sections.usable_endpoints(component)
         if lacking := [each for each in component.endpoints if each not in usable]:
             log.warning(
@@ -48,9 +48,9 @@ class Judges:
                 self._config.source,
             )
         judge = component.model_copy(update={"endpoints": usable})
-        return JudgeScorer(name, judge, self._switchboard, self._purchases, verdicts)
+        return JudgeScorer(name, judge, self._endpoint_pool, self._verdict_cache, verdicts)
 
-    def trial(self) -> list[Finding]:
+    def check(self) -> list[Finding]:
         """Each endpoint once with each set of options that a judge sends it."""
         trials: dict[str, Trial] = {}
         for path, name, judge in self._config.components():
@@ -58,11 +58,11 @@ class Judges:
                 style = style_of(judge)
                 messages = trial_messages(judge, style.schema)
                 for each in filter(self._addressed.__contains__, judge.endpoints):
-                    options = digest([each, messages, style.params, style.logprobs])
+                    options = content_hash([each, messages, style.params, style.logprobs])
                     trials.setdefault(options, Trial(each, messages, style, f"{path[1]}.{name}"))
         tried = {trial.endpoint for trial in trials.values()}
         unused = [Trial(each, trial_messages(None, None)) for each in self._addressed if each not in tried]
-        return self._switchboard.trial([*trials.values(), *unused])
+        return self._endpoint_pool.check([*trials.values(), *unused])
 
     def close(self) -> None:
         """It holds nothing but connections."""

@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from rewardline._pipeline.common.json_values import digest, plain
+from rewardline._pipeline.common.json_values import content_hash, to_jsonable
 from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate, render
 from rewardline._pipeline.rollouts.text import group_variables, variables
@@ -41,7 +41,9 @@ def questions_of(
         names = group_variables([each[index] for index in order]) if judge.whole_group else each[0]
         for criterion, weight in _criteria(judge, names):
             messages = _messages(judge, names | {"criterion": criterion}, schema)
-            questions.append(Question(messages, digest([messages, *salt]), sample, order, criterion, weight))
+            questions.append(
+                Question(messages, content_hash([messages, *salt]), sample, order, criterion, weight)
+            )
     return questions
 
 
@@ -49,7 +51,7 @@ def _shuffled(each: list[dict[str, Any]], sample: int) -> list[int]:
     """Judges favour some positions. The order follows from the content, so the same group asks the same."""
     order = sorted(range(len(each)), key=lambda index: each[index]["completion"])
     random.Random(
-        digest([each[0]["prompt"], [each[index]["completion"] for index in order], sample])
+        content_hash([each[0]["prompt"], [each[index]["completion"] for index in order], sample])
     ).shuffle(order)
     return order
 
@@ -58,7 +60,7 @@ def _criteria(judge: Judge, names: dict[str, Any]) -> list[tuple[Any, float]]:
     if judge.for_each is None:
         return [(None, 1)]
     try:
-        criteria = plain(evaluate(judge.for_each, names))
+        criteria = to_jsonable(evaluate(judge.for_each, names))
     except (ExpressionError, ValueError) as error:
         raise ExpressionError(f"for_each: {error}") from None
     if not isinstance(criteria, list | None) or len(criteria or []) > MOST_CRITERIA:

@@ -11,34 +11,39 @@ from rewardline._pipeline.rollouts.templates import ExpressionError
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Verdict
 from rewardline._workers.endpoints.endpoint import Answer, rough_tokens
 from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
-from rewardline._workers.endpoints.pool import Switchboard
-from rewardline._workers.endpoints.providers import Reply, Style
-from rewardline._workers.endpoints.retry import Asking, Caller
+from rewardline._workers.endpoints.pool import EndpointPool
+from rewardline._workers.endpoints.providers import CallOptions, Reply
+from rewardline._workers.endpoints.retry import Caller, RetriedCall
 from rewardline._workers.judge.combine import Asked, combined
 from rewardline._workers.judge.parsing.logprobs import expected_score, verdict_odds
 from rewardline._workers.judge.parsing.pattern import Unreadable
-from rewardline._workers.judge.parsing.reader import Reader, Scores
+from rewardline._workers.judge.parsing.reader import Scores, VerdictReader
 from rewardline._workers.judge.prompts import Question, questions_of
-from rewardline._workers.judge.verdict_cache import Lost, Order, Purchases
-from rewardline._workers.runtime.interface import Job, Pending, Postponed, VerdictStore
+from rewardline._workers.judge.verdict_cache import CacheKey, Lost, VerdictCache
+from rewardline._workers.runtime.interface import Job, Postponed, ScoreFuture, VerdictStore
 
 MOST_JOBS_HELD = 4096
 
 
-def style_of(judge: Judge) -> Style:
-    return Style(judge.params, Reader(judge).schema(), judge.logprobs)
+def style_of(judge: Judge) -> CallOptions:
+    return CallOptions(judge.params, VerdictReader(judge).schema(), judge.logprobs)
 
 
 class JudgeScorer:
     def __init__(
-        self, name: str, judge: Judge, switchboard: Switchboard, purchases: Purchases, verdicts: VerdictStore
+        self,
+        name: str,
+        judge: Judge,
+        endpoint_pool: EndpointPool,
+        verdict_cache: VerdictCache,
+        verdicts: VerdictStore,
     ) -> None:
-        self._name, self._judge, self._purchases, self._verdicts = name, judge, purchases, verdicts
-        self._switchboard = switchboard
-        self._reader = Reader(judge)
+        self._name, self._judge, self._verdict_cache, self._verdicts = name, judge, verdict_cache, verdicts
+        self._endpoint_pool = endpoint_pool
+        self._reader = VerdictReader(judge)
         self._style = style_of(judge)
-        self._line = switchboard.line(judge.endpoints, self._style, judge.give_up_after)
-        self._caller = Caller(switchboard.router, self._line, judge.hedge)
+        self._line = endpoint_pool.line(judge.endpoints, self._style, judge.give_up_after)
+        self._caller = Caller(endpoint_pool.router, self._line, judge.hedge)
         self._fingerprints = [
             {
                 route.endpoint.name: route.endpoint.fingerprint(self._style, sample)
@@ -51,14 +56,14 @@ class JudgeScorer:
         self._questions_in_a_job = float(judge.samples)
 
     def room(self, held: int) -> int:
-        calls = self._line.room(max(0, held * self._questions_in_a_job - self._purchases.following))
+        calls = self._line.room(max(0, held * self._questions_in_a_job - self._verdict_cache.following))
         return math.ceil(calls / self._questions_in_a_job) if held < MOST_JOBS_HELD else 0
 
-    def start(self, jobs: Sequence[Job]) -> list[Pending]:
+    def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]:
         work = [(job, self._questions(job)) for job in jobs]
         counts = [len(questions) for _, questions in work if isinstance(questions, list)]
         self._questions_in_a_job = max(1, sum(counts) / max(1, len(counts)))
-        return self._switchboard.start([partial(self._score, job, questions) for job, questions in work])
+        return self._endpoint_pool.start([partial(self._score, job, questions) for job, questions in work])
 
     def _questions(self, job: Job) -> list[Question] | Failure:
         try:
@@ -76,8 +81,8 @@ class JudgeScorer:
     async def _ask(self, job: Job, question: Question) -> Asked:
         since = time.monotonic()
         asked = Asked(question)
-        order = Order(question.request, self._accepted[question.sample], self._endpoints)
-        while stored := await self._purchases.stored_or_ours(order):
+        order = CacheKey(question.request, self._accepted[question.sample], self._endpoints)
+        while stored := await self._verdict_cache.get_or_claim(order):
             if isinstance(stored, Lost):
                 if stored.buyer is self:  # another judge may read replies otherwise, or give up sooner
                     return Asked(question, stored.failure)
@@ -89,7 +94,7 @@ class JudgeScorer:
         try:
             await self._buy(job, asked, since)
         finally:
-            self._purchases.finished(
+            self._verdict_cache.finished(
                 order, Lost(asked.end, self) if isinstance(asked.end, Failure) else asked.verdict
             )
         return asked
@@ -108,7 +113,7 @@ class JudgeScorer:
 
         tokens = rough_tokens(*(message["content"] for message in question.messages))
         end = await self._caller.ask(
-            Asking(question.messages, tokens, read, paid, question.sample, job.postponements, since)
+            RetriedCall(question.messages, tokens, read, paid, question.sample, job.postponements, since)
         )
         if not isinstance(end, tuple):
             asked.end = end

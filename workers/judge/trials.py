@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rewardline._workers.endpoints.endpoint import Endpoint
-from rewardline._workers.endpoints.errors import Fault
+from rewardline._workers.endpoints.endpoint import EndpointClient
+from rewardline._workers.endpoints.errors import EndpointError
 from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
-from rewardline._workers.endpoints.providers import Reply, Style
+from rewardline._workers.endpoints.providers import CallOptions, Reply
 from rewardline._workers.runtime.interface import Finding
 
 
@@ -14,15 +14,15 @@ from rewardline._workers.runtime.interface import Finding
 class Trial:
     endpoint: str
     question: Any
-    style: Style = field(default_factory=Style)
+    style: CallOptions = field(default_factory=CallOptions)
     judge: str | None = None
     """The component whose options these are."""
 
-    async def run(self, endpoint: Endpoint) -> Finding:
+    async def run(self, endpoint: EndpointClient) -> Finding:
         key, whose = f"endpoints.{self.endpoint}", f", with the options of {self.judge}" if self.judge else ""
         try:
             answer = await endpoint.call(self.style, self.question)
-        except Fault as fault:
+        except EndpointError as fault:
             return key, f"{fault}{whose}", False
         problem = self._problem(answer.reply)
         found = problem or f"answered in {answer.latency:.2f} s"

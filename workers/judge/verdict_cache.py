@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.rollouts.types import Failure, Verdict
 from rewardline._pipeline.store.db.connection import StoreUnavailable
-from rewardline._workers.endpoints.coordination import Fleet, FleetUnreachable
+from rewardline._workers.endpoints.coordination import LimitStore, LimitStoreUnreachable
 from rewardline._workers.runtime.interface import VerdictStore
 
 log = logging.getLogger("rewardline")
@@ -28,7 +28,7 @@ class Lost(NamedTuple):
 Turn = asyncio.Future[Verdict | Lost | None]
 
 
-class Order(NamedTuple):
+class CacheKey(NamedTuple):
     """A request, and the fingerprints under which a verdict will do."""
 
     request: str
@@ -45,23 +45,23 @@ class Order(NamedTuple):
 
 @lru_cache(1024)
 def _short(names: tuple[str, ...]) -> str:
-    return digest(names)[:8]
+    return content_hash(names)[:8]
 
 
-class Purchases:
+class VerdictCache:
     """Looks orders up in batches. Used only on the event loop."""
 
-    def __init__(self, fleet: Fleet, verdicts: VerdictStore) -> None:
+    def __init__(self, fleet: LimitStore, verdicts: VerdictStore) -> None:
         self.following = 0
         """Questions that wait for an identical one, and so need no slot."""
         self._fleet, self._verdicts = fleet, verdicts
-        self._waiting: dict[Order, list[Turn]] = {}
-        self._ours: set[Order] = set()
-        self._to_release: set[Order] = set()
+        self._waiting: dict[CacheKey, list[Turn]] = {}
+        self._ours: set[CacheKey] = set()
+        self._to_release: set[CacheKey] = set()
         self._news = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
 
-    async def stored_or_ours(self, order: Order) -> Verdict | Lost | None:
+    async def get_or_claim(self, order: CacheKey) -> Verdict | Lost | None:
         """None makes the caller the buyer, who must then call `finished`."""
         turn: Turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(order, []).append(turn)
@@ -73,7 +73,7 @@ class Purchases:
                 self.finished(order, None)
             raise
 
-    def finished(self, order: Order, end: Verdict | Lost | None) -> None:
+    def finished(self, order: CacheKey, end: Verdict | Lost | None) -> None:
         """Those who wait here share its end, or each would try the same question in turn."""
         if isinstance(verdict := end, Verdict):
             # Other workers may look only once it is in the database.
@@ -84,7 +84,7 @@ class Purchases:
         if end:
             self._hand_out(order, end)
 
-    def _release(self, order: Order) -> None:
+    def _release(self, order: CacheKey) -> None:
         self._ours.discard(order)
         self._to_release.add(order)
         self._wake()
@@ -103,7 +103,7 @@ class Purchases:
                 if orders or released:
                     self._resolve(orders, *await asyncio.to_thread(self._look, released, orders))
             except Exception as error:
-                expected = isinstance(error, FleetUnreachable | StoreUnavailable)
+                expected = isinstance(error, LimitStoreUnreachable | StoreUnavailable)
                 log.warning("cannot look for stored verdicts yet: %s", error, exc_info=not expected)
                 self._to_release |= released
                 await asyncio.sleep(1)
@@ -112,10 +112,12 @@ class Purchases:
                     await self._news.wait()
         self._looking = None
 
-    def _look(self, released: set[Order], orders: Sequence[Order]) -> tuple[set[str], dict[Order, Verdict]]:
+    def _look(
+        self, released: set[CacheKey], orders: Sequence[CacheKey]
+    ) -> tuple[set[str], dict[CacheKey, Verdict]]:
         # Claim first: a buyer lets go only after storing, so what we then miss in the store is unbought.
         elsewhere = self._fleet.exchange([order.key for order in released], [order.key for order in orders])
-        stored: dict[Order, Verdict] = {}
+        stored: dict[CacheKey, Verdict] = {}
         for fingerprints in {order.fingerprints for order in orders}:
             alike = [order for order in orders if order.fingerprints == fingerprints]
             found = self._verdicts.find([order.request for order in alike], fingerprints)
@@ -129,7 +131,9 @@ class Purchases:
                     stored.setdefault(order, other)
         return elsewhere, stored
 
-    def _resolve(self, orders: Sequence[Order], elsewhere: set[str], stored: dict[Order, Verdict]) -> None:
+    def _resolve(
+        self, orders: Sequence[CacheKey], elsewhere: set[str], stored: dict[CacheKey, Verdict]
+    ) -> None:
         for order in orders:
             turns = [turn for turn in self._waiting.pop(order, []) if not turn.done()]
             if turns and order not in stored and order.key not in elsewhere:
@@ -145,7 +149,7 @@ class Purchases:
         bought = (order for order in self._waiting if order in self._ours or order.key in elsewhere)
         self.following = sum(len(self._waiting[order]) for order in bought)
 
-    def _hand_out(self, order: Order, end: Verdict | Lost) -> None:
+    def _hand_out(self, order: CacheKey, end: Verdict | Lost) -> None:
         turns = self._waiting.pop(order, [])
         self.following = max(0, self.following - len(turns))
         for turn in turns:

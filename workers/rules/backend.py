@@ -11,8 +11,8 @@ from rewardline._pipeline.rollouts.types import Failure, Rollout
 from rewardline._workers.rules.functions import file_of
 from rewardline._workers.rules.pool import ASYNC_CALLS_IN_A_CHILD, Pool, RuleQueue
 from rewardline._workers.rules.process import Call
-from rewardline._workers.rules.protocol import SLOW_SECONDS, Rule
-from rewardline._workers.runtime.interface import Finding, Job, Pending, Scorer, VerdictStore
+from rewardline._workers.rules.protocol import SLOW_SECONDS, RuleSpec
+from rewardline._workers.runtime.interface import Finding, Job, ScoreFuture, Scorer, VerdictStore
 
 
 class RuleScorer:
@@ -26,7 +26,7 @@ class RuleScorer:
         enough = self._pool.size * each
         return enough if held < enough else 0
 
-    def start(self, jobs: Sequence[Job]) -> list[Pending]:
+    def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]:
         calls = [Call(job, Future()) for job in jobs]
         for call in calls:
             call.pending.add_done_callback(self._queue.note_speed)
@@ -34,10 +34,10 @@ class RuleScorer:
         return [call.pending for call in calls]
 
 
-class Rules:
+class RulesBackend:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._most_growth_mb = _whole_number("REWARDLINE_RULE_MEMORY_MB", Rule.most_growth_mb)
+        self._most_growth_mb = _whole_number("REWARDLINE_RULE_MEMORY_MB", RuleSpec.most_growth_mb)
         files = {target: file_of(target, config.folder) for target in config.sections.functions.values()}
         self._sources = {
             target: file.read_bytes()
@@ -59,7 +59,7 @@ class Rules:
             self._pool, RuleQueue(rule, bool(rule.target) and self._pool.prepare(rule).is_async)
         )
 
-    def trial(self) -> list[Finding]:
+    def check(self) -> list[Finding]:
         used = {each.function: each for _, _, each in self._config.components() if isinstance(each, Function)}
         return [
             self._try(name, used.get(name) or Function(type="function", function=name))
@@ -86,11 +86,11 @@ class Rules:
         found = f"loads; on a made-up rollout, {score}" if isinstance(score, Failure) else f"returned {score}"
         return f"functions.{name}", found, True
 
-    def _rule(self, name: str, component: Component) -> Rule:
+    def _rule(self, name: str, component: Component) -> RuleSpec:
         target = (
             self._config.sections.functions[component.function] if isinstance(component, Function) else ""
         )
-        return Rule(
+        return RuleSpec(
             name, component, self._config.folder, target, self._sources.get(target), self._most_growth_mb
         )
 

@@ -25,7 +25,7 @@ from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
 from rewardline._workers.rules import builtin
 from rewardline._workers.rules.functions import LONGEST_VALUE, UnusableFunction, UserFunction, outcomes_of
 from rewardline._workers.rules.math_rule import score_math
-from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, Rule, Stop
+from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec, Stop
 
 BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
     "math": score_math,
@@ -53,7 +53,7 @@ class Parent:
         self._connection, self._request = Connection(descriptor), ""
         os.register_at_fork(after_in_child=self._connection.close)
 
-    def receive(self) -> tuple[Rule | None, list[list[Rollout]]]:
+    def receive(self) -> tuple[RuleSpec | None, list[list[Rollout]]]:
         self._request, rule, jobs = self._connection.recv()
         return rule, jobs
 
@@ -69,7 +69,7 @@ def _warm_up_math() -> None:
     warm_up()
 
 
-def _prepare(rule: Rule) -> Prepared:
+def _prepare(rule: RuleSpec) -> Prepared:
     """Imports happen here, outside the rule's timeout."""
     try:
         if rule.component.type == "math":
@@ -94,13 +94,13 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line(error)}{place}"
 
 
-def _start(rule: Rule, rollouts: list[Rollout]) -> Any:
+def _start(rule: RuleSpec, rollouts: list[Rollout]) -> Any:
     if isinstance(rule.component, Function):
         return _function(rule.target, rule.folder, rule.source).call(rule.component, rollouts)
     return BUILT_IN[rule.component.type](rule.component, rule.name, rollouts[0])
 
 
-def _outcomes(rule: Rule, returned: Any, count: int) -> list[Outcome]:
+def _outcomes(rule: RuleSpec, returned: Any, count: int) -> list[Outcome]:
     return (
         outcomes_of(rule.component, returned, count) if isinstance(rule.component, Function) else [returned]
     )
@@ -119,7 +119,7 @@ def _answer(parent: Parent, index: int, outcomes: list[Outcome], started: float)
     parent.send((index, [replace(outcome, latency=latency) for outcome in outcomes]))
 
 
-async def _run_async(parent: Parent, rule: Rule, index: int, rollouts: list[Rollout]) -> None:
+async def _run_async(parent: Parent, rule: RuleSpec, index: int, rollouts: list[Rollout]) -> None:
     started = time.perf_counter()
     try:
         outcomes = _outcomes(rule, await _start(rule, rollouts), len(rollouts))
@@ -147,7 +147,7 @@ class Growth:
         self._called: set[str] = set()
         self._peak_mb = self._gained_mb = 0.0
 
-    def is_too_much(self, rule: Rule) -> bool:
+    def is_too_much(self, rule: RuleSpec) -> bool:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
             2**20 if sys.platform == "darwin" else 2**10
         )
@@ -159,7 +159,7 @@ class Growth:
 
 
 def _run_in_turn(
-    parent: Parent, rule: Rule, jobs: list[list[Rollout]], loop: asyncio.AbstractEventLoop, growth: Growth
+    parent: Parent, rule: RuleSpec, jobs: list[list[Rollout]], loop: asyncio.AbstractEventLoop, growth: Growth
 ) -> None:
     hand_back_at = time.perf_counter() + SLOW_SECONDS
     for index, rollouts in enumerate(jobs):

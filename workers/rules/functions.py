@@ -14,7 +14,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rewardline._pipeline.common.json_values import LONGEST_INTEGER_BITS, digest, plain, shortened, to_json
+from rewardline._pipeline.common.json_values import (
+    LONGEST_INTEGER_BITS,
+    content_hash,
+    shortened,
+    to_json,
+    to_jsonable,
+)
 from rewardline._pipeline.components.base import Function
 from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES
 from rewardline._pipeline.rollouts.text import group_variables, variables
@@ -97,7 +103,7 @@ def _value(value: Any) -> Any:
         # NaN travels as text: as null it would pass for "does not apply".
         return float(value) if math.isfinite(value) else str(value)
     try:
-        value = plain(value)
+        value = to_jsonable(value)
     except ValueError:
         value = repr(value)
     text = value if isinstance(value, str) else to_json(value)
@@ -119,7 +125,7 @@ def _file_module(path: Path, source: bytes | None) -> ModuleType:
     if source is None:
         raise UnusableFunction(f"there is no readable file {path}")
     sys.path.insert(0, str(path.parent))  # for the files that it imports in turn
-    module = ModuleType(f"{path.stem}_{digest(str(path))[:8]}")
+    module = ModuleType(f"{path.stem}_{content_hash(str(path))[:8]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     exec(compile(source, path, "exec"), vars(module))

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rewardline._pipeline.components.base import Function
 from rewardline._workers.rules.process import Call, Child
-from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, Rule
-from rewardline._workers.runtime.interface import Pending
+from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec
+from rewardline._workers.runtime.interface import ScoreFuture
 
 TRIP_SECONDS = 0.02
 ASYNC_CALLS_IN_A_CHILD = 64
@@ -23,7 +23,7 @@ MOST_THREADS = 256
 class RuleQueue:
     """One rule's waiting calls, and how long they take."""
 
-    def __init__(self, rule: Rule, is_async: bool = False) -> None:
+    def __init__(self, rule: RuleSpec, is_async: bool = False) -> None:
         self.rule, self.is_async = rule, is_async
         # A function may be slow, and then other workers should get their share of the first step too.
         self.usual_seconds = SLOW_SECONDS if isinstance(rule.component, Function) else 0.001
@@ -34,7 +34,7 @@ class RuleQueue:
         oldest = min(self.started_at.values(), default=math.inf)
         return max(self.usual_seconds, time.monotonic() - oldest) > SLOW_SECONDS
 
-    def note_speed(self, pending: Pending) -> None:
+    def note_speed(self, pending: ScoreFuture) -> None:
         if not pending.cancelled() and (latency := pending.result()[0].latency):
             self.usual_seconds += (latency - self.usual_seconds) / 4
 
@@ -49,7 +49,7 @@ class RuleQueue:
 
 
 class Pool:
-    def __init__(self, size: int, warm_up: Rule | None = None) -> None:
+    def __init__(self, size: int, warm_up: RuleSpec | None = None) -> None:
         """Each child imports what `warm_up` needs before it is given any call."""
         self.size, self._warm_up = size, warm_up
         self._threads = ThreadPoolExecutor(MOST_THREADS, "rule")
@@ -60,7 +60,7 @@ class Pool:
         self._starting = 0
         threading.Thread(target=self._watch, name="rule pool", daemon=True).start()
 
-    def prepare(self, rule: Rule) -> Prepared:
+    def prepare(self, rule: RuleSpec) -> Prepared:
         """Never waits for a busy child."""
         with self._changed:
             child = self._idle.pop() if self._idle else Child()

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rewardline._pipeline.common.processes import Tethered, how_it_ended, python_module
+from rewardline._pipeline.common.processes import ManagedProcess, how_it_ended, python_module
 from rewardline._pipeline.rollouts.types import Failure, Outcome
 from rewardline._workers.rules.prints import forward_prints
-from rewardline._workers.rules.protocol import Prepared, Rule, Stop
-from rewardline._workers.runtime.interface import Job, Pending, resolve
+from rewardline._workers.rules.protocol import Prepared, RuleSpec, Stop
+from rewardline._workers.runtime.interface import Job, ScoreFuture, resolve
 
 log = logging.getLogger("rewardline")
 
@@ -26,7 +26,7 @@ ASYNC_GRACE_SECONDS = 0.5
 @dataclass(frozen=True)
 class Call:
     job: Job
-    pending: Pending
+    pending: ScoreFuture
     alone: bool = False
     """It ran at once with others when their child was lost, and any of them may be the cause."""
 
@@ -42,7 +42,7 @@ class Child:
     """Started when first needed."""
 
     def __init__(self) -> None:
-        self._running: tuple[Tethered, Connection] | None = None
+        self._running: tuple[ManagedProcess, Connection] | None = None
         self._request = ""
         self.imported: set[str] = set()
 
@@ -50,13 +50,13 @@ class Child:
     def is_running(self) -> bool:
         return self._running is not None
 
-    def prepare(self, rule: Rule | None) -> Prepared:
+    def prepare(self, rule: RuleSpec | None) -> Prepared:
         try:
             return self._send(rule, [])
         except ChildLost as lost:
             return Prepared(problem=lost.args[0].message)
 
-    def run(self, rule: Rule, calls: list[Call]) -> list[Call]:
+    def run(self, rule: RuleSpec, calls: list[Call]) -> list[Call]:
         """Those of an async function run at once, and others in turn. Returns the calls still to be run."""
         waiting = dict(enumerate(call for call in calls if not call.pending.cancelled()))
         if not waiting:
@@ -84,7 +84,7 @@ class Child:
             call.fail(failure)
         return []
 
-    def _gather(self, rule: Rule, waiting: dict[int, Call], in_turn: bool) -> None:
+    def _gather(self, rule: RuleSpec, waiting: dict[int, Call], in_turn: bool) -> None:
         timeout = rule.component.timeout
         lateness = f"no result within {timeout:g} s"
         deadline = time.monotonic() + timeout + ASYNC_GRACE_SECONDS
@@ -102,7 +102,7 @@ class Child:
         if answer is not Stop.READY:
             self._kill()
 
-    def _send(self, rule: Rule | None, jobs: list[Job]) -> Prepared:
+    def _send(self, rule: RuleSpec | None, jobs: list[Job]) -> Prepared:
         if self._running and self._running[0].process.poll() is not None:
             self._kill()  # it died while idle, which is no rollout's fault
         self._request = secrets.token_hex(8)
@@ -141,11 +141,11 @@ class Child:
         return process.kill()
 
 
-def _started() -> tuple[Tethered, Connection]:
+def _started() -> tuple[ManagedProcess, Connection]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = python_module("rewardline._workers.rules.child", str(theirs.fileno()))
-        child = Tethered(
+        child = ManagedProcess(
             command, pass_fds=[theirs.fileno()], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0
         )
         assert child.process.stdout

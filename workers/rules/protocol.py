@@ -10,7 +10,7 @@ SLOW_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Rule:
+class RuleSpec:
     name: str
     component: Component
     folder: Path

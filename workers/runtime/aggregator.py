@@ -12,7 +12,7 @@ from rewardline._pipeline.store.db.dialects import Record
 from rewardline._pipeline.store.queue import aggregate_queries, singles, submit
 from rewardline._pipeline.store.queue.aggregate import aggregate, finish
 from rewardline._pipeline.store.rows.rubrics import UnreadableRubric
-from rewardline._workers.runtime.celery_worker import Report
+from rewardline._workers.runtime.celery_worker import TaskReport
 from rewardline._workers.runtime.troubles import Troubles, left_for_another
 
 log = logging.getLogger("rewardline")
@@ -28,18 +28,18 @@ class Aggregator:
         self._troubles = Troubles()
         """By the batch that is set aside."""
 
-    def run_task(self, on_started: Callable[[], None]) -> Report:
+    def run_task(self, on_started: Callable[[], None]) -> TaskReport:
         on_started()
         return self._aggregate()
 
-    def _aggregate(self, only_batch: str | None = None) -> Report:
+    def _aggregate(self, only_batch: str | None = None) -> TaskReport:
         """A batch that cannot be done is set aside, for another aggregator, and the others go on."""
         ready: list[Record] = []
         try:
             with self._database.write() as connection:
                 found = aggregate_queries.take_ready(connection, self._troubles.current())
                 if not (ready := [each for each in found if only_batch in (None, each.batch_id)]):
-                    return Report({"groups": 0})
+                    return TaskReport({"groups": 0})
                 aggregate(connection, ready)
                 final = _finish(connection, {member.batch_id for member in ready})
         except Exception as error:
@@ -50,15 +50,15 @@ class Aggregator:
             if not isinstance(error, UnreadableRubric):
                 log.exception("could not aggregate batch %s", ready[0].batch_id)
             self._troubles.note(ready[0].batch_id, left_for_another(ready[0].run, error), SET_ASIDE_SECONDS)
-            return Report({"groups": 0})
-        return Report(
+            return TaskReport({"groups": 0})
+        return TaskReport(
             {"run": ready[0].run, "step": ready[0].step, "groups": len(ready), "final_batches": final}
         )
 
     def backlog(self, connection: Connection) -> list[Backlog]:
         return aggregate_queries.ready_backlog(connection, self._troubles.current())
 
-    def keep_up(self, connection: Connection) -> list[Backlog]:
+    def heartbeat(self, connection: Connection) -> list[Backlog]:
         if abandoned := submit.end_abandoned(connection):
             _finish(connection, abandoned)
         return singles.finish_silent(connection)

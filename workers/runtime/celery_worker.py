@@ -35,22 +35,22 @@ MOST_TASKS_WAITING = 2
 
 
 @dataclass(frozen=True)
-class Report:
+class TaskReport:
     result: dict[str, Any]
     postponed: Postponed | None = None
 
 
-class Role(Protocol):
+class TaskHandler(Protocol):
     """What a kind of worker does with its tasks."""
 
     threads: int
 
-    def run_task(self, on_started: Callable[[], None]) -> Report:
+    def run_task(self, on_started: Callable[[], None]) -> TaskReport:
         """Do one chunk of whatever is due. Calls `on_started` when it no longer waits for room."""
 
     def backlog(self, connection: Connection) -> list[Backlog]: ...
 
-    def keep_up(self, connection: Connection) -> list[Backlog]:
+    def heartbeat(self, connection: Connection) -> list[Backlog]:
         """Its duty every second, such as renewing leases."""
 
     def trouble(self) -> str | None:
@@ -66,9 +66,11 @@ class NoEndpoint(Exception):
     """The reason that Flower shows for a retry."""
 
 
-class Service:
-    def __init__(self, name: str, queue: str, role: Role, database: Database, dispatcher: Dispatcher) -> None:
-        self._name, self._queue, self._role = name, queue, role
+class CeleryWorker:
+    def __init__(
+        self, name: str, queue: str, role: TaskHandler, database: Database, dispatcher: Dispatcher
+    ) -> None:
+        self._name, self._queue, self._handler = name, queue, role
         self._database, self._dispatcher = database, dispatcher
         self._waiting: set[str] = set()
         self._wake_consumer: Callable[[], None] = lambda: None
@@ -99,7 +101,7 @@ class Service:
 
         def shutting_down(**_: Any) -> None:
             asked_to_stop.set()
-            self._role.drain(0 if self._refusal else drain_seconds)
+            self._handler.drain(0 if self._refusal else drain_seconds)
 
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery's hands off ours
         signals.worker_ready.connect(ready, weak=False)
@@ -113,14 +115,14 @@ class Service:
             hostname=self._name,
             queues=[self._queue],
             pool_cls="threads",
-            concurrency=self._role.threads,
+            concurrency=self._handler.threads,
             without_gossip=True,
             without_mingle=True,
             task_events=events,  # otherwise Flower turns them on when it finds the worker
             quiet=True,
         )
         worker.start()
-        self._role.close()
+        self._handler.close()
         self._stopped.set()
         if self._refusal:
             raise self._refusal
@@ -140,7 +142,7 @@ class Service:
 
         self._waiting.add(task.request.id)
         try:
-            report = self._role.run_task(started)
+            report = self._handler.run_task(started)
         except StoreUnavailable as error:
             self._outage.met(error)
             return {"error": str(error)}
@@ -152,7 +154,7 @@ class Service:
         log.debug("a task is done: %s", report.result, extra={"task": report.result})
         if report.postponed:
             raise task.retry(exc=NoEndpoint(report.postponed.reason), countdown=report.postponed.seconds)
-        if "run" not in report.result and (trouble := self._role.trouble()):
+        if "run" not in report.result and (trouble := self._handler.trouble()):
             return report.result | {"trouble": trouble}  # work waits, though this task could take none
         return report.result
 
@@ -196,11 +198,11 @@ class Service:
     def _reconcile(self) -> None:
         with self._database.write() as connection:
             refuse_newer(self._database, stated_revision(connection))
-            backlog = self._role.keep_up(connection)
-            heartbeats.announce(connection, self._name, self._queue, self._role.trouble())
+            backlog = self._handler.heartbeat(connection)
+            heartbeats.announce(connection, self._name, self._queue, self._handler.trouble())
         if not self._waiting and self._dispatcher.is_empty(self._queue):
             with self._database.read() as connection:
-                backlog += self._role.backlog(connection)
+                backlog += self._handler.backlog(connection)
         self._dispatcher.send(backlog)
         self._save_counters()
         if self._heartbeat_file:

@@ -18,7 +18,7 @@ from rewardline._pipeline.store.queue.budgets import fund, funded_work_is_due, h
 from rewardline._pipeline.store.queue.leases import Lane, Lease, Release
 from rewardline._pipeline.store.rows.rollouts import load_groups, load_rollouts, rollout_ids
 from rewardline._pipeline.store.rows.scores import load_scores
-from rewardline._workers.runtime.interface import Job, Pending, Postponed, Scorer, WorkerBroken
+from rewardline._workers.runtime.interface import Job, Postponed, ScoreFuture, Scorer, WorkerBroken
 from rewardline._workers.runtime.recorder import Recorder
 from rewardline._workers.runtime.score_rows import rows_of
 
@@ -48,7 +48,7 @@ class Chunk:
         self.broke: WorkerBroken | None = None
         self._rubric, self._recorder, self._on_room = rubric, recorder, on_room
         self._component = rubric.components[lane.component]
-        self._pending: dict[int, Pending] = {}
+        self._pending: dict[int, ScoreFuture] = {}
         self._unrecorded = {lease.id for lease in leases}
         self._tally: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -144,7 +144,7 @@ class Chunk:
         }
 
     def _finished(
-        self, lease: Lease, rollouts: list[Rollout], gated: dict[int, Outcome], pending: Pending
+        self, lease: Lease, rollouts: list[Rollout], gated: dict[int, Outcome], pending: ScoreFuture
     ) -> None:
         # A future only logs what its callback raises, and the lease would then be renewed for ever.
         record: dict[int, Outcome] | Release
@@ -193,7 +193,7 @@ class Chunk:
                 self.recorded.set()
 
 
-def _started(scorer: Scorer, jobs: list[Started]) -> list[Pending]:
+def _started(scorer: Scorer, jobs: list[Started]) -> list[ScoreFuture]:
     """If the scorer raises, each job is started alone, and only those that raise again fail."""
     try:
         return scorer.start([job for _, job, _ in jobs])
@@ -202,7 +202,7 @@ def _started(scorer: Scorer, jobs: list[Started]) -> list[Pending]:
     except Exception as error:
         if len(jobs) > 1:
             return [pending for job in jobs for pending in _started(scorer, [job])]
-        failed: Pending = Future()
+        failed: ScoreFuture = Future()
         failed.set_exception(error)
         return [failed]
 

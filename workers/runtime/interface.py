@@ -34,7 +34,7 @@ class WorkerBroken(Exception):
     """A job's future fails with this when nothing more can be scored here. The worker then exits."""
 
 
-Pending = Future[Any]
+ScoreFuture = Future[Any]
 """Ends with an Outcome for each of the job's rollouts, or with Postponed. The loop may cancel it."""
 
 
@@ -48,7 +48,7 @@ class Scorer(Protocol):
     def room(self, held: int) -> int:
         """How many more jobs to claim while `held` are unfinished; 0 when they could not start soon."""
 
-    def start(self, jobs: Sequence[Job]) -> list[Pending]: ...
+    def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]: ...
 
 
 class VerdictStore(Protocol):
@@ -65,12 +65,12 @@ class Backend(Protocol):
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer: ...
 
-    def trial(self) -> list[Finding]:
+    def check(self) -> list[Finding]:
         """Try each thing once, for `check`."""
 
     def close(self) -> None: ...
 
 
-def resolve(pending: Pending, result: Any) -> None:
+def resolve(pending: ScoreFuture, result: Any) -> None:
     with suppress(InvalidStateError):  # cancelled meanwhile
         pending.set_result(result)

@@ -22,7 +22,7 @@ from rewardline._pipeline.embedded.home import READY, write_whole
 from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import open_store
-from rewardline._workers.runtime.celery_worker import Role, Service
+from rewardline._workers.runtime.celery_worker import CeleryWorker, TaskHandler
 from rewardline._workers.runtime.interface import Backend, WorkerBroken
 from rewardline._workers.runtime.loop import ScoringLoop
 
@@ -59,7 +59,7 @@ def launch(make_backend: MakeBackend) -> NoReturn:
         saved = options.snapshot and json.loads(options.snapshot.read_bytes())
         config = Config.from_snapshot(saved) if saved else load_config(options.config)
         if options.trial:
-            report(json.dumps(make_backend(options.queue, config, None).trial()))
+            report(json.dumps(make_backend(options.queue, config, None).check()))
         else:
             _service(name, options.queue, config, make_backend).run(
                 options.drain, options.events, lambda: report(READY)
@@ -95,16 +95,16 @@ def _exit(code: int) -> NoReturn:
     os._exit(code)
 
 
-def _service(name: str, queue: str, config: Config, make_backend: MakeBackend) -> Service:
+def _service(name: str, queue: str, config: Config, make_backend: MakeBackend) -> CeleryWorker:
     settings = Settings.from_environment()
     database = open_store(settings.database_url)
     dispatcher = Dispatcher(settings.broker_url or "")
     dispatcher.check()
-    role: Role
+    role: TaskHandler
     if queue == AGGREGATOR_QUEUE:
         from rewardline._workers.runtime.aggregator import Aggregator
 
         role = Aggregator(database)
     else:
         role = ScoringLoop(queue, name, config, make_backend(queue, config, database), database, dispatcher)
-    return Service(name, queue, role, database, dispatcher)
+    return CeleryWorker(name, queue, role, database, dispatcher)

@@ -25,7 +25,7 @@ from rewardline._pipeline.store.queue.leases import (
     renew,
 )
 from rewardline._pipeline.store.rows.rubrics import UnreadableRubric, load_rubric
-from rewardline._workers.runtime.celery_worker import Report
+from rewardline._workers.runtime.celery_worker import TaskReport
 from rewardline._workers.runtime.chunk import Chunk
 from rewardline._workers.runtime.interface import Backend, Scorer
 from rewardline._workers.runtime.quarantine import Quarantine, blame, room_for_suspects
@@ -53,7 +53,7 @@ class ScoringLoop:
     ) -> None:
         self._queue, self._name, self._config, self._backend = queue, name, config, backend
         self._database, self._dispatcher = database, dispatcher
-        self._meanings = config.meanings(Settings.from_environment().home)
+        self._fingerprints = config.resource_fingerprints(Settings.from_environment().home)
         self._recorder = Recorder(database, dispatcher, name)
         self._scorers: dict[tuple[str, str], Scorer | Failure] = {}
         self._chunks: set[Chunk] = set()
@@ -65,16 +65,16 @@ class ScoringLoop:
         self._quarantine, self._troubles = Quarantine(), Troubles()
         self._stop_at: float | None = None
 
-    def run_task(self, on_started: Callable[[], None]) -> Report:
+    def run_task(self, on_started: Callable[[], None]) -> TaskReport:
         with self._claiming:
             chunk = self._claim()
             on_started()
-        return self._finish(chunk) if chunk else Report({"scored": 0})
+        return self._finish(chunk) if chunk else TaskReport({"scored": 0})
 
     def backlog(self, connection: Connection) -> list[Backlog]:
         return due_backlog(connection, self._queue, self._due_lanes(connection))
 
-    def keep_up(self, connection: Connection) -> list[Backlog]:
+    def heartbeat(self, connection: Connection) -> list[Backlog]:
         held = {chunk: chunk.held() for chunk in self._chunks.copy()}
         still_ours = renew(connection, self._name, [work_id for ids in held.values() for work_id in ids])
         for chunk, ids in held.items():
@@ -115,8 +115,8 @@ class ScoringLoop:
                 continue
             names = [f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses]
             # A judge that lacks some of its endpoints uses those that it has.
-            known = [name for name in names if name in self._meanings] or names
-            if all(name not in meant or meant[name] == self._meanings.get(name) for name in known):
+            known = [name for name in names if name in self._fingerprints] or names
+            if all(name not in meant or meant[name] == self._fingerprints.get(name) for name in known):
                 lanes[lane] = rubric
         return lanes
 
@@ -202,7 +202,7 @@ class ScoringLoop:
                     return Failure.of(error)
         return self._scorers[key]
 
-    def _finish(self, chunk: Chunk) -> Report:
+    def _finish(self, chunk: Chunk) -> TaskReport:
         while not chunk.recorded.wait(LOOK_AGAIN_SECONDS):
             if self._stop_at is not None and time.monotonic() > self._stop_at:
                 chunk.cancel(chunk.held())
@@ -219,7 +219,7 @@ class ScoringLoop:
         if chunk.postponed:
             reason = f"{chunk.postponed.reason}; the work waits, and is tried again until `give_up_after`"
             self._troubles.note("postponed", reason, chunk.postponed.seconds + TROUBLE_SECONDS, logged=False)
-        return Report(chunk.report(), chunk.postponed)
+        return TaskReport(chunk.report(), chunk.postponed)
 
 
 def _gives_way(lane: Lane, rubric: Rubric, others: dict[Lane, Rubric]) -> bool:

@@ -15,7 +15,7 @@ from ops.benchmarks.judges.peers.harness import JOB_FILE, START_SIGNAL, VERDICTS
 from ops.benchmarks.judges.questions import CHARACTERS_PER_TOKEN, Ask, Question, Verdicts
 from ops.benchmarks.judges.scenarios import IN_FLIGHT, Scenario
 from ops.harness.servers import eventually
-from rewardline._pipeline.common.processes import Tethered
+from rewardline._pipeline.common.processes import ManagedProcess
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 TOKENS_BESIDE_PROMPT = 35  # the request's JSON and the reply
@@ -29,7 +29,7 @@ class PeerProcess:
         command = [str(python), "-m", f"ops.benchmarks.judges.peers.{peer}_driver"]
         environment = os.environ | {"PYTHONPATH": str(CHECKOUT)}
         with self._log.open("w") as log:
-            self.child = Tethered(command, cwd=folder, env=environment, stdout=log, stderr=log)
+            self.child = ManagedProcess(command, cwd=folder, env=environment, stdout=log, stderr=log)
 
     def is_ready(self) -> bool:
         self._check()

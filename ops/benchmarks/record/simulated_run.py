@@ -16,7 +16,7 @@ from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Score
 from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import among, insert_rows
+from rewardline._pipeline.store.db.dialects import in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import members, rollouts, scores, work
 from rewardline._pipeline.store.queue import aggregate, aggregate_queries, submit
 from rewardline._pipeline.store.rows.scores import score_row
@@ -94,9 +94,9 @@ def _store(
     submit.add_part(connection, batch, 0, [group for group, _ in made], {"default": rubric})
     enrolled = connection.execute(select(members).where(members.c.batch_id == batch.id)).all()
     groups = {"ids": [member.group_id for member in enrolled]}
-    connection.execute(delete(work).where(among(work.c.group_id)), groups)
+    connection.execute(delete(work).where(in_ids(work.c.group_id)), groups)
     ids = connection.scalars(
-        select(rollouts.c.id).where(among(rollouts.c.group_id)).order_by(rollouts.c.id), groups
+        select(rollouts.c.id).where(in_ids(rollouts.c.group_id)).order_by(rollouts.c.id), groups
     )
     found = zip(ids.all(), (each for _, outcomes in made for each in outcomes), strict=True)
     rows = [

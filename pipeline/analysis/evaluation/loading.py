@@ -13,7 +13,7 @@ from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.dataset_rows import column
-from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.tables import (
     groups,
     members,
@@ -34,13 +34,13 @@ GROUPS_IN_A_PAGE = 1024
 _SCORES = (
     select(*scores.c["rollout_id", "component", "score", "error_kind", "tokens", "cost", "latency"])
     .join_from(rollouts, scores)
-    .where(among(rollouts.c.group_id))
+    .where(in_ids(rollouts.c.group_id))
 )
-_METADATA = select(groups.c.id, whole("metadata")).where(among(groups.c.id))
+_METADATA = select(groups.c.id, whole("metadata")).where(in_ids(groups.c.id))
 
 
 @dataclass(frozen=True)
-class Choice:
+class RunFilter:
     run: str
     split: str | None = None
     first_step: int | None = None
@@ -87,7 +87,7 @@ class Run:
         return list(only.index[only])
 
 
-def load_run(connection: Connection, choice: Choice) -> Run:
+def load_run(connection: Connection, choice: RunFilter) -> Run:
     if not has_run(connection, choice.run):
         raise InputError(f"the store has no run {choice.run!r}")
     wanted = [groups.c.run == choice.run, ~superseded]
@@ -103,7 +103,7 @@ def load_run(connection: Connection, choice: Choice) -> Run:
     )
     found = _frame(connection, shown).set_index("id")
     if found.empty:
-        which = "" if choice == Choice(choice.run) else " of that split and those steps"
+        which = "" if choice == RunFilter(choice.run) else " of that split and those steps"
         raise InputError(f"run {choice.run!r} has no scored group{which}")
     rubrics = {each: load_rubric(connection, each) for each in found["rubric_hash"].unique()}
     names = [*dict.fromkeys(name for rubric in rubrics.values() for name in rubric.weights), REWARD]
@@ -117,7 +117,7 @@ def load_run(connection: Connection, choice: Choice) -> Run:
         select(rollouts.c.id, rollouts.c.group_id.label("group"), results.c.position, results.c.reward)
         .add_columns(length.label("length"), results.c.error.is_not(None).label("broken"))
         .select_from(results_with_rollouts)
-        .where(among(members.c.id))
+        .where(in_ids(members.c.id))
     )
     each_rollout = (
         pd.concat(

@@ -7,16 +7,16 @@ from typing import Any
 import pandas as pd
 
 from rewardline._pipeline.analysis.evaluation import tables
-from rewardline._pipeline.analysis.evaluation.loading import OWN_KEYS, Choice, Run, key_values, load_run
-from rewardline._pipeline.analysis.evaluation.tables import Cells, Row
+from rewardline._pipeline.analysis.evaluation.loading import OWN_KEYS, Run, RunFilter, key_values, load_run
+from rewardline._pipeline.analysis.evaluation.tables import Cells, TableRow
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.store.db.migrate import existing_store
 
 
-class Question:
+class Evaluation:
     """Reads the runs once, for any number of tables."""
 
-    def __init__(self, by: str | Iterable[str], *choices: Choice) -> None:
+    def __init__(self, by: str | Iterable[str], *choices: RunFilter) -> None:
         keys = _keys(by)
         for step in (step for each in choices for step in (each.first_step, each.last_step)):
             if step is not None and not (isinstance(step, int) and 0 <= step < 2**31):
@@ -29,17 +29,17 @@ class Question:
             (run, self._cells.place(run, each)) for run, each in zip(runs, values, strict=True)
         ]
 
-    def summary(self, k: int | Iterable[int] | None) -> list[Row]:
+    def summary(self, k: int | Iterable[int] | None) -> list[TableRow]:
         ks: Sequence[Any] | None = None if k is None else list(k) if isinstance(k, Iterable) else [k]
         if not all(isinstance(each, int) and each >= 1 for each in ks or ()):
             raise InputError("k: should be whole numbers from 1")
         return self._cells.rows(tables.summary(*self._placed[0], ks))
 
-    def failures(self) -> list[Row]:
+    def failures(self) -> list[TableRow]:
         run, scores = self._placed[0]
         return self._cells.rows(tables.failures(scores).assign(length_unit=run.length_unit))
 
-    def comparison(self) -> list[Row]:
+    def comparison(self) -> list[TableRow]:
         return self._cells.rows(tables.comparison(*self._placed))
 
 

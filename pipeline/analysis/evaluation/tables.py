@@ -10,7 +10,7 @@ from rewardline._pipeline.analysis.evaluation.statistics import mean_with_interv
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.scoring.advantages import FLAT_TOLERANCE
 
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 _CELL = ["cell", "component"]
 
 
@@ -27,7 +27,7 @@ class Cells:
         numbers = pd.Series([self._numbers[each] for each in values], run.groups.index)
         return run.scores.assign(cell=numbers.loc[run.scores["group"]].to_numpy())
 
-    def rows(self, table: pd.DataFrame) -> list[Row]:
+    def rows(self, table: pd.DataFrame) -> list[TableRow]:
         flat = table.reset_index()
         listed = flat.astype(object).where(flat.notna(), None).to_dict("records")
         return [dict(zip(self._keys, self._values[row.pop("cell")], strict=True)) | row for row in listed]

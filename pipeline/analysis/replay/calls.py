@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.replay.changes import Change
-from rewardline._pipeline.analysis.replay.planning import Plan, pages
+from rewardline._pipeline.analysis.replay.planning import ReplayPlan, pages
 from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate
 from rewardline._pipeline.rollouts.text import group_variables, variables
@@ -16,7 +16,7 @@ from rewardline._pipeline.store.rows.rollouts import load_groups
 from rewardline._pipeline.store.rows.scores import load_scores
 
 
-def most_calls(connection: Connection, plan: Plan) -> Counter[tuple[str, str, str]]:
+def most_calls(connection: Connection, plan: ReplayPlan) -> Counter[tuple[str, str, str]]:
     """By component, type and reason. Stored verdicts, and gates on scores yet to come, make them fewer."""
     calls: Counter[tuple[str, str, str]] = Counter()
     for page in pages(member for member in plan.groups() if member.change.owed):

@@ -10,7 +10,7 @@ from rewardline._pipeline.analysis.replay.planning import Member
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.rollouts.types import NEVER_ARRIVED, Backlog
-from rewardline._pipeline.store.db.dialects import among, id_pairs, insert_rows
+from rewardline._pipeline.store.db.dialects import id_pairs, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, rollouts, scores
 from rewardline._pipeline.store.queue.work import NewWork
 from rewardline._pipeline.store.rows.rollouts import copy_rollouts
@@ -33,11 +33,11 @@ _COPY_SCORES = insert(scores).from_select(
     # As `component || ''`, so that the planner reads a rollout's scores in one go.
     .where(scores.c.component.concat("").in_(bindparam("kept", expanding=True))),
 )
-_GROUPS = select(groups).where(among(groups.c.id)).order_by(groups.c.id)
+_GROUPS = select(groups).where(in_ids(groups.c.id)).order_by(groups.c.id)
 _PLACES = (
     select(*rollouts.c["id", "group_id"], groups.c.step, rollouts.c.completion.is_not(None))
     .join_from(rollouts, groups)
-    .where(among(rollouts.c.group_id))
+    .where(in_ids(rollouts.c.group_id))
     .order_by(rollouts.c.id)
 )
 

@@ -18,7 +18,7 @@ from rewardline._pipeline.scoring.groups import why_lengths_are_needed
 from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts, scores
 from rewardline._pipeline.store.queries.failures import in_later_batch, superseded
 from rewardline._pipeline.store.rows.rubrics import load_rubric
-from rewardline._pipeline.store.rows.runs import meanings_of
+from rewardline._pipeline.store.rows.runs import fingerprints_of
 
 ROLLOUTS_IN_A_PAGE = 2048
 
@@ -35,7 +35,7 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     batches: list[list[Member]]
     changes: list[Change]
     unfinished: int
@@ -60,7 +60,7 @@ def pages(many: Iterable[Member]) -> Iterator[list[Member]]:
 
 def plan(
     connection: Connection, run: str, config: Config, rubric: str | None, changed: Collection[str]
-) -> Plan:
+) -> ReplayPlan:
     """Each group takes the file's rubric of the same name, or else all take `rubric`."""
     rubrics = config.sections.rubrics
     if unknown := set(changed).difference(*(each.components for each in rubrics.values())):
@@ -92,7 +92,7 @@ def plan(
     planned = [[Member._make((*row[:5], changes[row[5:7]], bool(row[7]))) for row in rows] for rows in shown]
     latest = connection.execute(select(func.count()).where(groups.c.run == run, ~superseded)).scalar_one()
     current = sum(member.current for batch in planned for member in batch)
-    return Plan(planned, list(changes.values()), max(0, latest - current))
+    return ReplayPlan(planned, list(changes.values()), max(0, latest - current))
 
 
 def _check_lengths(connection: Connection, run: str, stored: str, new: Rubric) -> None:
@@ -108,8 +108,8 @@ class _Resources:
 
     def __init__(self, connection: Connection, run: str, config: Config) -> None:
         self._connection, self._run, self._sections = connection, run, config.sections
-        self._before = meanings_of(connection, run)
-        self._now = config.meanings(Settings.from_environment().home)
+        self._before = fingerprints_of(connection, run)
+        self._now = config.resource_fingerprints(Settings.from_environment().home)
 
     def changed(self, stored: str, old: Rubric) -> dict[str, str]:
         found = {

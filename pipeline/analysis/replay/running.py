@@ -9,12 +9,12 @@ from functools import partial
 from sqlalchemy import Connection, select, update
 
 from rewardline._pipeline.analysis.replay.copying import copy_groups
-from rewardline._pipeline.analysis.replay.planning import Member, Plan, pages
-from rewardline._pipeline.client.polling import Wait
+from rewardline._pipeline.analysis.replay.planning import Member, ReplayPlan, pages
+from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import among, insert_rows, now
+from rewardline._pipeline.store.db.dialects import in_ids, insert_rows, now
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, members, results
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
@@ -25,11 +25,11 @@ from rewardline._pipeline.store.rows.rubrics import save_rubric
 # Smaller advantages are rounding error.
 ZERO = 1e-9
 
-_FILLED = update(batches).where(among(batches.c.id)).values(filling_at=None)
-_HEARD_FROM = update(batches).where(among(batches.c.id)).values(filling_at=now())
+_FILLED = update(batches).where(in_ids(batches.c.id)).values(filling_at=None)
+_HEARD_FROM = update(batches).where(in_ids(batches.c.id)).values(filling_at=now())
 _ADVANTAGES = (
     select(results.c.member_id, results.c.advantage)
-    .where(among(results.c.member_id))
+    .where(in_ids(results.c.member_id))
     .order_by(results.c.member_id, results.c.position)
 )
 
@@ -57,7 +57,7 @@ class Signs:
 class Replay:
     """Groups that owe no score are aggregated here, so only rescoring needs workers."""
 
-    def __init__(self, database: Database, plan: Plan, run: str) -> None:
+    def __init__(self, database: Database, plan: ReplayPlan, run: str) -> None:
         self.signs, self.stored = Signs(), 0
         self._database, self._plan, self._run = database, plan, run
         self._rescoring = any(change.owed for change in plan.changes)
@@ -87,14 +87,14 @@ class Replay:
             send(backlog)
             self.stored += len(page)
 
-    def wait(self, look_after: Callable[[], None]) -> None:
+    def wait(self, check_health: Callable[[], None]) -> None:
         def final(batch_id: str) -> bool | None:
-            look_after()
+            check_health()
             with self._database.read() as connection:
                 return poll.is_final(connection, batch_id) or None
 
         for batch_id in self._batch_ids.values():
-            Wait(f"batch {batch_id}", None).until(partial(final, batch_id))
+            Poller(f"batch {batch_id}", None).until(partial(final, batch_id))
 
     def results(self) -> Iterator[GroupResult]:
         """Of the groups that the views show, batch by batch. Fills `signs`."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
-from rewardline._pipeline.analysis.evaluation.loading import Choice, Run
+from rewardline._pipeline.analysis.evaluation.loading import Run, RunFilter
 from rewardline._pipeline.analysis.report.trends import MOST_MISSING
 from rewardline._pipeline.analysis.report.warnings import Check
 from rewardline._pipeline.store.db.tables import groups
@@ -13,7 +13,7 @@ from rewardline._pipeline.store.queries.failures import superseded
 from rewardline._pipeline.store.queries.status import open_batches
 
 
-def caveats(connection: Connection, choice: Choice, run: Run, checks: Sequence[Check]) -> Iterator[str]:
+def caveats(connection: Connection, choice: RunFilter, run: Run, checks: Sequence[Check]) -> Iterator[str]:
     """Any of these rules out an all-clear."""
     if (sent := _groups_sent(connection, choice)) > len(run.groups):
         yield (
@@ -43,7 +43,7 @@ def check_rows(checks: Sequence[Check]) -> dict[str, dict[tuple[str, str], list[
     return rows
 
 
-def _groups_sent(connection: Connection, choice: Choice) -> int:
+def _groups_sent(connection: Connection, choice: RunFilter) -> int:
     wanted = [groups.c.run == choice.run, ~superseded]
     wanted += [] if choice.split is None else [groups.c.split == choice.split]
     wanted += [] if choice.first_step is None else [groups.c.step >= choice.first_step]

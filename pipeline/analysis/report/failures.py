@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, select
 
 from rewardline._pipeline.analysis.evaluation.loading import REWARD, Run
-from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.tables import results, results_with_rollouts, rollouts, scores
 
 ROLLOUTS_IN_A_PAGE = 4096
@@ -44,10 +44,10 @@ def failure_examples(connection: Connection, run: Run) -> dict[tuple[str, str, s
 def _messages(connection: Connection, component: str, ids: list[int]) -> dict[int, str]:
     if component == REWARD:
         query = select(rollouts.c.id, results.c.error).select_from(results_with_rollouts)
-        query = query.where(among(rollouts.c.id), results.c.error.is_not(None))
+        query = query.where(in_ids(rollouts.c.id), results.c.error.is_not(None))
     else:
         query = select(scores.c.rollout_id, scores.c.error)
-        query = query.where(among(scores.c.rollout_id), scores.c.component == component)
+        query = query.where(in_ids(scores.c.rollout_id), scores.c.component == component)
     messages = dict.fromkeys(ids, "")  # some may just have been pruned
     for start in range(0, len(ids), ROLLOUTS_IN_A_PAGE):
         page = connection.execute(query, {"ids": ids[start : start + ROLLOUTS_IN_A_PAGE]})

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.evaluation import tables
-from rewardline._pipeline.analysis.evaluation.loading import REWARD, Choice, Run, key_values, load_run
+from rewardline._pipeline.analysis.evaluation.loading import REWARD, Run, RunFilter, key_values, load_run
 from rewardline._pipeline.analysis.report import plots
 from rewardline._pipeline.analysis.report.coverage import caveats, check_rows
 from rewardline._pipeline.analysis.report.disagreements import disagreements
@@ -31,7 +31,7 @@ class Report:
     warnings: list[str]
 
 
-def make_report(connection: Connection, choice: Choice, correct: str | None) -> Report:
+def make_report(connection: Connection, choice: RunFilter, correct: str | None) -> Report:
     run = load_run(connection, choice)
     run.groups["split"] = run.groups["split"].map(lambda name: _CONTROL.sub("\ufffd", name))
     roles, splits = roles_of(run, correct), key_values(connection, run, ["split"])

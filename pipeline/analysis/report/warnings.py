@@ -19,15 +19,15 @@ FAILED_ARE_LONGER, FEWEST_FAILURES = 1.5, 20
 _POLICYS_DOING = ["timeout", "crash", "unreadable", "rejected"]  # an outage is not
 _NO_RULE = "no component is known to mean correctness; name one with --correct"
 
-Result = Literal["warning", "no sign", "not checked", "does not apply"]
-_Found = tuple[str, Result, str]
+CheckResult = Literal["warning", "no sign", "not checked", "does not apply"]
+_Found = tuple[str, CheckResult, str]
 
 
 @dataclass(frozen=True)
 class Check:
     question: str
     subject: str
-    result: Result
+    result: CheckResult
     text: str
     """The warning, or why the check was not made."""
 

@@ -7,20 +7,20 @@ from fastapi import APIRouter
 from pydantic import AfterValidator, BaseModel, Field, SkipValidation
 
 from rewardline._pipeline.allocation.history import Query
-from rewardline._pipeline.client.store_transport import Core
-from rewardline._pipeline.common.json_values import storable
-from rewardline._pipeline.gateway.routes.batches import Run
+from rewardline._pipeline.client.store_transport import StoreTransport
+from rewardline._pipeline.common.json_values import sanitize_text
+from rewardline._pipeline.gateway.routes.batches import RunName
 from rewardline._pipeline.scoring.groups import Identifier
-from rewardline._pipeline.web.idempotency import Retries
-from rewardline._pipeline.web.responses import Reply, Strict
+from rewardline._pipeline.web.idempotency import IdempotencyCache
+from rewardline._pipeline.web.responses import JsonReply, StrictRequest
 
-Name = Annotated[Identifier, AfterValidator(storable)]
+StoredName = Annotated[Identifier, AfterValidator(sanitize_text)]
 
 
-class Allocating(Strict):
+class AllocationRequest(StrictRequest):
     """The arguments of `Client.allocate`."""
 
-    run: Run = None
+    run: RunName = None
     prompts: list[Any] = Field(examples=[["2+2?", {"prompt_id": "q7"}]])
     budget: SkipValidation[int] = Field(examples=[16])
     lower: SkipValidation[int] = Field(examples=[4])
@@ -35,35 +35,35 @@ class Allocating(Strict):
     )
 
 
-class Allocated(BaseModel):
+class AllocationResponse(BaseModel):
     rollouts: list[int]
     success_rates: list[float] = Field(description="As predicted.")
     seen: list[bool] = Field(description="Whether each prompt has a history.")
 
 
-class Asking(Strict):
-    run: Run = None
-    success: Name
-    prompt_ids: list[Name]
-    warm_up: Name | None = None
+class HistoryRequest(StrictRequest):
+    run: RunName = None
+    success: StoredName
+    prompt_ids: list[StoredName]
+    warm_up: StoredName | None = None
     neighbours: bool = Field(False, description="Also the run's latest prompts.")
     texts: bool = Field(False, description="Also each prompt's text to embed.")
 
 
-def routes(core: Core, retries: Retries) -> APIRouter:
+def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
     router = APIRouter(prefix="/v1/allocate", tags=["allocation"])
 
-    @router.post("", response_model=Allocated)
-    def allocate(body: Allocating) -> Reply:
+    @router.post("", response_model=AllocationResponse)
+    def allocate(body: AllocationRequest) -> JsonReply:
         """How many rollouts each prompt should get."""
         arguments = dict(body)
-        return Reply(vars(core.for_run(arguments.pop("run")).allocation(**arguments)()))
+        return JsonReply(vars(transport.for_run(arguments.pop("run")).allocation(**arguments)()))
 
     @router.post("/history")
-    def history(body: Asking) -> Reply:
+    def history(body: HistoryRequest) -> JsonReply:
         """`visits`: each prompt's successes and rollouts by step, newest first. A client allocates from
         these itself, so that a dataset's embeddings need not travel at every step."""
-        query = replace(Query(**dict(body)), run=core.for_run(body.run).run)
-        return Reply(vars(core.history(query)))
+        query = replace(Query(**dict(body)), run=transport.for_run(body.run).run)
+        return JsonReply(vars(transport.history(query)))
 
     return router

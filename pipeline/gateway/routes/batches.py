@@ -7,21 +7,21 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field, SkipValidation
 
-from rewardline._pipeline.client.polling import Wait
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline._pipeline.scoring.groups import Group
-from rewardline._pipeline.web.idempotency import Retries
-from rewardline._pipeline.web.responses import Reply, Strict, refuse_query
+from rewardline._pipeline.web.idempotency import IdempotencyCache
+from rewardline._pipeline.web.responses import JsonReply, StrictRequest, refuse_query
 
-Run = Annotated[str | None, SkipValidation, Field(description="By default, the gateway's own.")]
+RunName = Annotated[str | None, SkipValidation, Field(description="By default, the gateway's own.")]
 MOST_SUBMITTING = 256
 
 
-class Submission(Strict):
+class BatchRequest(StrictRequest):
     """`step`, `split` and `rubric` apply to groups that do not state their own."""
 
-    run: Run = None
+    run: RunName = None
     step: SkipValidation[int] = 0
     split: SkipValidation[str] = "train"
     rubric: SkipValidation[str] = "default"
@@ -30,14 +30,14 @@ class Submission(Strict):
     )
 
 
-class Collection(Strict):
-    run: Run = None
+class Collection(StrictRequest):
+    run: RunName = None
     step: SkipValidation[int | None] = Field(0, description="Null: the last step that has each id.")
     split: SkipValidation[str] = "train"
     groups: list[SkipValidation[str | int]] = Field(description="The ids of groups already sent.")
 
 
-class Seen(Strict):
+class Seen(StrictRequest):
     seen: set[int] = Field(default_factory=set, description="All that earlier answers gave as `seen`.")
 
 
@@ -45,7 +45,7 @@ class Accepted(BaseModel):
     id: str
 
 
-class State(BaseModel):
+class BatchResponse(BaseModel):
     run: str
     status: Literal["open", "final"]
     results: list[GroupResult] | None = Field(description="Null until the batch is final.")
@@ -56,7 +56,7 @@ class Completed(BaseModel):
     results: list[GroupResult] | None = Field(description="Null if more are to come, and empty if none are.")
 
 
-def routes(core: Core, retries: Retries) -> APIRouter:
+def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["batches"])
     # Apart from the other threads, so that a run with a full backlog does not keep polls waiting.
     submitting = CapacityLimiter(MOST_SUBMITTING)
@@ -64,53 +64,55 @@ def routes(core: Core, retries: Retries) -> APIRouter:
     @router.post("/batches", response_model=Accepted)
     async def submit(
         request: Request,
-        body: Submission,
+        body: BatchRequest,
         wait: Annotated[float, Query(ge=0, le=10, description="Seconds to wait for room.")] = 10,
-    ) -> Reply:
+    ) -> JsonReply:
         """Store groups as one batch. 429 while the run is past `max_backlog`: send the same request again."""
         refuse_query(request, "wait")
         defaults = {"step": body.step, "split": body.split, "rubric": body.rubric}
-        store = partial(core.for_run(body.run).submit, body.groups, wait, **defaults)
-        return Reply(
+        store = partial(transport.for_run(body.run).submit, body.groups, wait, **defaults)
+        return JsonReply(
             {"id": await retries.once(request, partial(to_thread.run_sync, store, limiter=submitting))}
         )
 
-    @router.get("/batches/{id}", response_model=State)
+    @router.get("/batches/{id}", response_model=BatchResponse)
     async def poll(
         id: str,
         wait: Annotated[float, Query(ge=0, le=600, description="Seconds to wait for it to be final.")] = 0,
         results: Annotated[bool, Query(description="False leaves the results out.")] = True,
-    ) -> Reply:
+    ) -> JsonReply:
         """A batch's results, in the order of its input."""
-        run = await to_thread.run_sync(core.run_of, id)
+        run = await to_thread.run_sync(transport.run_of, id)
         try:
-            final = await to_thread.run_sync(core.is_final, id, run)
+            final = await to_thread.run_sync(transport.is_final, id, run)
             if wait and not final:
-                final = await Wait(f"batch {id}", wait).until_async(lambda: core.is_final(id, run) or None)
+                final = await Poller(f"batch {id}", wait).until_async(
+                    lambda: transport.is_final(id, run) or None
+                )
         except TimeoutError:
             final = False
-        found = await to_thread.run_sync(core.poll, id, run) if final and results else None
-        return Reply({"run": run, "status": "final" if final else "open", "results": _lines(found)})
+        found = await to_thread.run_sync(transport.poll, id, run) if final and results else None
+        return JsonReply({"run": run, "status": "final" if final else "open", "results": _lines(found)})
 
     @router.post("/batches/{id}/completed", response_model=Completed)
-    def completed(id: str, body: Seen) -> Reply:
+    def completed(id: str, body: Seen) -> JsonReply:
         """The groups that have finished since the last call."""
         seen = set(body.seen)
-        found = core.newly_done(id, core.run_of(id), seen)
-        return Reply({"seen": list(seen - body.seen), "results": _lines(found)})
+        found = transport.newly_done(id, transport.run_of(id), seen)
+        return JsonReply({"seen": list(seen - body.seen), "results": _lines(found)})
 
     @router.post("/batches/{id}/close", response_model=Accepted)
-    def close(id: str) -> Reply:
+    def close(id: str) -> JsonReply:
         """Cancel what is not yet scored. Those rollouts are masked, and the batch becomes final."""
-        core.run_of(id)
-        core.close_batch(id)
-        return Reply({"id": id})
+        transport.run_of(id)
+        transport.close_batch(id)
+        return JsonReply({"id": id})
 
     @router.post("/collect", response_model=Accepted)
-    async def collect(request: Request, body: Collection) -> Reply:
+    async def collect(request: Request, body: Collection) -> JsonReply:
         """A new batch of groups already sent, with no new scoring."""
-        store = partial(core.for_run(body.run).collect, body.groups, body.step, body.split)
-        return Reply({"id": await retries.once(request, partial(to_thread.run_sync, store))})
+        store = partial(transport.for_run(body.run).collect, body.groups, body.step, body.split)
+        return JsonReply({"id": await retries.once(request, partial(to_thread.run_sync, store))})
 
     return router
 

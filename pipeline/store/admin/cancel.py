@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select, update
 
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, groups, lanes, work
 from rewardline._pipeline.store.queue import singles
@@ -46,7 +46,7 @@ def cancel_run(database: Database, run: str) -> Cancelled:
 
 
 def still_open(connection: Connection, batch_ids: list[str]) -> list[str]:
-    unfinished = select(batches.c.id).where(among(batches.c.id), batches.c.finished_at.is_(None))
+    unfinished = select(batches.c.id).where(in_ids(batches.c.id), batches.c.finished_at.is_(None))
     return list(connection.scalars(unfinished, {"ids": batch_ids}))
 
 

@@ -21,7 +21,7 @@ from sqlalchemy import (
 from rewardline._pipeline.store.admin.prune_orphans import drop_unused_rubrics, drop_unused_runs
 from rewardline._pipeline.store.db import tables
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import Record, among
+from rewardline._pipeline.store.db.dialects import Record, in_ids
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, groups, members, results, rollouts, scores, verdicts
 from rewardline._pipeline.store.queries.failures import KEY
@@ -33,7 +33,7 @@ CONTENTS_IN_A_PAGE = 64
 
 
 @dataclass(frozen=True)
-class Old:
+class PruneFilter:
     """The batches that were final by `cutoff`, of one run or all. `verdicts`: those bought by then too."""
 
     run: str | None
@@ -45,7 +45,7 @@ class Old:
         of_run = [batch.c.run.concat("") == self.run] if self.run else []
         return and_(batch.c.finished_at.is_not(None), batch.c.finished_at <= self.cutoff, *of_run)
 
-    def goes(self) -> ColumnElement[bool]:
+    def condition(self) -> ColumnElement[bool]:
         """Not if that would bring back into the views a superseded group that has to stay."""
         member, group, older = members.alias(), groups.alias(), groups.alias()
         its_member, its_batch = members.alias(), batches.alias()
@@ -62,9 +62,9 @@ class Old:
         )
 
 
-def count_old(connection: Connection, old: Old) -> Counter[str]:
+def count_old(connection: Connection, old: PruneFilter) -> Counter[str]:
     """What `prune` would drop."""
-    going = select(batches.c.id).where(old.goes()).cte("going").prefix_with("MATERIALIZED")
+    going = select(batches.c.id).where(old.condition()).cte("going").prefix_with("MATERIALIZED")
     theirs = (
         select(members.c.group_id, func.count().label("places"))
         .join(going, going.c.id == members.c.batch_id)
@@ -88,10 +88,10 @@ def count_old(connection: Connection, old: Old) -> Counter[str]:
     return found
 
 
-def prune(database: Database, old: Old) -> Counter[str]:
+def prune(database: Database, old: PruneFilter) -> Counter[str]:
     dropped = Counter(batches=0, groups=0, rollouts=0)
     pace, runs = Pace(database), set()
-    going = select(batches.c.id, batches.c.run).where(old.goes())
+    going = select(batches.c.id, batches.c.run).where(old.condition())
     for page in _pages(database, going, batches.c.id, lambda: BATCHES_IN_A_PAGE):
         runs |= {batch.run for batch in page}
         _drop_batches(pace, [batch.id for batch in page], dropped)
@@ -121,7 +121,7 @@ def _pages(
 
 def _drop_batches(pace: Pace, batch_ids: list[str], dropped: Counter[str]) -> None:
     theirs = (
-        select(members.c.id, members.c.group_id, groups.c.size).join(groups).where(among(members.c.batch_id))
+        select(members.c.id, members.c.group_id, groups.c.size).join(groups).where(in_ids(members.c.batch_id))
     )
     while True:
         with pace.write() as connection:
@@ -133,9 +133,9 @@ def _drop_batches(pace: Pace, batch_ids: list[str], dropped: Counter[str]) -> No
             locked = lock_groups(connection, [member.group_id for member in part])
             _delete(connection, results.c.member_id, [member.id for member in part])
             _delete(connection, members.c.id, [member.id for member in part])
-            shared = select(members.c.group_id).where(among(members.c.group_id))
+            shared = select(members.c.group_id).where(in_ids(members.c.group_id))
             unused = list(locked.keys() - set(connection.scalars(shared, {"ids": locked})))
-            ids = select(rollouts.c.id).where(among(rollouts.c.group_id))
+            ids = select(rollouts.c.id).where(in_ids(rollouts.c.group_id))
             _delete(connection, scores.c.rollout_id, connection.scalars(ids, {"ids": unused}).all())
             _delete(connection, rollouts.c.group_id, unused)
             dropped["groups"] += _delete(connection, groups.c.id, unused)
@@ -149,10 +149,10 @@ def _drop_verdicts(database: Database, cutoff: float) -> int:
         database, select(verdicts.c.request).where(bought), verdicts.c.request, lambda: pace.rows
     ):
         with pace.write() as connection:
-            gone = delete(verdicts).where(among(verdicts.c.request), bought)
+            gone = delete(verdicts).where(in_ids(verdicts.c.request), bought)
             count += connection.execute(gone, {"ids": [row.request for row in page]}).rowcount
     return count
 
 
 def _delete(connection: Connection, column: Column[Any], keys: Sequence[int] | Sequence[str]) -> int:
-    return connection.execute(delete(column.table).where(among(column)), {"ids": keys}).rowcount
+    return connection.execute(delete(column.table).where(in_ids(column)), {"ids": keys}).rowcount

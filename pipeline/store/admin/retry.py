@@ -15,7 +15,7 @@ from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.admin.retry_copies import copy_groups
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import Record, among, insert_rows, now, upsert
+from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, now, upsert
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, groups, members
 from rewardline._pipeline.store.queries.failures import (
@@ -71,7 +71,7 @@ def _batches_to_retry(database: Database, wanted: Selection) -> Iterator[str]:
             page = failed_groups(connection, wanted, last)
             # What this command has already retried may be final, and have failed again.
             ids = {"ids": {group.batch_id for group in page}}
-            found = select(batches.c.id).where(among(batches.c.id), batches.c.created_at < started)
+            found = select(batches.c.id).where(in_ids(batches.c.id), batches.c.created_at < started)
             earlier = connection.scalars(found.order_by(batches.c.created_at), ids).all()
         if not page:
             return
@@ -113,7 +113,7 @@ def _add_part(
     part = pace.part(coming)
     present = lock_groups(connection, [member.group_id for member in part])  # `prune` may be at work
     group_ids = [member.group_id for member in part if member.group_id in present]
-    failed = select(members.c.group_id).join(groups).where(among(members.c.id), wanted.member_failed())
+    failed = select(members.c.group_id).join(groups).where(in_ids(members.c.id), wanted.member_failed())
     if failed_ids := connection.scalars(failed, {"ids": [member.id for member in part]}).all():
         copies, owed = copy_groups(connection, wanted, failed_ids)
         group_ids = [copies.get(group_id, group_id) for group_id in group_ids]

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.store.db.dialects import Record, among, insert_rows
+from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, rollouts, scores, work
 from rewardline._pipeline.store.queries.failures import KEY, Selection
 from rewardline._pipeline.store.rows.rollouts import copy_rollouts
@@ -24,7 +24,7 @@ def copy_groups(
 ) -> tuple[dict[int, int], int]:
     """Returns each group's new id, and the scores owed. All the work is blocked until `advance`."""
     chosen = {"ids": ids}
-    old = {row.id: row for row in connection.execute(select(groups).where(among(groups.c.id)), chosen)}
+    old = {row.id: row for row in connection.execute(select(groups).where(in_ids(groups.c.id)), chosen)}
     rubrics = {group.id: load_rubric(connection, group.rubric_hash) for group in old.values()}
     for _, rubric in sorted({rubric.hash: rubric for rubric in rubrics.values()}.items()):
         save_rubric(connection, wanted.run, rubric)
@@ -33,7 +33,7 @@ def copy_groups(
     by_key = {row[:-1]: row.id for row in insert_rows(connection, groups, rows, returning=(*KEY, "id"))}
     new = {group.id: by_key[tuple(getattr(group, key) for key in KEY)] for group in old.values()}
 
-    placed = among(rollouts.c.group_id), rollouts.c.position.is_not(None)
+    placed = in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None)
     places = select(
         *rollouts.c["id", "group_id", "position"], rollouts.c.completion.is_not(None).label("arrived")
     )
@@ -81,7 +81,7 @@ def _owed(
             arrived[rollout.group_id].add(rollout.position)
     owed = {group_id: {name: set[int]() for name in each.components} for group_id, each in rubrics.items()}
     failed = select(*rollouts.c["group_id", "position"], scores.c.component).join_from(rollouts, scores)
-    failed = failed.where(among(rollouts.c.group_id), *wanted.score_failed())
+    failed = failed.where(in_ids(rollouts.c.group_id), *wanted.score_failed())
     for score in connection.execute(failed, {"ids": rubrics}).all():
         owed[score.group_id][_component_of(score.component)].add(score.position)
 

@@ -68,7 +68,7 @@ class _Among(FunctionElement[bool]):
     inherit_cache = True
 
 
-def among(column: ColumnElement[Any], parameter: str = "ids") -> ColumnElement[bool]:
+def in_ids(column: ColumnElement[Any], parameter: str = "ids") -> ColumnElement[bool]:
     """`column IN` the integers or hashes that are passed as `parameter`."""
     return _Among(column, bindparam(parameter, type_=_Keys()))
 

@@ -15,7 +15,7 @@ from rewardline._pipeline.store.fleet.heartbeats import GONE_AFTER_SECONDS
 
 LOAN_SECONDS = 10
 
-State = Literal["free", "waking", "awake", "freeing", "failed"]
+GpuState = Literal["free", "waking", "awake", "freeing", "failed"]
 
 _LENT = (
     select(gpu_loans.c.id)
@@ -55,7 +55,7 @@ def publish(
     server: str,
     model: str,
     colocated: bool,
-    state: State,
+    state: GpuState,
     address: str | None,
     problem: str | None,
 ) -> None:

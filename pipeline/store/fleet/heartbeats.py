@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exists, false, select
 
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.dialects import now, upsert
 from rewardline._pipeline.store.db.tables import lanes, members, work, workers
@@ -13,7 +13,7 @@ GONE_AFTER_SECONDS = 10
 
 
 def announce(connection: Connection, name: str, queue: str, trouble: str | None) -> None:
-    news = {"seen_at": now(), "trouble": trouble and storable(trouble)}
+    news = {"seen_at": now(), "trouble": trouble and sanitize_text(trouble)}
     hello = upsert(connection.dialect.name, workers).values(name=name, queue=queue, **news)
     connection.execute(hello.on_conflict_do_update(index_elements=["name"], set_=news))
 

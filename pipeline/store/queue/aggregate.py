@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Failure
@@ -69,7 +69,7 @@ def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[
             "component_advantages": {
                 name: values[position] for name, values in advantages.components.items()
             },
-            "error": error and storable(str(error)),
+            "error": error and sanitize_text(str(error)),
         }
         for position, (reward, advantage, error) in enumerate(
             zip(rewards.totals, advantages.scalar, rewards.errors, strict=True)

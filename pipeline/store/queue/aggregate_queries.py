@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, exists, func, literal_column, not_, select, update
 
 from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
-from rewardline._pipeline.store.db.dialects import Record, among, insert_rows, now, update_rows
+from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, now, update_rows
 from rewardline._pipeline.store.db.tables import (
     batches,
     groups,
@@ -21,11 +21,11 @@ from rewardline._pipeline.store.rows.scores import SCORE_COLUMNS, by_rollout
 
 # As literal text, so that a prepared plan knows how few such rows there are.
 _ready = members.c.state == literal_column("'ready'")
-_wanted = _ready, not_(among(members.c.batch_id, "set_aside"))
+_wanted = _ready, not_(in_ids(members.c.batch_id, "set_aside"))
 _members = select(
     *members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash", "size", "rollout_bytes"]
 ).join_from(members, groups)
-_BY_ID = _members.where(among(members.c.id))
+_BY_ID = _members.where(in_ids(members.c.id))
 _TAKE = (
     _members.where(*_wanted)
     .order_by(members.c.id + 0)  # not by the primary key's index, which walks all that is done
@@ -35,15 +35,17 @@ _TAKE = (
 _SCORES = (
     select(rollouts.c.group_id, *SCORE_COLUMNS)
     .join_from(rollouts, scores)
-    .where(among(rollouts.c.group_id), rollouts.c.position.is_not(None))
+    .where(in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None))
     .order_by(rollouts.c.position)
 )
-_DONE = update(members).where(among(members.c.id)).values(state="done")
-_LOCK = select(batches.c.id).where(among(batches.c.id)).order_by(batches.c.id).with_for_update(key_share=True)
+_DONE = update(members).where(in_ids(members.c.id)).values(state="done")
+_LOCK = (
+    select(batches.c.id).where(in_ids(batches.c.id)).order_by(batches.c.id).with_for_update(key_share=True)
+)
 _FINISH = (
     update(batches)
     .where(
-        among(batches.c.id),
+        in_ids(batches.c.id),
         batches.c.filling_at.is_(None),
         *(
             ~exists().where(members.c.batch_id == batches.c.id, members.c.state == state)
@@ -57,7 +59,7 @@ _UNSCALED = (
     select(*results.c["member_id", "position", "reward", "group_advantage"], rollouts.c.length)
     .add_columns(members.c.batch_id, *groups.c["rubric", "rubric_hash"])
     .select_from(results_with_rollouts)
-    .where(among(members.c.batch_id), results.c.advantage.is_(None))
+    .where(in_ids(members.c.batch_id), results.c.advantage.is_(None))
     .order_by(members.c.ordinal, results.c.position)
 )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, Text, bindparam, exists, false, func, select, update
 
 from rewardline._pipeline.rollouts.types import JUDGE_QUEUE
-from rewardline._pipeline.store.db.dialects import Record, among, now
+from rewardline._pipeline.store.db.dialects import Record, in_ids, now
 from rewardline._pipeline.store.db.tables import groups, lanes, rollouts, runs, work
 from rewardline._pipeline.store.queue.work import lock_groups
 
@@ -71,7 +71,7 @@ def fund(connection: Connection, run: str, group_ids: Sequence[int]) -> dict[int
             new[group.id] = False
     for funded in set(new.values()):
         ids = [group_id for group_id in new if new[group_id] == funded]
-        connection.execute(update(groups).where(among(groups.c.id)).values(funded=funded), {"ids": ids})
+        connection.execute(update(groups).where(in_ids(groups.c.id)).values(funded=funded), {"ids": ids})
     connection.execute(update(runs).where(runs.c.name == run).values(funded_rollouts=committed))
     return {group.id: group.funded for group in locked.values() if group.funded is not None} | new
 

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Executable, bindparam, case, delete, false, func, select, update
 
 from rewardline._pipeline.rollouts.types import Backlog, chunk_size
-from rewardline._pipeline.store.db.dialects import among, insert_rows, now
+from rewardline._pipeline.store.db.dialects import in_ids, insert_rows, now
 from rewardline._pipeline.store.db.tables import groups, lanes, runs, scores, work
 from rewardline._pipeline.store.queue.work import advance, lock_groups
 
@@ -107,8 +107,8 @@ def _claim_statement(*order: Any) -> Executable:
 _CLAIM = _claim_statement(*_oldest_first)
 # They take turns, so that kills from outside do not all fall on the same one.
 _CLAIM_ALONE = _claim_statement(_expiries, *_oldest_first)
-_BYTES = select(func.sum(_bytes)).select_from(work).where(among(work.c.id))
-_ours = among(work.c.id), work.c.holder == bindparam("worker")
+_BYTES = select(func.sum(_bytes)).select_from(work).where(in_ids(work.c.id))
+_ours = in_ids(work.c.id), work.c.holder == bindparam("worker")
 _HELD = select(work.c.id).where(*_ours)
 _RENEW = (
     update(work)

@@ -10,7 +10,7 @@ from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
 from rewardline._pipeline.rollouts.types import Failure, Score
 from rewardline._pipeline.scoring.rewards import rewards_of
-from rewardline._pipeline.store.db.dialects import Record, among
+from rewardline._pipeline.store.db.dialects import Record, in_ids
 from rewardline._pipeline.store.db.tables import (
     batches,
     groups,
@@ -34,28 +34,28 @@ _PAGE = _DONE.where(members.c.ordinal >= bindparam("start"), members.c.ordinal <
 _OWED = (
     select(func.count())
     .join_from(members, work, work.c.group_id == members.c.group_id)
-    .where(members.c.state == "waiting", among(members.c.batch_id))
+    .where(members.c.state == "waiting", in_ids(members.c.batch_id))
 )
 _RESULTS = (
     select(results, members.c.status, *groups.c["name", "step", "rubric_hash"], rollouts.c.id)
     .select_from(results_with_rollouts)
-    .where(among(members.c.id))
+    .where(in_ids(members.c.id))
     .order_by(results.c.position)
 )
 _PLACES = (
     select(*rollouts.c["id", "group_id", "position"], groups.c.rubric_hash)
     .add_columns(exists().where(work.c.rollout_id == rollouts.c.id).label("owes"))
     .join_from(rollouts, groups)
-    .where(among(rollouts.c.id))
+    .where(in_ids(rollouts.c.id))
 )
-_first = select(func.min(members.c.id)).where(among(members.c.group_id)).group_by(members.c.group_id)
+_first = select(func.min(members.c.id)).where(in_ids(members.c.group_id)).group_by(members.c.group_id)
 _IN_FIRST_BATCH = (
     select(members.c.group_id, *results.c["position", "reward", "advantage", "error"])
     .join_from(members, results)
     .where(members.c.id.in_(_first.correlate(None)), results.c.advantage.is_not(None))
 )
 
-Ticket = tuple[int, bool]
+RolloutRef = tuple[int, bool]
 """A single rollout's id, and whether its result is to wait for its group."""
 
 
@@ -84,7 +84,7 @@ def done_members_between(connection: Connection, batch_id: str, start: int, stop
     return connection.scalars(_PAGE, {"id": batch_id, "start": start, "stop": stop}).all()
 
 
-def scores_owed(connection: Connection, batch_ids: Collection[str]) -> int:
+def pending_in_batches(connection: Connection, batch_ids: Collection[str]) -> int:
     return connection.execute(_OWED, {"ids": batch_ids}).scalar_one()
 
 
@@ -122,12 +122,12 @@ def _group_result(rubric: Rubric, rows: list[Record], scores: list[dict[str, Sco
 
 
 def rollout_results(
-    connection: Connection, tickets: Sequence[Ticket]
+    connection: Connection, refs: Sequence[RolloutRef]
 ) -> list[RolloutResult | RewardlineError | None]:
     """None for those that are not ready. The number of statements does not grow with the tickets."""
-    places = {row[0]: row for row in connection.execute(_PLACES, {"ids": [id for id, _ in tickets]}).all()}
+    places = {row[0]: row for row in connection.execute(_PLACES, {"ids": [id for id, _ in refs]}).all()}
     scored = {id: place for id, place in places.items() if not place.owes}
-    compared = {scored[id].group_id for id, in_group in tickets if in_group and id in scored}
+    compared = {scored[id].group_id for id, in_group in refs if in_group and id in scored}
     rows = connection.execute(_IN_FIRST_BATCH, {"ids": compared}).all() if compared else []
     in_batch = {(row.group_id, row.position): row for row in rows}
     # Read after the results, so that each of those finds all of its scores.
@@ -152,7 +152,7 @@ def rollout_results(
         rewards = rewards_of(rubric, [scores[id]], [texts.get(id)])
         return _rollout_result(rubric, scores[id], rewards.totals[0], _error(rewards.errors[0]))
 
-    return [result(*ticket) for ticket in tickets]
+    return [result(*ref) for ref in refs]
 
 
 def _rollout_result(

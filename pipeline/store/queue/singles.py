@@ -11,13 +11,13 @@ from typing import Any
 from sqlalchemy import Connection, func, insert, select, text, update
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import NEVER_ARRIVED, Backlog
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import Record, among, now
+from rewardline._pipeline.store.db.dialects import Record, in_ids, now
 from rewardline._pipeline.store.db.tables import groups, rollouts, scores, work
-from rewardline._pipeline.store.queue.singles_bulk import Arrival, Key, add_plain
+from rewardline._pipeline.store.queue.singles_bulk import GroupKey, RolloutSubmission, add_in_bulk
 from rewardline._pipeline.store.queue.submit import SILENCE_SECONDS, open_batch
 from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
@@ -29,23 +29,27 @@ _LOCK_KEYS = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS b
 
 
 def add_rollouts(
-    connection: Connection, arrivals: Sequence[Arrival], unconfirmed: Sequence[int | InputError] = ()
+    connection: Connection,
+    submissions: Sequence[RolloutSubmission],
+    unconfirmed: Sequence[int | InputError] = (),
 ) -> tuple[list[int | InputError], list[Backlog]]:
     """Each rollout's id, and the work now due. A rollout that contradicts its group is refused alone.
 
     `unconfirmed` is what this returned for the same arrivals, in a transaction that may have committed.
     """
-    _lock_keys(connection, [arrival.key for arrival in arrivals])
-    if _was_committed(connection, arrivals, unconfirmed):
+    _lock_keys(connection, [submission.key for submission in submissions])
+    if _was_committed(connection, submissions, unconfirmed):
         return list(unconfirmed), []
-    for run, rubric_hash in sorted(used := {(each.run, each.rubric.hash): each.rubric for each in arrivals}):
+    for run, rubric_hash in sorted(
+        used := {(each.run, each.rubric.hash): each.rubric for each in submissions}
+    ):
         save_rubric(connection, run, used[run, rubric_hash])
-    placed, backlog = add_plain(connection, arrivals)
+    placed, backlog = add_in_bulk(connection, submissions)
     places: list[int | InputError] = []
-    for index, arrival in enumerate(arrivals):
+    for index, submission in enumerate(submissions):
         try:
             rollout_id, due = (
-                (placed[index], []) if index in placed else _add_rollout(connection, **vars(arrival))
+                (placed[index], []) if index in placed else _add_rollout(connection, **vars(submission))
             )
         except InputError as error:
             places.append(error)
@@ -59,19 +63,19 @@ def add_rollouts(
 
 
 def _was_committed(
-    connection: Connection, arrivals: Sequence[Arrival], places: Sequence[int | InputError]
+    connection: Connection, submissions: Sequence[RolloutSubmission], places: Sequence[int | InputError]
 ) -> bool:
-    claimed = [pair for pair in zip(places, arrivals, strict=False) if isinstance(pair[0], int)]
+    claimed = [pair for pair in zip(places, submissions, strict=False) if isinstance(pair[0], int)]
     if not claimed:
         return False
     # Not by id alone: after a rollback, SQLite gives the same ids to the next writer.
-    rows = select(rollouts, groups.c.name).join(groups).where(among(rollouts.c.id))
+    rows = select(rollouts, groups.c.name).join(groups).where(in_ids(rollouts.c.id))
     stored = {row.id: row for row in connection.execute(rows, {"ids": [place for place, _ in claimed]})}
     return all(
         (row := stored.get(place))
-        and row.name == arrival.single.id
-        and _has_content(row, rollout_content(arrival.single, 0))
-        for place, arrival in claimed
+        and row.name == submission.single.id
+        and _has_content(row, rollout_content(submission.single, 0))
+        for place, submission in claimed
     )
 
 
@@ -183,10 +187,10 @@ def _seal(connection: Connection, group: Record) -> None:
     connection.execute(update(groups).where(groups.c.id == group.id).values(assembling_at=None))
 
 
-def _lock_keys(connection: Connection, keys: Sequence[Key]) -> None:
+def _lock_keys(connection: Connection, keys: Sequence[GroupKey]) -> None:
     # A group's first rollouts have no row to lock yet. SQLite admits only one writer anyway.
     if connection.dialect.name == "postgresql":
-        connection.execute(_LOCK_KEYS, {"keys": sorted(int(digest(key)[:15], 16) for key in set(keys))})
+        connection.execute(_LOCK_KEYS, {"keys": sorted(int(content_hash(key)[:15], 16) for key in set(keys))})
 
 
 def _latest_id(run: str, split: str, step: int, name: str) -> Any:

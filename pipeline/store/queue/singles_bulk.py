@@ -14,12 +14,12 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import Record, among, insert_rows, now
+from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, now
 from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts
 from rewardline._pipeline.store.queue.work import NewWork, advance, lock_groups
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 
-Key = tuple[str, str, int, str]
+GroupKey = tuple[str, str, int, str]
 _KEY = ("run", "split", "step", "name")
 
 _LATEST_IDS = (
@@ -28,16 +28,16 @@ _LATEST_IDS = (
     .where(groups.c.name.in_(bindparam("names", expanding=True)))
     .group_by(groups.c.name)
 )
-_LOCKED = WHOLE_GROUPS.where(among(groups.c.id)).order_by(groups.c.id).with_for_update(key_share=True)
+_LOCKED = WHOLE_GROUPS.where(in_ids(groups.c.id)).order_by(groups.c.id).with_for_update(key_share=True)
 _TAKEN = select(*rollouts.c["group_id", "position"]).where(
-    among(rollouts.c.group_id), rollouts.c.position.is_not(None)
+    in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None)
 )
 _NOW = select(now())
-_HEARD_FROM = update(groups).where(among(groups.c.id)).values(assembling_at=bindparam("at"))
+_HEARD_FROM = update(groups).where(in_ids(groups.c.id)).values(assembling_at=bindparam("at"))
 
 
 @dataclass(frozen=True)
-class Arrival:
+class RolloutSubmission:
     """`single` holds the group's fields and the one completion. `compared`: the caller wants an advantage."""
 
     run: str
@@ -48,7 +48,7 @@ class Arrival:
     compared: bool
 
     @property
-    def key(self) -> Key:
+    def key(self) -> GroupKey:
         return self.run, self.single.split, self.single.step, self.single.id or ""
 
 
@@ -56,19 +56,21 @@ class Arrival:
 class _Filling:
     """A group, and the arrivals that it takes, as their indices by position."""
 
-    first: Arrival
+    first: RolloutSubmission
     row: dict[str, Any]
     positions: dict[int, int]
     complete: bool
     id: int = 0  # until a new group is stored
 
 
-def add_plain(connection: Connection, arrivals: Sequence[Arrival]) -> tuple[dict[int, int], list[Backlog]]:
+def add_in_bulk(
+    connection: Connection, submissions: Sequence[RolloutSubmission]
+) -> tuple[dict[int, int], list[Backlog]]:
     """The ids of the rollouts that it stored, by index, and the work now due. The keys are locked."""
-    by_key: dict[Key, dict[int, Arrival]] = defaultdict(dict)
-    for index, arrival in enumerate(arrivals):
-        if arrival.single.id:
-            by_key[arrival.key][index] = arrival
+    by_key: dict[GroupKey, dict[int, RolloutSubmission]] = defaultdict(dict)
+    for index, submission in enumerate(submissions):
+        if submission.single.id:
+            by_key[submission.key][index] = submission
     latest = _lock_latest(connection, by_key)
     taken: dict[int, set[int]] = defaultdict(set)
     if latest:
@@ -79,10 +81,10 @@ def add_plain(connection: Connection, arrivals: Sequence[Arrival]) -> tuple[dict
         group = latest.get(key)
         if filling := _filling(siblings, group, taken[group.id] if group else set()):
             fillings[key] = filling
-    return _store(connection, arrivals, fillings) if fillings else ({}, [])
+    return _store(connection, submissions, fillings) if fillings else ({}, [])
 
 
-def _lock_latest(connection: Connection, keys: Collection[Key]) -> dict[Key, Record]:
+def _lock_latest(connection: Connection, keys: Collection[GroupKey]) -> dict[GroupKey, Record]:
     names = defaultdict(list)
     for run, split, step, name in keys:
         names[run, split, step].append(name)
@@ -93,18 +95,20 @@ def _lock_latest(connection: Connection, keys: Collection[Key]) -> dict[Key, Rec
     return {(row.run, row.split, row.step, row.name): row for row in rows}
 
 
-def _filling(siblings: dict[int, Arrival], group: Record | None, taken: set[int]) -> _Filling | None:
+def _filling(
+    siblings: dict[int, RolloutSubmission], group: Record | None, taken: set[int]
+) -> _Filling | None:
     first = next(iter(siblings.values()))
     row = group_row(first.run, first.single, first.rubric) | {"size": first.size}
     if group and (group.assembling_at is None or any(group._mapping[key] != row[key] for key in row)):
         return None
     positions: dict[int, int] = {}
     free = (at for at in range(first.size) if at not in taken and at not in positions)
-    for index, arrival in siblings.items():
-        position = next(free, None) if arrival.position is None else arrival.position
+    for index, submission in siblings.items():
+        position = next(free, None) if submission.position is None else submission.position
         if position is None or position in taken or position in positions:
             return None
-        if arrival is not first and _shared(arrival) != _shared(first):
+        if submission is not first and _shared(submission) != _shared(first):
             return None
         positions[position] = index
     return _Filling(
@@ -112,11 +116,11 @@ def _filling(siblings: dict[int, Arrival], group: Record | None, taken: set[int]
     )
 
 
-def _shared(arrival: Arrival) -> tuple[Any, ...]:
-    one = arrival.single
+def _shared(submission: RolloutSubmission) -> tuple[Any, ...]:
+    one = submission.single
     return (
-        arrival.size,
-        arrival.rubric.hash,
+        submission.size,
+        submission.rubric.hash,
         one.rubric,
         one.prompt,
         one.prompt_id,
@@ -126,7 +130,7 @@ def _shared(arrival: Arrival) -> tuple[Any, ...]:
 
 
 def _store(
-    connection: Connection, arrivals: Sequence[Arrival], fillings: dict[Key, _Filling]
+    connection: Connection, submissions: Sequence[RolloutSubmission], fillings: dict[GroupKey, _Filling]
 ) -> tuple[dict[int, int], list[Backlog]]:
     time = connection.execute(_NOW).scalar_one()
     owed = {run: NewWork(run) for run, *_ in fillings}
@@ -146,14 +150,14 @@ def _store(
 
     indices = {(each.id, at): index for each in fillings.values() for at, index in each.positions.items()}
     rows = [
-        {"group_id": group_id, "position": at, **rollout_content(arrivals[index].single, 0)}
+        {"group_id": group_id, "position": at, **rollout_content(submissions[index].single, 0)}
         for (group_id, at), index in indices.items()
     ]
     placed = {}
     inserted = insert_rows(connection, rollouts, rows, ("id", "group_id", "position"))
     for rollout_id, group_id, at in sorted(map(tuple, inserted)):
-        placed[indices[group_id, at]], arrival = rollout_id, arrivals[indices[group_id, at]]
-        owed[arrival.run].for_rollout(arrival.rubric, group_id, arrival.single.step, rollout_id)
+        placed[indices[group_id, at]], submission = rollout_id, submissions[indices[group_id, at]]
+        owed[submission.run].for_rollout(submission.rubric, group_id, submission.single.step, rollout_id)
     backlog = [due for each in owed.values() for due in each.insert(connection)]
 
     if whole := {uuid.uuid4().hex: each for each in fillings.values() if each.complete}:

@@ -93,7 +93,7 @@ def add_part(
     return owed.insert(connection)
 
 
-def scores_owed_by(connection: Connection, run: str, most: int, blocked_too: bool = True) -> int:
+def pending_in_run(connection: Connection, run: str, most: int, blocked_too: bool = True) -> int:
     """Counted no further than `most`."""
     return connection.execute(_OWED if blocked_too else _UNBLOCKED, {"run": run, "most": most}).scalar_one()
 

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, select, update
 
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, Failure
-from rewardline._pipeline.store.db.dialects import Record, among, insert_rows
+from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, members, rollouts, scores, work
 from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric
 from rewardline._pipeline.store.rows.scores import score_row
@@ -18,16 +18,16 @@ LockedGroups = Mapping[int, Record]
 
 _LOCK = (
     select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at", "funded"])
-    .where(among(groups.c.id))
+    .where(in_ids(groups.c.id))
     .order_by(groups.c.id)
     .with_for_update(key_share=True)
 )
-_OWED = select(*work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]).where(among(work.c.group_id))
-_UNBLOCK = update(work).where(among(work.c.id)).values(blocked=False)
+_OWED = select(*work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]).where(in_ids(work.c.group_id))
+_UNBLOCK = update(work).where(in_ids(work.c.id)).values(blocked=False)
 _MAKE_READY = (
     update(members)
     # Compared as `state || ''`, so that the planner goes by group and not through all that waits.
-    .where(among(members.c.group_id), members.c.state.concat("") == "waiting")
+    .where(in_ids(members.c.group_id), members.c.state.concat("") == "waiting")
     .values(state="ready")
     .returning(members.c.group_id)
 )

@@ -24,13 +24,13 @@ from sqlalchemy import (
 
 from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.common.sizes import size_of
-from rewardline._pipeline.store.db.dialects import among, upsert
+from rewardline._pipeline.store.db.dialects import in_ids, upsert
 from rewardline._pipeline.store.db.tables import SHARED_FIELDS, contents, groups
 
 LARGE = 4096
 
 # The lock keeps `prune` from dropping what this transaction is about to use.
-_STORED = select(contents.c.hash).where(among(contents.c.hash)).with_for_update(read=True, key_share=True)
+_STORED = select(contents.c.hash).where(in_ids(contents.c.hash)).with_for_update(read=True, key_share=True)
 UNUSED = select(contents.c.hash).where(
     *(~exists().where(groups.c[f"{field}_hash"] == contents.c.hash) for field in SHARED_FIELDS)
 )
@@ -75,10 +75,10 @@ def store_apart(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> li
 
 
 def drop_unused(connection: Connection, keys: Sequence[str]) -> None:
-    free = select(contents.c.hash).where(among(contents.c.hash)).with_for_update(skip_locked=True)
+    free = select(contents.c.hash).where(in_ids(contents.c.hash)).with_for_update(skip_locked=True)
     locked = connection.scalars(free, {"ids": keys}).all()
-    unused = connection.scalars(UNUSED.where(among(contents.c.hash)), {"ids": locked}).all()
-    connection.execute(delete(contents).where(among(contents.c.hash)), {"ids": unused})
+    unused = connection.scalars(UNUSED.where(in_ids(contents.c.hash)), {"ids": locked}).all()
+    connection.execute(delete(contents).where(in_ids(contents.c.hash)), {"ids": unused})
 
 
 def _split(field: str, value: Any) -> tuple[Any, str]:

@@ -8,20 +8,20 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, insert, select
 
-from rewardline._pipeline.common.json_values import digest, to_json
+from rewardline._pipeline.common.json_values import content_hash, to_json
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.text import generated_text, prompt_text
 from rewardline._pipeline.rollouts.types import Content, Rollout
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import among, id_pairs, insert_rows
+from rewardline._pipeline.store.db.dialects import id_pairs, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, rollouts
 from rewardline._pipeline.store.rows.contents import store_apart, whole
 
 _arrived = select(rollouts).where(rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
-_BY_ID = _arrived.where(among(rollouts.c.id))
-_BY_GROUP = _arrived.where(among(rollouts.c.group_id), rollouts.c.position.is_not(None))
+_BY_ID = _arrived.where(in_ids(rollouts.c.id))
+_BY_GROUP = _arrived.where(in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None))
 WHOLE_GROUPS = select(*map(whole, groups.c.keys()))
-_GROUPS = WHOLE_GROUPS.where(among(groups.c.id))
+_GROUPS = WHOLE_GROUPS.where(in_ids(groups.c.id))
 _pairs, _old_group, _new_group = id_pairs("pairs")
 _content = [column for column in rollouts.c if column.name not in ("id", "group_id", "sent_again")]
 _COPY = insert(rollouts).from_select(
@@ -33,7 +33,7 @@ _COPY = insert(rollouts).from_select(
 
 
 def default_prompt_id(prompt: Content) -> str:
-    return digest(prompt)[:16]
+    return content_hash(prompt)[:16]
 
 
 def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:

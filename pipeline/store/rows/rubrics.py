@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from sqlalchemy import Connection, bindparam, select
 
 from rewardline._pipeline.common.errors import RewardlineError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.validation import cause, dotted
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.store.db.dialects import upsert
@@ -23,7 +23,7 @@ class UnreadableRubric(RewardlineError):
 
 @lru_cache(4096)
 def lane_id(run: str, rubric_hash: str, component: str) -> int:
-    return int(digest([run, rubric_hash, component])[:15], 16)
+    return int(content_hash([run, rubric_hash, component])[:15], 16)
 
 
 def save_rubric(connection: Connection, run: str, rubric: Rubric) -> None:

@@ -9,7 +9,7 @@ from rewardline._pipeline.store.db.dialects import upsert
 from rewardline._pipeline.store.db.tables import runs
 
 
-def state_terms(
+def register_run(
     connection: Connection, run: str, budget: Budget | None, meanings: Mapping[str, str] | None
 ) -> None:
     terms = {
@@ -21,5 +21,5 @@ def state_terms(
     connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=terms))
 
 
-def meanings_of(connection: Connection, run: str) -> dict[str, str]:
+def fingerprints_of(connection: Connection, run: str) -> dict[str, str]:
     return connection.scalar(select(runs.c.meanings).where(runs.c.name == run)) or {}

@@ -6,15 +6,15 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Score
-from rewardline._pipeline.store.db.dialects import among
+from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.tables import scores
 
 LONGEST_ERROR = 500
 
 SCORE_COLUMNS = scores.c["rollout_id", "component", "score", "error_kind", "error"]
-_SCORES = select(*SCORE_COLUMNS).where(among(scores.c.rollout_id))
+_SCORES = select(*SCORE_COLUMNS).where(in_ids(scores.c.rollout_id))
 
 
 def score_row(
@@ -27,8 +27,8 @@ def score_row(
         "component": component,
         "score": None if failure else score,
         "error_kind": failure and failure.kind,
-        "error": failure and storable(str(failure)[:LONGEST_ERROR]),
-        "detail": evidence.detail and storable(evidence.detail),
+        "error": failure and sanitize_text(str(failure)[:LONGEST_ERROR]),
+        "detail": evidence.detail and sanitize_text(evidence.detail),
         "fingerprint": evidence.fingerprint,
         "source": evidence.source,
         "tokens": evidence.tokens,

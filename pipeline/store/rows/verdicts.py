@@ -5,13 +5,13 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select
 
-from rewardline._pipeline.common.json_values import storable
+from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.rollouts.types import Verdict
-from rewardline._pipeline.store.db.dialects import among, insert_rows
+from rewardline._pipeline.store.db.dialects import in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import verdicts
 
 _FIELDS = ("request", "fingerprint", "reply", "source", "tokens", "cost", "latency", "odds")
-_FIND = select(*verdicts.c[_FIELDS]).where(among(verdicts.c.request)).order_by(verdicts.c.created_at.desc())
+_FIND = select(*verdicts.c[_FIELDS]).where(in_ids(verdicts.c.request)).order_by(verdicts.c.created_at.desc())
 
 
 def find_verdicts(
@@ -27,7 +27,7 @@ def save_verdicts(connection: Connection, bought: Collection[Verdict]) -> None:
     unique = sorted({(verdict.request, verdict.fingerprint): verdict for verdict in bought}.items())
     rows = [
         {key: getattr(each, key) for key in _FIELDS}
-        | {"reply": storable(each.reply), "created_at": time.time()}
+        | {"reply": sanitize_text(each.reply), "created_at": time.time()}
         for _, each in unique
     ]
     # A verdict is bought again only if the stored reply does not serve, so the newer one wins.

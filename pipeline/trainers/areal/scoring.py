@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
-from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
 from rewardline._pipeline.trainers.per_process import PerProcess
 from rewardline._pipeline.trainers.whole_groups import Scored, WholeGroups
 
-_AREAL = Trainer("AReaL", holds="group", masks=True, package="areal")
+_AREAL = TrainerCapabilities("AReaL", holds="group", masks=True, package="areal")
 _LEAVE_ADVANTAGES_ALONE = {
     "reward_norm": None,
     "adv_norm": None,
@@ -21,26 +21,26 @@ _LEAVE_ADVANTAGES_ALONE = {
 }
 
 
-class Scoring:
+class ArealScoring:
     """One for a process, since AReaL builds a workflow anew for each prompt."""
 
     def __init__(self, rollouts_in_a_step: int, **options: Any) -> None:
-        self.handover = Handover(_AREAL, **options, connect=False)
-        self.groups = WholeGroups(self.handover, rollouts_in_a_step)
+        self.adapter = TrainerAdapter(_AREAL, **options, connect=False)
+        self.groups = WholeGroups(self.adapter, rollouts_in_a_step)
         self.stopped: RewardlineError | None = None
 
     def check(self, actor: Any) -> None:
         for key, needed in _LEAVE_ADVANTAGES_ALONE.items():
-            if self.handover.output == "advantage" and getattr(actor, key) != needed:
+            if self.adapter.output == "advantage" and getattr(actor, key) != needed:
                 word = str(needed).lower().replace("none", "null")
                 raise ConfigError(f"actor.{key}: would change our advantages; set it to {word}")
 
 
-class Meeting:
+class GroupBarrier:
     """The episodes of one task. They are counted, since `n_samples` of the workflow's `gconfig` need not be
     the size of its groups: evaluation has its own."""
 
-    def __init__(self, scoring: Scoring, task_id: int | None, step: int, split: str) -> None:
+    def __init__(self, scoring: ArealScoring, task_id: int | None, step: int, split: str) -> None:
         self._scoring, self._step, self.split = scoring, step, split
         # Each rank counts its tasks from 0.
         self._id = f"{task_id}-{secrets.token_hex(6)}"
@@ -54,8 +54,8 @@ class Meeting:
 
     def require_siblings(self, sample_idx: int | None) -> None:
         """Where AReaL numbers a group's episodes, a number past our count shows that some never came."""
-        handover = self._scoring.handover
-        if (sample_idx or 0) >= len(self._rollouts) and any(map(handover.waits_for_group, handover.rubrics)):
+        adapter = self._scoring.adapter
+        if (sample_idx or 0) >= len(self._rollouts) and any(map(adapter.waits_for_group, adapter.rubrics)):
             raise ConfigError(
                 f"episode {sample_idx} of an AReaL group came without its siblings; a workflow around ours "
                 "must call it at once, and with the same `data` object"
@@ -72,27 +72,27 @@ class Meeting:
             await self._over.wait()
             return False
         completions, lengths = zip(*filter(None, self._rollouts), strict=True)
-        group = self._scoring.handover.fields(row, "answer", skip=["messages"])
+        group = self._scoring.adapter.fields(row, "answer", skip=["messages"])
         group.update(id=self._id, prompt=prompt, completions=completions, lengths=lengths)
         self.scored = await self._scoring.groups.score(group, self._step, self.split)
         self.end()
         return True
 
 
-class Meetings:
+class GroupBarriers:
     """One for a workflow."""
 
-    def __init__(self, scoring: Scoring) -> None:
+    def __init__(self, scoring: ArealScoring) -> None:
         self._scoring = scoring
-        self._open: dict[tuple[int | None, str, int], Meeting] = {}
+        self._open: dict[tuple[int | None, str, int], GroupBarrier] = {}
 
     @asynccontextmanager
-    async def attend(self, context: Any, row: Any, step: int) -> AsyncIterator[tuple[Meeting, int]]:
+    async def attend(self, context: Any, row: Any, step: int) -> AsyncIterator[tuple[GroupBarrier, int]]:
         """An episode's group, and its position there."""
         split = "validation" if context.is_eval else "train"
         key = context.task_id, split, id(row)  # not the whole context, whose `sample_idx` is each one's own
         if key not in self._open:
-            self._open[key] = Meeting(self._scoring, context.task_id, step, split)
+            self._open[key] = GroupBarrier(self._scoring, context.task_id, step, split)
         meeting = self._open[key]
         position = meeting.join()
         try:
@@ -104,4 +104,4 @@ class Meetings:
             meeting.end()
 
 
-scoring = PerProcess(Scoring)
+scoring = PerProcess(ArealScoring)

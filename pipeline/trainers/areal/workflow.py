@@ -24,7 +24,7 @@ from rewardline._pipeline.trainers import whole_groups as _whole_groups
 from rewardline._pipeline.trainers.areal import scoring as _areal
 
 _log = logging.getLogger("rewardline")
-_seat: ContextVar[tuple[_areal.Meeting, int]] = ContextVar("rewardline_seat")
+_seat: ContextVar[tuple[_areal.GroupBarrier, int]] = ContextVar("rewardline_seat")
 
 
 class _Dropped(Exception):
@@ -67,7 +67,7 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
             rubric_field=rubric_field,
             rollouts_in_a_step=rollouts_in_a_step,
         )
-        self._meetings = _areal.Meetings(self._scoring)
+        self._meetings = _areal.GroupBarriers(self._scoring)
         if actor is not None:
             self._scoring.check(actor)
 
@@ -98,7 +98,7 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
         prompt = _tokens.prompt_of(task_data, prompt_str)
         text = _tokens.completion_of(self.tokenizer, resp.output_tokens)
         if await meeting.score(position, task_data, prompt, text, len(resp.output_tokens)):
-            summary = self._scoring.handover.summary(meeting.split)
+            summary = self._scoring.adapter.summary(meeting.split)
             stats_tracker.get(workflow_context.stat_scope()).scalar(**summary)
         if not (meeting.scored and meeting.scored.values):
             raise _Dropped

@@ -7,22 +7,22 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.common.errors import ConfigError, InputError
-from rewardline._pipeline.common.json_values import digest
+from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.scoring.groups import LARGEST_GROUP
-from rewardline._pipeline.trainers import Handover, Trainer, component_values
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities, component_values
 from rewardline._pipeline.trainers.compatibility import first_error, why_masked
 from rewardline._pipeline.trainers.nemo_gym.metrics import ROLLOUT, TASK, Metrics, aggregate
 from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
-from rewardline._pipeline.trainers.route_options import Handovers, Options
-from rewardline._pipeline.web.idempotency import Retries
-from rewardline._pipeline.web.responses import Reply
+from rewardline._pipeline.trainers.route_options import AdapterCache, Options
+from rewardline._pipeline.web.idempotency import IdempotencyCache
+from rewardline._pipeline.web.responses import JsonReply
 
-ALONE = Trainer("NeMo Gym without `?size=`", holds="rollout", masks=True, takes="both")
-GROUPED = Trainer("NeMo Gym", holds="group", masks=True, takes="both")
+ALONE = TrainerCapabilities("NeMo Gym without `?size=`", holds="rollout", masks=True, takes="both")
+GROUPED = TrainerCapabilities("NeMo Gym", holds="group", masks=True, takes="both")
 
 _ASKED = ("responses_create_params", "response")
 _ANSWERED = ("reward", "reward_components", "mask_sample", "failure_kind", "failure_reason")
@@ -75,39 +75,39 @@ class Responses(BaseModel):
     verify_responses: list[dict[str, Any]]
 
 
-def routes(core: Core, retries: Retries) -> APIRouter:
-    router, handovers = APIRouter(prefix="/nemo-gym", tags=["trainers"]), Handovers(core)
+def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
+    router, adapters = APIRouter(prefix="/nemo-gym", tags=["trainers"]), AdapterCache(transport)
 
     @router.post("/verify", response_model=Verified)
-    async def verify(request: Request, body: Verify, options: Annotated[GymOptions, Query()]) -> Reply:
+    async def verify(request: Request, body: Verify, options: Annotated[GymOptions, Query()]) -> JsonReply:
         """Score one rollout. A failure that masks it gives `mask_sample`."""
-        handover, started = handovers.get(GROUPED if options.size else ALONE, options), time.monotonic()
+        adapter, started = adapters.get(GROUPED if options.size else ALONE, options), time.monotonic()
         row = await request.json()
-        call = _call(handover, options, body, row)
-        rubric = handover.rubrics[call["rubric"]]
+        call = _call(adapter, options, body, row)
+        rubric = adapter.rubrics[call["rubric"]]
         if taken := rubric.weights.keys() & {*_ASKED, *_ANSWERED, "agent_ref", "instance_config"}:
             raise ConfigError(f"NeMo Gym has a field `{min(taken)}` of its own; rename that component")
-        one = await retries.once(request, lambda: handover.score(**call))
+        one = await retries.once(request, lambda: adapter.score(**call))
         # A row that is verified again must not keep its earlier scores.
         echo = {
             key: value for key, value in row.items() if key not in _ANSWERED and key not in rubric.weights
         }
-        return Reply(echo | _answer(handover, rubric, one, row) | _logs(one, time.monotonic() - started))
+        return JsonReply(echo | _answer(adapter, rubric, one, row) | _logs(one, time.monotonic() - started))
 
     @router.post("/aggregate_metrics", response_model=Metrics)
-    def aggregate_metrics(body: Responses) -> Reply:
+    def aggregate_metrics(body: Responses) -> JsonReply:
         """Statistics of the rows' top-level numbers, for each task and for all."""
-        return Reply(vars(aggregate(body.verify_responses)))
+        return JsonReply(vars(aggregate(body.verify_responses)))
 
     return router
 
 
-def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, Any]) -> dict[str, Any]:
+def _call(adapter: TrainerAdapter, options: GymOptions, body: Verify, row: dict[str, Any]) -> dict[str, Any]:
     asked, response = body.responses_create_params, body.response
     own = [key for key in row if key.startswith(("_ng_", "rewardline/"))]
     extra = row["extra"] if isinstance(row.get("extra"), dict) else {}
-    call = options.fields(handover, row, *USUAL_REFERENCES, skip=(*_ASKED, *_ANSWERED, *own))
-    rubric = handover.rubrics[call["rubric"]]
+    call = options.fields(adapter, row, *USUAL_REFERENCES, skip=(*_ASKED, *_ANSWERED, *own))
+    rubric = adapter.rubrics[call["rubric"]]
     given = [name for name in rubric.given if name in row]
     # These are one rollout's own, and siblings must agree on the rest.
     for key in [*given, "extra"] if extra else given:
@@ -129,7 +129,7 @@ def _call(handover: Handover, options: GymOptions, body: Verify, row: dict[str, 
         if name is None:
             raise InputError(f"?size: needs each row's `{TASK}` or `_ng_group_id`")
         # Each dataset, and each collection, counts its tasks from 0.
-        which = digest([prompt, row.get("agent_ref"), row.get("_ng_group_attempt")])[:8]
+        which = content_hash([prompt, row.get("agent_ref"), row.get("_ng_group_attempt")])[:8]
         call.update(group=f"{name}-{which}", size=options.size, position=row.get(ROLLOUT))
     return call
 
@@ -148,15 +148,17 @@ def _masked(one: RolloutResult, row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _answer(handover: Handover, rubric: Rubric, one: RolloutResult, row: dict[str, Any]) -> dict[str, Any]:
+def _answer(
+    adapter: TrainerAdapter, rubric: Rubric, one: RolloutResult, row: dict[str, Any]
+) -> dict[str, Any]:
     scores: dict[str, Any] = {name: score for name, score in one.scores.items() if score is not None}
-    if (value := handover.value(one)) is None:
+    if (value := adapter.value(one)) is None:
         return scores | _masked(one, row)
     answer = scores | {"reward": value, "mask_sample": False, "failure_kind": None, "failure_reason": None}
     # NeMo RL insists that they add up to the reward. A `neutral` one's value is not known here.
     [values] = component_values(rubric, [one])
     unknown = any(error and values[name] is None for name, error in one.errors.items())
-    if handover.output == "reward" and not rubric.reward and not unknown:
+    if adapter.output == "reward" and not rubric.reward and not unknown:
         answer["reward_components"] = {k: rubric.weights[k] * v for k, v in values.items() if v is not None}
     return answer
 

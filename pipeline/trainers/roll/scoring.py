@@ -9,9 +9,9 @@ from itertools import dropwhile, groupby
 from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError
-from rewardline._pipeline.common.json_values import plain
-from rewardline._pipeline.trainers import Handover, Trainer
-from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, Summary
+from rewardline._pipeline.common.json_values import to_jsonable
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
+from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, RunningMeans
 from rewardline._pipeline.trainers.tokens import completion_of, prompt_of
 from rewardline._pipeline.trainers.whole_groups import WholeGroups, filled_rewards
 
@@ -20,7 +20,7 @@ _NOT_METADATA = ("messages", "prompt", "rollout_id", "multi_modal_data", "multi_
 
 
 @dataclass(frozen=True)
-class Row:
+class RollRow:
     prompt: list[int]
     response: list[int]
     length: int
@@ -28,14 +28,14 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Reply:
+class RollReply:
     values: list[float]
     """NaN in a group that the loop must drop."""
     scores: list[float]
     metrics: dict[str, float]
 
 
-class Scoring:
+class RollScoring:
     """`pipeline` and `worker` are ROLL's configs. If `looped`, our RolloutLoop makes the calls."""
 
     def __init__(self, pipeline: Any, worker: Any, looped: bool) -> None:
@@ -44,23 +44,23 @@ class Scoring:
         self._looped = looped and not sliced
         whole = self._looped or not (sliced or getattr(pipeline, "is_num_return_sequences_expand", False))
         name = "ROLL" if self._looped else f"ROLL without `user_defined_rollout_loop_cls: {LOOP}`"
-        trainer = Trainer(
+        trainer = TrainerCapabilities(
             "ROLL at `generate_opt_level: 0`" if sliced else name,
             holds="group" if whole else "rollout",
             masks=self._looped,
             package="roll",
         )
-        self.handover = Handover(trainer, default_run=getattr(pipeline, "exp_name", None), connect=False)
-        if self.handover.output == "advantage":
+        self.adapter = TrainerAdapter(trainer, default_run=getattr(pipeline, "exp_name", None), connect=False)
+        if self.adapter.output == "advantage":
             _check_advantages_pass(pipeline, worker)
-        self._groups = WholeGroups(self.handover, _rollouts_in_a_step(pipeline, worker))
+        self._groups = WholeGroups(self.adapter, _rollouts_in_a_step(pipeline, worker))
 
-    async def score(self, tokenizer: Any, rows: Sequence[Row], meta: Mapping[str, Any]) -> Reply:
+    async def score(self, tokenizer: Any, rows: Sequence[RollRow], meta: Mapping[str, Any]) -> RollReply:
         split, step = "validation" if _validates(meta) else "train", meta.get("global_step")
-        siblings = groupby(rows, lambda row: (row.prompt, plain(self._fields(row))))
+        siblings = groupby(rows, lambda row: (row.prompt, to_jsonable(self._fields(row))))
         groups = [self._group(tokenizer, list(each)) for _, each in siblings]
         values, scores, started = [], [], time.monotonic()
-        summary = Summary()  # of this call alone, since ROLL averages over rows
+        summary = RunningMeans()  # of this call alone, since ROLL averages over rows
         for scored in await asyncio.gather(*(self._groups.score(group, step, split) for group in groups)):
             summary.see(scored.rollouts, time.monotonic() - started)
             if split == "train":
@@ -70,12 +70,12 @@ class Scoring:
                 rewards = [math.nan if one.reward is None else one.reward for one in scored.rollouts]
                 values += rewards
                 scores += rewards
-        return Reply(values, scores, summary.take("rewardline/"))
+        return RollReply(values, scores, summary.take("rewardline/"))
 
-    def _fields(self, row: Row) -> dict[str, Any]:
-        return self.handover.fields(row.columns, "ground_truth", skip=_NOT_METADATA)
+    def _fields(self, row: RollRow) -> dict[str, Any]:
+        return self.adapter.fields(row.columns, "ground_truth", skip=_NOT_METADATA)
 
-    def _group(self, tokenizer: Any, rows: Sequence[Row]) -> dict[str, Any]:
+    def _group(self, tokenizer: Any, rows: Sequence[RollRow]) -> dict[str, Any]:
         first = rows[0]
         ids = list(dropwhile(lambda token: token == tokenizer.pad_token_id, first.prompt))
         return self._fields(first) | {

@@ -20,8 +20,8 @@ from roll.distributed.scheduler.user_defined_rollout_loop import UserDefinedRoll
 from roll.models.model_providers import default_tokenizer_provider
 from roll.utils.import_utils import safe_import_class
 
-from rewardline._pipeline.trainers.roll.scoring import Row as _Row
-from rewardline._pipeline.trainers.roll.scoring import Scoring as _Scoring
+from rewardline._pipeline.trainers.roll.scoring import RollRow as _Row
+from rewardline._pipeline.trainers.roll.scoring import RollScoring as _Scoring
 
 
 class RewardWorker(Worker):  # type: ignore[misc]

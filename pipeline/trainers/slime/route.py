@@ -5,15 +5,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from rewardline._pipeline.client.store_transport import Core
+from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.rollouts.special_tokens import without_end_token
 from rewardline._pipeline.rollouts.types import Content
-from rewardline._pipeline.trainers import Trainer
-from rewardline._pipeline.trainers.route_options import Handovers, Options
-from rewardline._pipeline.web.idempotency import Retries
-from rewardline._pipeline.web.responses import Reply
+from rewardline._pipeline.trainers import TrainerCapabilities
+from rewardline._pipeline.trainers.route_options import AdapterCache, Options
+from rewardline._pipeline.web.idempotency import IdempotencyCache
+from rewardline._pipeline.web.responses import JsonReply
 
-SLIME = Trainer("slime's remote_rm", holds="rollout", masks=False)
+SLIME = TrainerCapabilities("slime's remote_rm", holds="rollout", masks=False)
 
 
 class DecodedOptions(Options):
@@ -28,16 +28,16 @@ class Sample(BaseModel):
     label: Any = None
 
 
-def routes(core: Core, retries: Retries) -> APIRouter:
-    router, handovers = APIRouter(tags=["trainers"]), Handovers(core)
+def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
+    router, adapters = APIRouter(tags=["trainers"]), AdapterCache(transport)
 
     @router.post("/slime", response_model=float)
-    async def slime(request: Request, body: Sample, options: Annotated[DecodedOptions, Query()]) -> Reply:
+    async def slime(request: Request, body: Sample, options: Annotated[DecodedOptions, Query()]) -> JsonReply:
         """One rollout's reward. slime has no mask here, so every `on_failure` must be a number."""
-        handover = handovers.get(SLIME, options)
-        fields = options.fields(handover, dict(body), "label", skip=("prompt", "response"))
+        adapter = adapters.get(SLIME, options)
+        fields = options.fields(adapter, dict(body), "label", skip=("prompt", "response"))
         completion = without_end_token(body.response, options.end_token)
-        one = await retries.once(request, lambda: handover.score(body.prompt, completion, **fields))
-        return Reply(handover.value(one))
+        one = await retries.once(request, lambda: adapter.score(body.prompt, completion, **fields))
+        return JsonReply(adapter.value(one))
 
     return router

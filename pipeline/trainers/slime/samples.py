@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.common.json_values import to_jsonable
 from rewardline._pipeline.rollouts.special_tokens import without_end_token
-from rewardline._pipeline.trainers import Handover
+from rewardline._pipeline.trainers import TrainerAdapter
 
 # Keys of `metadata` in which slime itself lets siblings differ.
 _OF_ONE_SAMPLE = ("start_rollout_id", "raw_reward", "round_number")
@@ -31,8 +31,8 @@ def split_of(sample: Any) -> str:
     return "validation" if sample.group_index is None else "train"
 
 
-def rollout_fields(handover: Handover, segments: Segments) -> dict[str, Any]:
-    """Keywords of `Handover.score`. A split rollout is scored by its last segment, which has the outcome."""
+def rollout_fields(adapter: TrainerAdapter, segments: Segments) -> dict[str, Any]:
+    """Keywords of `TrainerAdapter.score`. A split rollout is scored by its last segment, which has the outcome."""
     *earlier, sample = segments
     lengths: list[Any] = [getattr(each, "response_length", None) for each in segments]
     row = dict(sample.metadata) if isinstance(sample.metadata, Mapping) else {}
@@ -43,7 +43,7 @@ def rollout_fields(handover: Handover, segments: Segments) -> dict[str, Any]:
         extra["earlier_segments"] = [without_end_token(each.response, None) for each in earlier]
     if sample.label is not None:
         row["label"] = sample.label
-    return handover.fields(row, "label") | {
+    return adapter.fields(row, "label") | {
         "prompt": sample.prompt,
         "completion": without_end_token(sample.response, None),
         "length": None if None in lengths else sum(lengths),
@@ -51,8 +51,8 @@ def rollout_fields(handover: Handover, segments: Segments) -> dict[str, Any]:
     }
 
 
-def group_fields(handover: Handover, rollouts: Sequence[Segments]) -> dict[str, Any]:
-    each = [rollout_fields(handover, segments) for segments in rollouts]
+def group_fields(adapter: TrainerAdapter, rollouts: Sequence[Segments]) -> dict[str, Any]:
+    each = [rollout_fields(adapter, segments) for segments in rollouts]
     own = {f"{key}s": [one.pop(key) for one in each] for key in ("completion", "length", "extra")}
     index = rollouts[0][0].group_index
     if key := next((key for one in each for key in one if not _same(one[key], each[0][key])), None):
@@ -62,7 +62,7 @@ def group_fields(handover: Handover, rollouts: Sequence[Segments]) -> dict[str, 
 
 
 def _same(one: Any, other: Any) -> bool:
-    return bool(plain(one) == plain(other))  # a label from Parquet may be an array
+    return bool(to_jsonable(one) == to_jsonable(other))  # a label from Parquet may be an array
 
 
 def by_group(samples: Sequence[Any]) -> dict[int | None, list[Segments]]:

@@ -20,15 +20,15 @@ from rewardline._pipeline.trainers.slime.samples import (
     rollout_fields,
     split_of,
 )
-from rewardline._pipeline.trainers.slime.settings import HOOK, HOOK_FLAG, Settings
+from rewardline._pipeline.trainers.slime.settings import HOOK, HOOK_FLAG, SlimeSettings
 from rewardline._pipeline.trainers.whole_groups import filled_rewards
 
 log = logging.getLogger("rewardline")
 
 
-class Scoring:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self.handover = settings, settings.handover()
+class SlimeScoring:
+    def __init__(self, settings: SlimeSettings) -> None:
+        self._settings, self.adapter = settings, settings.adapter()
         self._unlogged: dict[str, int | None] = {}  # the step of each split's summary
 
     async def one(self, args: Any, segments: Segments, in_group: bool = True) -> Any:
@@ -38,8 +38,8 @@ class Scoring:
         place: dict[str, Any] = {}
         if in_group and split == "train" and sample.index is not None:
             place = {"group": sample.group_index, "size": size, "position": sample.index % size}
-        fields = rollout_fields(self.handover, segments)
-        one = await self.handover.score(**fields, **place, step=step, split=split, wait_for_group=False)
+        fields = rollout_fields(self.adapter, segments)
+        one = await self.adapter.score(**fields, **place, step=step, split=split, wait_for_group=False)
         if place:
             sample.rewardline_place = self._place(step, place["position"], size, segments)
         return self._reward(segments, one, filled_rewards([one])[0])
@@ -57,8 +57,8 @@ class Scoring:
     async def _group(self, args: Any, rollouts: Sequence[Segments]) -> list[Any]:
         step, split = _current_step(), split_of(rollouts[0][0])
         self._begin(args, step, split)
-        group = group_fields(self.handover, rollouts)
-        [results] = await self.handover.score_groups_async([group], step=step, split=split)
+        group = group_fields(self.adapter, rollouts)
+        [results] = await self.adapter.score_groups_async([group], step=step, split=split)
         for position, segments in enumerate(rollouts):
             segments[-1].rewardline_place = self._place(step, position, len(rollouts), segments)
         return list(map(self._reward, rollouts, results, filled_rewards(results)))
@@ -70,7 +70,7 @@ class Scoring:
             log.warning("an evaluation sample has no reward, so slime's mean is NaN: %s", why_masked(one))
             reward = math.nan
         elif one.reward is None:
-            self.handover.value(one)  # raises Masked unless the hook will leave this sample out
+            self.adapter.value(one)  # raises Masked unless the hook will leave this sample out
             _remove(segments)
         keys = [self._settings.reward_key, self._settings.eval_reward_key if validating else None]
         scores = {name: math.nan if score is None else score for name, score in one.scores.items()}
@@ -79,7 +79,7 @@ class Scoring:
     def post_process(self, args: Any, samples: Sequence[Any]) -> tuple[list[float], list[float]]:
         if not self._settings.hooked:
             raise ConfigError(f"post_process should be given to slime as `{HOOK_FLAG} {HOOK}`")
-        step, client, groups = _current_step() or 0, self.handover.client, by_group(samples)
+        step, client, groups = _current_step() or 0, self.adapter.client, by_group(samples)
         if None in groups:
             raise InputError("a sample has no `group_index`, so its siblings are unknown")
         anew = []
@@ -90,7 +90,7 @@ class Scoring:
                 getattr(each[-1], "rewardline_place", None) != self._place(step, position, len(members), each)
                 for position, each in enumerate(members)
             ):
-                anew.append(group_fields(self.handover, members))
+                anew.append(group_fields(self.adapter, members))
         if anew:
             client.submit(anew, step=step).wait()
         rollouts, rewards, values = [], [], []
@@ -99,14 +99,14 @@ class Scoring:
             rollouts += members
             rewards += filled_rewards(results)
             for segments, one in zip(members, results, strict=True):
-                values.append(self.handover.value(one) or 0.0)
+                values.append(self.adapter.value(one) or 0.0)
                 if one.reward is None:
                     _remove(segments)
         self._log(args)
         return _for_each(samples, rollouts, rewards), _for_each(samples, rollouts, values)
 
     def _place(self, step: int | None, position: int, size: int, segments: Segments) -> list[Any]:
-        return [self.handover.run, step or 0, position, size, len(segments)]
+        return [self.adapter.run, step or 0, position, size, len(segments)]
 
     def _begin(self, args: Any, step: int | None, split: str) -> None:
         """slime does not say when a step's last call is over, so a call of another one logs it."""
@@ -118,7 +118,7 @@ class Scoring:
         while self._unlogged:
             split, step = self._unlogged.popitem()
             scope = "rollout" if split == "train" else "eval"
-            summary = self.handover.summary(split, f"{scope}/rewardline/")
+            summary = self.adapter.summary(split, f"{scope}/rewardline/")
             log.info("%s %s: %s", scope, step, summary)
             if vars(args).get("use_wandb") or vars(args).get("use_tensorboard"):
                 try:
@@ -150,4 +150,4 @@ def _current_step() -> int | None:
     return getattr(sys.modules.get("slime.rollout.sample_hooks"), "_current_rollout_id", None)
 
 
-scoring = PerProcess(Scoring)
+scoring = PerProcess(SlimeScoring)

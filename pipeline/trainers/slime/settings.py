@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rewardline._pipeline.common.errors import ConfigError
-from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
 
 HOOK_FLAG = "--custom-reward-post-process-path"
 HOOK = "rewardline.trainers.slime.post_process"
@@ -14,7 +14,7 @@ _NORMALISE_GROUPS = (*_PASS_REWARDS_ON, "reinforce_plus_plus_baseline")
 
 
 @dataclass(frozen=True)
-class Settings:
+class SlimeSettings:
     hooked: bool
     group_rm: bool
     size: int
@@ -40,22 +40,22 @@ class Settings:
             eval_reward_key=flags.get("eval_reward_key"),
         )
 
-    def handover(self) -> Handover:
+    def adapter(self) -> TrainerAdapter:
         output = os.environ.get("REWARDLINE_OUTPUT") or ("advantage" if self.hooked else "reward")
         if problem := self._loss_of_meaning(output):
             raise ConfigError(problem)
         if self.hooked:
-            trainer = Trainer("slime", holds="batch", masks=True, package="slime")
+            trainer = TrainerCapabilities("slime", holds="batch", masks=True, package="slime")
         else:
-            trainer = Trainer(
+            trainer = TrainerCapabilities(
                 f"slime without `{HOOK_FLAG} {HOOK}`",
                 holds="group",
                 masks=False,
                 for_gdpo="add that flag",
                 package="slime",
             )
-        handover = Handover(trainer, output=output, connect=False)
-        for name, rubric in handover.rubrics.items():
+        adapter = TrainerAdapter(trainer, output=output, connect=False)
+        for name, rubric in adapter.rubrics.items():
             # Siblings cannot wait for each other: slime aborts some of a group, then waits for the rest.
             if rubric.needs_siblings and not self.group_rm:
                 raise ConfigError(
@@ -67,7 +67,7 @@ class Settings:
                     f"--reward-key: '{self.reward_key}' is a component of the rubric '{name}', and slime "
                     "trains on the whole reward; leave the flag out"
                 )
-        return handover
+        return adapter
 
     def _loss_of_meaning(self, output: str) -> str | None:
         if output == "advantage":

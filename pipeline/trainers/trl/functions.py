@@ -14,16 +14,16 @@ from weakref import WeakKeyDictionary, WeakSet
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.config.loading import ConfigSource
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.trainers.adapter import Handover
-from rewardline._pipeline.trainers.compatibility import Masked, Trainer
+from rewardline._pipeline.trainers.adapter import TrainerAdapter
+from rewardline._pipeline.trainers.compatibility import Masked, TrainerCapabilities
 from rewardline._pipeline.trainers.trl import settings
-from rewardline._pipeline.trainers.trl.scoring import Outcome, Scoring
+from rewardline._pipeline.trainers.trl.scoring import ScoredRow, TrlScoring
 
 log = logging.getLogger("rewardline")
 
 # Kept outside the functions, which must stay picklable.
-_checked: WeakKeyDictionary[Scoring, WeakSet[Any]] = WeakKeyDictionary()
-_warned: WeakSet[Scoring] = WeakSet()
+_checked: WeakKeyDictionary[TrlScoring, WeakSet[Any]] = WeakKeyDictionary()
+_warned: WeakSet[TrlScoring] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Share:
     component: str | None = None
     rubrics: list[str] = field(default_factory=list)
 
-    def of(self, outcome: Outcome) -> float | None:
+    def of(self, outcome: ScoredRow) -> float | None:
         if self.component is None:
             return outcome.value
         return outcome.components[self.component] if outcome.rubric in self.rubrics else None
@@ -44,8 +44,8 @@ class _Share:
 class RewardFunction:
     """`run` names the run that it records, and `weight` is its entry in `reward_weights`."""
 
-    def __init__(self, scoring: Scoring, share: _Share, shares: Sequence[_Share]) -> None:
-        self.__name__, self.weight, self.run = share.name, share.weight, scoring.handover.run
+    def __init__(self, scoring: TrlScoring, share: _Share, shares: Sequence[_Share]) -> None:
+        self.__name__, self.weight, self.run = share.name, share.weight, scoring.adapter.run
         self._scoring, self._share, self._shares = scoring, share, shares
 
     def __repr__(self) -> str:
@@ -57,7 +57,7 @@ class RewardFunction:
         trainer = settings.trainer_of(given)
         weight = 1.0
         if settings.is_async_call(given):
-            settings.require_plain_sum(self._scoring.handover.output, self._scoring.handover.rubrics)
+            settings.require_plain_sum(self._scoring.adapter.output, self._scoring.adapter.rubrics)
             weight = self.weight  # that trainer has no `reward_weights`
         elif trainer is None and "completion_ids" in given:
             self._warn_unchecked()
@@ -71,7 +71,7 @@ class RewardFunction:
 
     def close(self) -> None:
         """Disconnect, together with the functions made with this one. Ending the process does the same."""
-        self._scoring.handover.close()
+        self._scoring.adapter.close()
 
     def _warn_unchecked(self) -> None:
         if self._scoring not in _warned:
@@ -84,7 +84,7 @@ class RewardFunction:
 
     def _check(self, trainer: Any) -> bool:
         """Whether this trainer leaves a None out, where it might take it for 0."""
-        handover = self._scoring.handover
+        adapter = self._scoring.adapter
         ours = {
             at: each._share
             for at, each in enumerate(map(_unwrapped, trainer.reward_funcs))
@@ -101,53 +101,53 @@ class RewardFunction:
                     "under functools.wraps"
                 )
             settings.hand_over_weights(trainer, {at: share.weight for at, share in ours.items()})
-        if handover.output == "advantage":
+        if adapter.output == "advantage":
             settings.require_advantages_unchanged(trainer)
         else:
             if not masks:
-                settings.require_no_masks(handover.rubrics)
-            settings.match_estimator(trainer, handover.rubrics)
+                settings.require_no_masks(adapter.rubrics)
+            settings.match_estimator(trainer, adapter.rubrics)
         checked.add(trainer)
         return masks
 
 
 def total(config: ConfigSource | None, run: str | None, **options: Any) -> RewardFunction:
-    trainer = Trainer(
+    trainer = TrainerCapabilities(
         "TRL",
         holds="batch",
         masks=True,
         for_gdpo='use reward_functions(), or output="advantage"',
         package="trl",
     )
-    with _opened(trainer, config, run, options) as handover:
-        if handover.output == "advantage":
-            settings.require_centred(handover.rubrics)
-        return RewardFunction(Scoring(handover), _Share(), [_Share()])
+    with _opened(trainer, config, run, options) as adapter:
+        if adapter.output == "advantage":
+            settings.require_centred(adapter.rubrics)
+        return RewardFunction(TrlScoring(adapter), _Share(), [_Share()])
 
 
 def by_component(config: ConfigSource | None, run: str | None, **options: Any) -> list[RewardFunction]:
-    trainer = Trainer("TRL", holds="batch", masks=True, takes="components", package="trl")
-    with _opened(trainer, config, run, options | {"output": "reward"}) as handover:
-        uses_gdpo = {rubric.advantage.estimator == "gdpo": name for name, rubric in handover.rubrics.items()}
+    trainer = TrainerCapabilities("TRL", holds="batch", masks=True, takes="components", package="trl")
+    with _opened(trainer, config, run, options | {"output": "reward"}) as adapter:
+        uses_gdpo = {rubric.advantage.estimator == "gdpo": name for name, rubric in adapter.rubrics.items()}
         if len(uses_gdpo) > 1:
             raise ConfigError(
                 f"the rubric '{uses_gdpo[True]}' uses gdpo and '{uses_gdpo[False]}' does not, and TRL has "
                 'one estimator for all; use reward_function(output="advantage")'
             )
-        scoring, shares = Scoring(handover), _shares_of(handover.rubrics)
+        scoring, shares = TrlScoring(adapter), _shares_of(adapter.rubrics)
         return [RewardFunction(scoring, share, shares) for share in shares]
 
 
 @contextmanager
 def _opened(
-    trainer: Trainer, config: ConfigSource | None, run: str | None, options: Mapping[str, Any]
-) -> Iterator[Handover]:
+    trainer: TrainerCapabilities, config: ConfigSource | None, run: str | None, options: Mapping[str, Any]
+) -> Iterator[TrainerAdapter]:
     # Only the main process submits, and another node could not join its embedded stack.
-    handover = Handover(trainer, config, run, connect=os.environ.get("RANK", "0") == "0", **options)
+    adapter = TrainerAdapter(trainer, config, run, connect=os.environ.get("RANK", "0") == "0", **options)
     try:
-        yield handover
+        yield adapter
     except BaseException:
-        handover.close()
+        adapter.close()
         raise
 
 

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.common.json_values import plain
-from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.common.json_values import to_jsonable
+from rewardline._pipeline.trainers.adapter import TrainerAdapter
 
 USUAL_REFERENCES = ("answer", "solution", "ground_truth", "reward_model.ground_truth", "label")
 _NOT_COLUMNS = {"completion_ids", "environments", "image", "images", "prompt"}
@@ -15,7 +15,7 @@ _MEDIA = ("image", "video", "audio")
 
 
 @dataclass(frozen=True)
-class Row:
+class TrlRow:
     shared: dict[str, Any]
     """What siblings must agree on: `prompt`, `rubric`, `reference` and `prompt_id`."""
     columns: dict[str, Any]
@@ -25,8 +25,8 @@ class Row:
 
 
 def read_rows(
-    handover: Handover, prompts: Sequence[Any], completions: Sequence[Any], given: Mapping[str, Any]
-) -> list[Row]:
+    adapter: TrainerAdapter, prompts: Sequence[Any], completions: Sequence[Any], given: Mapping[str, Any]
+) -> list[TrlRow]:
     """Of the other keywords, the lists are columns. The rest are TRL's own, such as `trainer_state`."""
     columns = {
         name: values
@@ -39,21 +39,21 @@ def read_rows(
             raise InputError(f"{name}: has {len(values)} entries for {len(completions)} completions")
     rows = []
     for at, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
-        fields = handover.fields({name: values[at] for name, values in columns.items()}, *USUAL_REFERENCES)
+        fields = adapter.fields({name: values[at] for name, values in columns.items()}, *USUAL_REFERENCES)
         metadata = fields.pop("metadata")
         shared = {key: _plain(key, value) for key, value in {**fields, "prompt": _no_media(prompt)}.items()}
         length = None if tokens is None else len(tokens[at])
-        rubric = handover.rubrics[fields["rubric"]]
+        rubric = adapter.rubrics[fields["rubric"]]
         scores = {
             name: columns[name][at]  # as it came: NaN is a failure, and in JSON would be None
             for name in rubric.given
             if name in columns
         }
-        rows.append(Row(shared, metadata, _plain("completion", _no_media(completion)), length, scores))
+        rows.append(TrlRow(shared, metadata, _plain("completion", _no_media(completion)), length, scores))
     return rows
 
 
-def form_groups(handover: Handover, rows: Sequence[Row], size: int | None) -> list[list[Row]]:
+def form_groups(adapter: TrainerAdapter, rows: Sequence[TrlRow], size: int | None) -> list[list[TrlRow]]:
     """TRL compares each `size` rows in turn. With no trainer to say, neighbours that agree are a group."""
     if size is None:
         return [list(run) for _, run in groupby(rows, lambda row: (row.shared, row.columns))]
@@ -62,14 +62,14 @@ def form_groups(handover: Handover, rows: Sequence[Row], size: int | None) -> li
         # An environment may set each rollout its own problem, and each is scored against its own.
         parts = [list(run) for _, run in groupby(rows[start : start + size], lambda row: row.shared)]
         rubrics = [part[0].shared["rubric"] for part in parts]
-        if len(parts) > 1 and (needy := next(filter(handover.waits_for_group, rubrics), None)):
+        if len(parts) > 1 and (needy := next(filter(adapter.waits_for_group, rubrics), None)):
             key = next(key for key, value in parts[0][0].shared.items() if parts[1][0].shared[key] != value)
             raise InputError(f"the rubric '{needy}' compares a group's rollouts, and their `{key}` differs")
         groups += parts
     return groups
 
 
-def group_fields(rows: Sequence[Row], own_columns: bool) -> dict[str, Any]:
+def group_fields(rows: Sequence[TrlRow], own_columns: bool) -> dict[str, Any]:
     """`own_columns`: rollouts have columns of their own, even if those happen to agree in this group."""
     first = rows[0]
     agreed = {
@@ -90,7 +90,7 @@ def group_fields(rows: Sequence[Row], own_columns: bool) -> dict[str, Any]:
 
 def _plain(name: str, value: Any) -> Any:
     try:
-        return plain(value)
+        return to_jsonable(value)
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
 

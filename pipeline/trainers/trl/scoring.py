@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
-from rewardline._pipeline.trainers.adapter import Handover
+from rewardline._pipeline.trainers.adapter import TrainerAdapter
 from rewardline._pipeline.trainers.compatibility import component_values, first_error
-from rewardline._pipeline.trainers.trl.rows import Row, form_groups, group_fields, read_rows
+from rewardline._pipeline.trainers.trl.rows import TrlRow, form_groups, group_fields, read_rows
 from rewardline._pipeline.trainers.trl.settings import is_async_call
 
 T = TypeVar("T")
@@ -27,25 +27,25 @@ _groups_sent: WeakKeyDictionary[Any, Counter[tuple[str, int | None]]] = WeakKeyD
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScoredRow:
     rubric: str
     value: float | None
     components: dict[str, float | None]
     error: str | None
 
 
-class Scoring:
+class TrlScoring:
     """Shared by the functions of one adapter, which TRL calls with the same rollouts, in turn or at once."""
 
-    def __init__(self, handover: Handover) -> None:
-        self.handover = handover
-        self._latest: tuple[int | None, list[Row]] | None = None
-        self._outcomes: list[Outcome] = []
+    def __init__(self, adapter: TrainerAdapter) -> None:
+        self.adapter = adapter
+        self._latest: tuple[int | None, list[TrlRow]] | None = None
+        self._outcomes: list[ScoredRow] = []
         self._served: set[str] = set()
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scoring, (self.handover,)
+        return TrlScoring, (self.adapter,)
 
     def outcomes(
         self,
@@ -54,9 +54,9 @@ class Scoring:
         prompts: Sequence[Any],
         completions: Sequence[Any],
         given: Mapping[str, Any],
-    ) -> list[Outcome]:
+    ) -> list[ScoredRow]:
         step = getattr(given.get("trainer_state"), "global_step", None)
-        read = partial(read_rows, self.handover, prompts, completions, given)
+        read = partial(read_rows, self.adapter, prompts, completions, given)
         with self._lock:
             # A function that asks again has a new generation, even if the model wrote the same again.
             if self._latest is None or asker in self._served or self._latest != (step, read()):
@@ -73,19 +73,19 @@ class Scoring:
             return self._outcomes
 
     def _score_alone(
-        self, trainer: Any, read: Callable[[], list[Row]], step: int | None, whole_groups: bool
-    ) -> tuple[list[Row], list[Outcome], dict[str, float]]:
+        self, trainer: Any, read: Callable[[], list[TrlRow]], step: int | None, whole_groups: bool
+    ) -> tuple[list[TrlRow], list[ScoredRow], dict[str, float]]:
         if trainer is None and not whole_groups and os.environ.get("WORLD_SIZE", "1") != "1":
             self._refuse_parts_of_groups()
         rows = read()
         return rows, *self._score(trainer, rows, step, len(rows) if whole_groups else None)
 
     def _score_together(
-        self, trainer: Any, read: Callable[[], list[Row]], step: int | None
-    ) -> tuple[list[Row], list[Outcome], dict[str, float]]:
+        self, trainer: Any, read: Callable[[], list[TrlRow]], step: int | None
+    ) -> tuple[list[TrlRow], list[ScoredRow], dict[str, float]]:
         from accelerate.utils import broadcast_object_list, gather_object
 
-        parts: list[list[Row]] = [_unless_error(part) for part in gather_object([_or_error(read)])]
+        parts: list[list[TrlRow]] = [_unless_error(part) for part in gather_object([_or_error(read)])]
         score = partial(self._score, trainer, [row for part in parts for row in part], step)
         [answer] = broadcast_object_list([_or_error(score) if trainer.accelerator.is_main_process else None])
         outcomes, summary = _unless_error(answer)
@@ -94,8 +94,8 @@ class Scoring:
         return parts[rank], outcomes[start : start + len(parts[rank])], summary
 
     def _score(
-        self, trainer: Any, rows: list[Row], step: int | None, size: int | None = None
-    ) -> tuple[list[Outcome], dict[str, float]]:
+        self, trainer: Any, rows: list[TrlRow], step: int | None, size: int | None = None
+    ) -> tuple[list[ScoredRow], dict[str, float]]:
         if not rows:
             return [], {}
         split = "train"
@@ -105,7 +105,7 @@ class Scoring:
                 (split, trainer.num_generations) if training else ("eval", trainer.num_generations_eval)
             )
         own_columns = getattr(trainer, "rollout_func", None) is not None
-        groups = [group_fields(each, own_columns) for each in form_groups(self.handover, rows, size)]
+        groups = [group_fields(each, own_columns) for each in form_groups(self.adapter, rows, size)]
         if trainer is not None:
             sent = _groups_sent.setdefault(trainer, Counter())
             for group in groups:
@@ -113,24 +113,24 @@ class Scoring:
                 sent[split, step] += 1
         outcomes = []
         for group, results in zip(
-            groups, self.handover.score_groups(groups, step=step, split=split), strict=True
+            groups, self.adapter.score_groups(groups, step=step, split=split), strict=True
         ):
-            values = component_values(self.handover.rubrics[group["rubric"]], results)
+            values = component_values(self.adapter.rubrics[group["rubric"]], results)
             outcomes += [
-                Outcome(group["rubric"], self.handover.value(one), components, first_error(one))
+                ScoredRow(group["rubric"], self.adapter.value(one), components, first_error(one))
                 for one, components in zip(results, values, strict=True)
             ]
-        return outcomes, self.handover.summary(split)
+        return outcomes, self.adapter.summary(split)
 
     def _refuse_parts_of_groups(self) -> None:
-        if needy := next(filter(self.handover.waits_for_group, self.handover.rubrics), None):
+        if needy := next(filter(self.adapter.waits_for_group, self.adapter.rubrics), None):
             raise ConfigError(
                 f"the rubric '{needy}' needs whole groups, and this process may hold part of one; "
                 "pass on all of TRL's keywords, `log_metric` included"
             )
 
 
-def _log(given: Mapping[str, Any], outcomes: list[Outcome], summary: Mapping[str, float]) -> None:
+def _log(given: Mapping[str, Any], outcomes: list[ScoredRow], summary: Mapping[str, float]) -> None:
     if log_metric := given.get("log_metric"):
         for name, value in summary.items():
             log_metric(name, value)

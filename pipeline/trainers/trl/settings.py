@@ -8,12 +8,14 @@ from typing import Any
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.config.advantage import AdvantageOptions
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.trainers.compatibility import Terms, Trainer
+from rewardline._pipeline.trainers.compatibility import RubricRouter, TrainerCapabilities
 
 log = logging.getLogger("rewardline")
 
 _GDPO = 'multi_objective_aggregation="normalize_then_sum"'
-_BESIDE_OTHERS = Trainer("TRL with other reward functions", holds="batch", masks=False, takes="both")
+_BESIDE_OTHERS = TrainerCapabilities(
+    "TRL with other reward functions", holds="batch", masks=False, takes="both"
+)
 
 
 def trainer_of(given: Mapping[str, Any]) -> Any:
@@ -67,7 +69,7 @@ def require_advantages_unchanged(trainer: Any) -> None:
 def require_no_masks(rubrics: Mapping[str, Rubric]) -> None:
     """TRL masks a rollout only if every function gives None. Otherwise its sum takes None for 0."""
     for name in rubrics:
-        Terms(_BESIDE_OTHERS, rubrics, rubric=name)
+        RubricRouter(_BESIDE_OTHERS, rubrics, rubric=name)
 
 
 def match_estimator(trainer: Any, rubrics: Mapping[str, Rubric]) -> None:

@@ -14,31 +14,31 @@ from tensordict import NonTensorData
 from verl.utils.tensordict_utils import get_tensordict
 
 from rewardline._pipeline.rollouts.results import RolloutResult
-from rewardline._pipeline.trainers import Handover, Masked, rollouts_of
+from rewardline._pipeline.trainers import Masked, TrainerAdapter, rollouts_of
 from rewardline._pipeline.trainers.compatibility import why_masked
 from rewardline._pipeline.trainers.verl.results import handed_reward, scores_of
 from rewardline._pipeline.trainers.verl.rows import read_rollout, split_of
 from rewardline._pipeline.trainers.verl.settings import colocated_models
 
-Session = list[dict[str, Any]]
+Episode = list[dict[str, Any]]
 """The outputs of one rollout, in order. The last one is scored."""
 
 
 def score_batch(
-    handover: Handover, tokenizer: Any, batch: Any, columns: Collection[str]
+    adapter: TrainerAdapter, tokenizer: Any, batch: Any, columns: Collection[str]
 ) -> tuple[Any, list[RolloutResult]]:
     """The batch without its masked rollouts, and all the results. `columns` are the dataset's."""
     groups = _read(batch, columns)
-    sent = [_group(handover, tokenizer, sessions) for sessions in groups]
-    submitted = handover.client.submit(sent)
+    sent = [_group(adapter, tokenizer, sessions) for sessions in groups]
+    submitted = adapter.client.submit(sent)
     with ExitStack() as loans:
-        for model in colocated_models(handover):
-            loans.enter_context(handover.client.lend_gpu(model))
+        for model in colocated_models(adapter):
+            loans.enter_context(adapter.client.lend_gpu(model))
         results = [rollouts_of(group) for group in submitted.wait()]
 
     rewards, extras = {}, {}
     for sessions, group, rollouts in zip(groups, sent, results, strict=True):
-        rubric = handover.rubrics[group["rubric"]]
+        rubric = adapter.rubrics[group["rubric"]]
         for position, (session, one) in enumerate(zip(sessions, rollouts, strict=True)):
             if one.reward is None:
                 continue
@@ -56,12 +56,12 @@ def score_batch(
     return batch.select_keys(list(rewards)), [one for rollouts in results for one in rollouts]
 
 
-def _read(batch: Any, columns: Collection[str]) -> list[list[Session]]:
+def _read(batch: Any, columns: Collection[str]) -> list[list[Episode]]:
     names = [*columns, "responses", "num_turns", "extra_fields"]
     data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=names)
     values = {name: [_unwrapped(each) for each in data[name]] for name in names}
     places = [key.rsplit("_", 2) for key in batch.keys]
-    groups: dict[str, dict[int, Session]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[int, Episode]] = defaultdict(lambda: defaultdict(list))
     for uid, session, _, row in sorted((u, int(s), int(n), row) for row, (u, s, n) in enumerate(places)):
         groups[uid][session].append({name: values[name][row] for name in names} | {"key": batch.keys[row]})
     return [list(sessions.values()) for sessions in groups.values()]
@@ -71,13 +71,13 @@ def _unwrapped(value: Any) -> Any:
     return value.data if isinstance(value, NonTensorData) else value
 
 
-def _group(handover: Handover, tokenizer: Any, sessions: list[Session]) -> dict[str, Any]:
+def _group(adapter: TrainerAdapter, tokenizer: Any, sessions: list[Episode]) -> dict[str, Any]:
     rollouts = []
     for *_, last in sessions:
         row = {name: value for name, value in last.items() if name not in ("key", "responses")}
         row.update(__num_turns__=row.pop("num_turns"), tool_extra_fields=row.pop("extra_fields"))
         text = tokenizer.decode(last["responses"], skip_special_tokens=True)
-        rollouts.append(read_rollout(handover, row, text, len(last["responses"])))
+        rollouts.append(read_rollout(adapter, row, text, len(last["responses"])))
     return rollouts[0].shared | {
         "id": str(row["uid"]),
         "step": int(row["global_steps"]),

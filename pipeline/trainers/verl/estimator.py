@@ -8,21 +8,21 @@ from typing import Any
 from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.trainers import rollouts_of
 from rewardline._pipeline.trainers.verl.results import advantages_of
-from rewardline._pipeline.trainers.verl.settings import ESTIMATOR, Settings
+from rewardline._pipeline.trainers.verl.settings import ESTIMATOR, VerlSettings
 
 
 def estimate(
     token_level_rewards: Any, response_mask: Any, index: Sequence[Any], config: Any = None, **_: Any
 ) -> tuple[Any, Any]:
     """Advantages and returns for each token. `config` is only the section `algorithm`."""
-    settings = Settings(_whole(config))
-    handover, started = settings.handover(), time.monotonic()
+    settings = VerlSettings(_whole(config))
+    adapter, started = settings.adapter(), time.monotonic()
     rows = defaultdict(list)
     for row, uid in enumerate(map(str, index)):
         if not uid.startswith("pad"):  # verl's own ids are hexadecimal
             rows[uid].append(row)
     try:
-        groups = handover.client.collect(rows, step=None).wait()
+        groups = adapter.client.collect(rows, step=None).wait()
     except InputError as error:
         raise ConfigError(
             f"the estimator {ESTIMATOR} needs every rollout scored by rewardline's RewardManager, "
@@ -30,7 +30,7 @@ def estimate(
         ) from None
     if groups and not settings.in_our_mode:
         results = [one for group in groups for one in rollouts_of(group) if not _never_came(one.errors)]
-        handover.record(results, started, step=max(group.step for group in groups), whole_step=True)
+        adapter.record(results, started, step=max(group.step for group in groups), whole_step=True)
 
     rewards = token_level_rewards.sum(dim=-1)
     advantages = rewards.new_zeros(len(rewards))

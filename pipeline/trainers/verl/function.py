@@ -9,26 +9,26 @@ from rewardline._pipeline.components.base import Length, RewardModel
 from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.templates import template_names
-from rewardline._pipeline.trainers import Trainer
+from rewardline._pipeline.trainers import TrainerCapabilities
 from rewardline._pipeline.trainers.verl.results import scores_of
 from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
 from rewardline._pipeline.trainers.verl.settings import colocated_models, shared_handover
 
-_FUNCTION = Trainer("verl's compute_score", holds="rollout", masks=True, package="verl")
+_FUNCTION = TrainerCapabilities("verl's compute_score", holds="rollout", masks=True, package="verl")
 _PROMPT_KEYS = ("raw_prompt", "prompt", "question")
 _OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_rewards")
 
 
 async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
-    handover = await to_thread(shared_handover, trainer=_FUNCTION, options=options, output="reward")
-    if models := colocated_models(handover):
+    adapter = await to_thread(shared_handover, trainer=_FUNCTION, options=options, output="reward")
+    if models := colocated_models(adapter):
         raise ConfigError(f"the model '{models[0]}' is colocated, which compute_score cannot lend the GPU")
     info = row["extra_info"]
-    fields = handover.fields(row, "ground_truth")
-    rubric = handover.rubrics[fields["rubric"]]
+    fields = adapter.fields(row, "ground_truth")
+    rubric = adapter.rubrics[fields["rubric"]]
     prompt = next((info[key] for key in _PROMPT_KEYS if info.get(key) is not None), None)
     _check(rubric, has_prompt=prompt is not None)
-    one = await handover.score(
+    one = await adapter.score(
         "" if prompt is None else prompt_of(prompt),
         completion,
         split=split_of(row),

@@ -13,11 +13,11 @@ from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.trainers import Masked
 from rewardline._pipeline.trainers.verl.results import handed_reward, scores_of
 from rewardline._pipeline.trainers.verl.rows import read_rollout, split_of, stated_size
-from rewardline._pipeline.trainers.verl.settings import Settings
+from rewardline._pipeline.trainers.verl.settings import VerlSettings
 
 
 @dataclass
-class Report:
+class ActorReport:
     """What an actor has seen. verl swallows an actor's exceptions, so our trainer modes come and ask."""
 
     results: list[tuple[RolloutResult, float, str]] = field(default_factory=list)
@@ -30,9 +30,9 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
 
     def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
         super().__init__(config, tokenizer, compute_score)
-        self._settings = Settings(config)
-        self._handover = self._settings.handover()
-        self._report = Report()
+        self._settings = VerlSettings(config)
+        self._adapter = self._settings.adapter()
+        self._report = ActorReport()
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         try:
@@ -43,8 +43,8 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
             self._report.error = self._report.error or f"{type(error).__name__}: {error}"
             raise
 
-    def _take_report(self) -> Report:
-        report, self._report = self._report, Report()
+    def _take_report(self) -> ActorReport:
+        report, self._report = self._report, ActorReport()
         return report
 
     async def _score(self, item: Any) -> dict[str, Any]:
@@ -54,13 +54,13 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
         # With several outputs in a session, the attention mask does not line up with the responses.
         length = int(row.get("response_len", item.batch["attention_mask"][-len(tokens) :].sum()))
         text = await to_thread(self.tokenizer.decode, tokens[:length], skip_special_tokens=True)
-        rollout = read_rollout(self._handover, row, text, length)
-        rubric, split = self._handover.rubrics[rollout.shared["rubric"]], split_of(row)
+        rollout = read_rollout(self._adapter, row, text, length)
+        rubric, split = self._adapter.rubrics[rollout.shared["rubric"]], split_of(row)
         step = int(row["global_steps"]) if "global_steps" in row else None
         place = self._place(row, split, rubric.needs_siblings)
 
         started = time.monotonic()
-        one = await self._handover.async_client.score(
+        one = await self._adapter.async_client.score(
             completion=text,
             length=length,
             extra=rollout.extra,
@@ -73,7 +73,7 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
         if self._settings.in_our_mode:
             self._report.results.append((one, time.monotonic() - started, split))
         else:
-            self._handover.record([one], started, step=step, split=split)
+            self._adapter.record([one], started, step=step, split=split)
         scores = scores_of(one)
         assert one.reward is not None
         return {

@@ -13,11 +13,11 @@ from verl.utils.tensordict_utils import assign_non_tensor_data
 
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
 from rewardline._pipeline.rollouts.results import RolloutResult
-from rewardline._pipeline.trainers.monitoring import Guard
+from rewardline._pipeline.trainers.monitoring import FailureGuard
 from rewardline._pipeline.trainers.verl.after_sampling import score_batch
-from rewardline._pipeline.trainers.verl.manager import Report, RewardManager
+from rewardline._pipeline.trainers.verl.manager import ActorReport, RewardManager
 from rewardline._pipeline.trainers.verl.rows import SIZE_COLUMN, SPLIT_COLUMN, VALIDATION_SPLIT
-from rewardline._pipeline.trainers.verl.settings import MODE_KEY, Settings, colocated_models
+from rewardline._pipeline.trainers.verl.settings import MODE_KEY, VerlSettings, colocated_models
 
 _KEPT_BY_VERL = {"validate", "agent_name", "__rollout_n__", "__do_sample__"}
 
@@ -58,23 +58,23 @@ class _Driver(PPOTrainer):  # type: ignore[misc]
         OmegaConf.update(config, MODE_KEY, True, force_add=True)
         if not issubclass(resolve_reward_manager_cls(config), RewardManager):
             raise ConfigError("reward.reward_manager: rewardline's trainer modes need its RewardManager")
-        settings = Settings(config)
-        self._handover = settings.handover()
+        settings = VerlSettings(config)
+        self._adapter = settings.adapter()
         self._scores_after_sampling = self._must_score_after_sampling(settings)
         # When every group fails, an asynchronous trainer replaces them for ever within one step.
-        self._stall_guard = Guard(config.data.train_batch_size * config.actor_rollout_ref.rollout.n)
+        self._stall_guard = FailureGuard(config.data.train_batch_size * config.actor_rollout_ref.rollout.n)
         self._reward_actors: Sequence[Any] = []
         super().__init__(config)
 
-    def _must_score_after_sampling(self, settings: Settings) -> bool:
+    def _must_score_after_sampling(self, settings: VerlSettings) -> bool:
         possible = self._verls_mode != "separate_async" and not settings.filters_groups
-        if (models := colocated_models(self._handover)) and not possible:
+        if (models := colocated_models(self._adapter)) and not possible:
             raise ConfigError(
                 f"the model '{models[0]}' is colocated, so it can score only while generation pauses; "
                 "that rules out separate_async and algorithm.filter_groups"
             )
         # A rollout that waited in its actor would wait on for a sibling that verl has dropped.
-        waits = any(rubric.needs_siblings for rubric in self._handover.rubrics.values())
+        waits = any(rubric.needs_siblings for rubric in self._adapter.rubrics.values())
         return possible and (bool(models) or waits)
 
     def on_init_end(self) -> None:
@@ -89,7 +89,7 @@ class _Driver(PPOTrainer):  # type: ignore[misc]
 
     def _compute_reward_colocate(self, batch: Any, metrics: Any = None) -> Any:
         columns, started = self.agent_loop_manager.columns[batch.partition_id], time.monotonic()
-        kept, results = score_batch(self._handover, self.tokenizer, batch, columns)
+        kept, results = score_batch(self._adapter, self.tokenizer, batch, columns)
         self._see(results, started, "train" if batch.partition_id == "train" else VALIDATION_SPLIT)
         return kept
 
@@ -105,16 +105,18 @@ class _Driver(PPOTrainer):  # type: ignore[misc]
 
     def step(self, metrics: dict[str, Any], timing_raw: Any) -> Any:
         batch = super().step(metrics, timing_raw)
-        metrics.update(self._handover.summary())
+        metrics.update(self._adapter.summary())
         return batch
 
     def _validate(self) -> Any:
         metrics = super()._validate()
         self._hear_from_actors()
-        return metrics | self._handover.summary(VALIDATION_SPLIT, "val-aux/rewardline/")
+        return metrics | self._adapter.summary(VALIDATION_SPLIT, "val-aux/rewardline/")
 
     def _hear_from_actors(self) -> None:
-        reports: list[Report] = ray.get([actor.__ray_call__.remote(_report) for actor in self._reward_actors])
+        reports: list[ActorReport] = ray.get(
+            [actor.__ray_call__.remote(_report) for actor in self._reward_actors]
+        )
         for report in reports:
             if report.error:
                 raise RewardlineError(f"a reward actor could not score a rollout: {report.error}")
@@ -122,11 +124,11 @@ class _Driver(PPOTrainer):  # type: ignore[misc]
                 self._see([one], time.monotonic() - waited, split)
 
     def _see(self, results: list[RolloutResult], started: float, split: str) -> None:
-        self._handover.record(results, started, step=self.global_steps, split=split)
+        self._adapter.record(results, started, step=self.global_steps, split=split)
         if split == "train":
             self._stall_guard.see(results, None, False)
 
 
-def _report(reward_loop_worker: Any) -> Report:
+def _report(reward_loop_worker: Any) -> ActorReport:
     manager: RewardManager = reward_loop_worker.reward_manager
     return manager._take_report()

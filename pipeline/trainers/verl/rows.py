@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rewardline._pipeline.common.json_values import plain
+from rewardline._pipeline.common.json_values import to_jsonable
 from rewardline._pipeline.rollouts.dataset_rows import column
 from rewardline._pipeline.rollouts.types import Content
-from rewardline._pipeline.trainers import Handover
+from rewardline._pipeline.trainers import TrainerAdapter
 
 # Columns that our trainer modes add. verl itself tells a reward neither fact.
 SPLIT_COLUMN, SIZE_COLUMN = "rewardline_split", "rewardline_size"
@@ -22,7 +22,7 @@ _BOOKKEEPING = {
 
 
 @dataclass(frozen=True)
-class Rollout:
+class VerlRollout:
     """`shared` has the fields that are the same throughout its group."""
 
     completion: str
@@ -31,15 +31,17 @@ class Rollout:
     shared: dict[str, Any]
 
 
-def read_rollout(handover: Handover, row: Mapping[str, Any], completion: str, length: int) -> Rollout:
-    shared = handover.fields(row, "reward_model.ground_truth", skip=_BOOKKEEPING)
+def read_rollout(
+    adapter: TrainerAdapter, row: Mapping[str, Any], completion: str, length: int
+) -> VerlRollout:
+    shared = adapter.fields(row, "reward_model.ground_truth", skip=_BOOKKEEPING)
     shared["prompt"] = prompt_of(row["raw_prompt"])
     own = {**(row.get("tool_extra_fields") or {}), "num_turns": row.get("__num_turns__")}
     extra = {}
     for key, value in own.items():
         with suppress(ValueError):  # an agent loop may keep any object there
-            extra[key] = plain(value)
-    return Rollout(completion, length, extra, shared)
+            extra[key] = to_jsonable(value)
+    return VerlRollout(completion, length, extra, shared)
 
 
 def prompt_of(prompt: Any) -> Content:

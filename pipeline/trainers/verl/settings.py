@@ -6,7 +6,7 @@ from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.rollouts.dataset_rows import column
-from rewardline._pipeline.trainers import Handover, Trainer
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
 from rewardline._pipeline.trainers.per_process import PerProcess
 
 ESTIMATOR = "rewardline"
@@ -16,32 +16,34 @@ MODE_KEY = "trainer.v1.rewardline"
 OPTIONS = ("config", "url", "run", "rubric", "rubric_field")
 
 # verl leaves out a rollout whose reward raises. Its deprecated trainer stops instead.
-VERL = Trainer("verl", holds="batch", masks=True, for_gdpo=f"use {_USE_OURS}", package="verl")
-_LEGACY = Trainer("verl with trainer.use_v1=false", holds="rollout", masks=False, package="verl")
+VERL = TrainerCapabilities("verl", holds="batch", masks=True, for_gdpo=f"use {_USE_OURS}", package="verl")
+_LEGACY = TrainerCapabilities("verl with trainer.use_v1=false", holds="rollout", masks=False, package="verl")
 
 
-def open_handover(trainer: Trainer, options: Mapping[str, Any], *, output: str, **fixed: Any) -> Handover:
+def open_handover(
+    trainer: TrainerCapabilities, options: Mapping[str, Any], *, output: str, **fixed: Any
+) -> TrainerAdapter:
     if unknown := options.keys() - set(OPTIONS):
         raise ConfigError(f"rewardline: has no option '{min(unknown)}', only {', '.join(OPTIONS)}")
     if output == "reward" and os.environ.get("REWARDLINE_OUTPUT") == "advantage":
         raise ConfigError(
             f"REWARDLINE_OUTPUT: verl takes advantages only from RewardManager with {_USE_OURS}"
         )
-    return Handover(trainer, **options, output=output, **fixed)
+    return TrainerAdapter(trainer, **options, output=output, **fixed)
 
 
 # Its hooks are plain functions, with no object to keep one in.
 shared_handover = PerProcess(open_handover)
 
 
-def colocated_models(handover: Handover) -> list[str]:
+def colocated_models(adapter: TrainerAdapter) -> list[str]:
     """Those that the rubrics in use call, as reward models or as judges."""
-    components = [each for rubric in handover.rubrics.values() for each in rubric.components.values()]
+    components = [each for rubric in adapter.rubrics.values() for each in rubric.components.values()]
     used = {name for each in components for _, section, name in each.uses if section != "functions"}
-    return [name for name in handover.client._core.info.colocated if name in used]
+    return [name for name in adapter.client._transport.info.colocated if name in used]
 
 
-class Settings:
+class VerlSettings:
     """`config` is verl's whole configuration."""
 
     def __init__(self, config: Any) -> None:
@@ -58,18 +60,18 @@ class Settings:
         size = self.get(f"actor_rollout_ref.rollout.{'n' if split == 'train' else 'val_kwargs.n'}")
         return None if size is None else int(size)
 
-    def handover(self) -> Handover:
+    def adapter(self) -> TrainerAdapter:
         """Shared within the process. Raises ConfigError where verl would change the rubrics' meaning."""
         self._check_verl()
         names = [self.get("trainer.project_name"), self.get("trainer.experiment_name")]
-        handover = shared_handover(
+        adapter = shared_handover(
             trainer=_LEGACY if self.is_legacy else VERL,
             options=dict(self.get("rewardline") or {}),
             output="advantage" if self.ours_estimates else "reward",
             default_run="/".join(str(name) for name in names if name) or None,
         )
-        self._check_rubrics(handover)
-        return handover
+        self._check_rubrics(adapter)
+        return adapter
 
     def _check_verl(self) -> None:
         if self.get("reward.reward_model.enable"):
@@ -83,13 +85,13 @@ class Settings:
                 "use actor_rollout_ref.actor.use_kl_loss"
             )
 
-    def _check_rubrics(self, handover: Handover) -> None:
-        if (models := colocated_models(handover)) and not self.in_our_mode:
+    def _check_rubrics(self, adapter: TrainerAdapter) -> None:
+        if (models := colocated_models(adapter)) and not self.in_our_mode:
             raise ConfigError(
                 f"the model '{models[0]}' is colocated, and nothing would lend it the GPU; "
                 "set trainer.v1.trainer_mode=rewardline_sync"
             )
-        uses_gdpo = any(rubric.advantage.estimator == "gdpo" for rubric in handover.rubrics.values())
+        uses_gdpo = any(rubric.advantage.estimator == "gdpo" for rubric in adapter.rubrics.values())
         if uses_gdpo and self.filters_groups and self.get("algorithm.filter_groups.metric") == "reward":
             raise ConfigError(
                 "algorithm.filter_groups.metric: under gdpo no two rollouts have quite the same `reward`; "

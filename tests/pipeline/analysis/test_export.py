@@ -7,8 +7,8 @@ import pytest
 
 from rewardline._pipeline.analysis.export import reading
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.files.columns import Layout
-from rewardline._pipeline.files.grouper import Gathering
+from rewardline._pipeline.files.columns import ColumnMapping
+from rewardline._pipeline.files.grouper import RolloutGrouper
 from rewardline._pipeline.files.reader import read_group_file
 from rewardline.cli._export import export
 from rewardline.cli._inspect import show
@@ -72,8 +72,8 @@ def test_an_export_reads_back_as_what_was_submitted(store, tmp_path, name):
     store.submit(checked("g", turns, '["text"]', **fields))
     store.work(lambda *_: 1.0)
     store.command(export, "run", "--out", str(tmp_path / name))
-    with closing(Gathering()) as gathering:
-        [(_, group)] = Layout({}, {"default": PLAIN}, gathering).groups(read_group_file(tmp_path / name))
+    with closing(RolloutGrouper()) as grouper:
+        [(_, group)] = ColumnMapping({}, {"default": PLAIN}, grouper).groups(read_group_file(tmp_path / name))
     assert (group["prompt"], group["reference"]) == (prompt, fields["reference"])
     assert group["completions"] == [turns, '["text"]']
     assert [extra["k"] for extra in group["extras"]] == [1, 2]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from ops.benchmarks.record.simulated_run import Simulation
-from rewardline._pipeline.analysis.evaluation.loading import Choice, load_run
+from rewardline._pipeline.analysis.evaluation.loading import RunFilter, load_run
 from rewardline._pipeline.analysis.report.disagreements import disagreements
 from rewardline._pipeline.analysis.report.roles import correlations_within, roles_of
 from rewardline._pipeline.analysis.report.ties import ties_of
@@ -31,7 +31,7 @@ def by_word(component, completion):
 
 
 def examined(store, run="run"):
-    loaded = store.do(load_run, Choice(run))
+    loaded = store.do(load_run, RunFilter(run))
     return loaded, roles_of(loaded, None)
 
 

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from rewardline._pipeline.analysis.evaluation.loading import Choice, load_run
+from rewardline._pipeline.analysis.evaluation.loading import RunFilter, load_run
 from rewardline._pipeline.analysis.report import plots
 from rewardline._pipeline.analysis.report.page import make_report
 from rewardline._pipeline.analysis.report.roles import roles_of
@@ -42,7 +42,7 @@ def reported(store, monkeypatch):
     """Without its figures, which take most of the time."""
     for figure in ("curves", "correlations"):
         monkeypatch.setattr(plots, figure, lambda *_, **__: "")
-    return lambda **choice: store.do(make_report, Choice("run", **choice), None)
+    return lambda **choice: store.do(make_report, RunFilter("run", **choice), None)
 
 
 @on_sqlite
@@ -70,7 +70,7 @@ def test_a_check_that_could_not_run_is_no_all_clear(store, reported, steps, grou
 def test_each_check_has_its_own_result(store):
     train(store, SOUND, SOUND, SOUND)
     train(store, SOUND, SOUND, groups=2, split="test")
-    run = store.do(load_run, Choice("run"))
+    run = store.do(load_run, RunFilter("run"))
     assert [(check.subject, check.result) for check in checks_of(run, roles_of(run, None))] == [
         *[(f"`{name}` in train", "no sign") for name in ("judge", "(reward)")],
         *[(f"`{name}` in test", "not checked") for name in ("judge", "(reward)")],
@@ -114,7 +114,7 @@ def test_curves_share_their_steps_and_never_leave_out_train(store, monkeypatch):
         train(store, SOUND, groups=5, split=f"held-{number}")
     figures = []
     monkeypatch.setattr(plots, "_address", figures.append)
-    page = store.do(make_report, Choice("run"), None).html
+    page = store.do(make_report, RunFilter("run"), None).html
     assert {axes.get_xlim() for figure in figures[:2] for axes in figure.axes} == {(-0.5, 3.5)}
     assert [figure.legends[0].get_texts()[0].get_text() for figure in figures[:2]] == ["train"] * 2
     assert re.search(r"drawn only with --split: held-\d\.", page)

@@ -11,7 +11,7 @@ from ops.harness.deployment import COMMAND, group, rubric
 from ops.harness.servers import eventually, free_port, judge_sim, listens, program, redis_server, scripted
 from rewardline._pipeline.broker.dispatch import Dispatcher
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
-from rewardline._workers.endpoints.coordination import FleetUnreachable, RedisFleet
+from rewardline._workers.endpoints.coordination import LimitStoreUnreachable, RedisLimitStore
 
 
 @pytest.fixture(scope="module")
@@ -33,18 +33,18 @@ def tls_url(certificate):
 @pytest.fixture(autouse=True)
 def no_heartbeats(monkeypatch):
     """They would go on after the server has ended."""
-    monkeypatch.setattr(RedisFleet, "_stay_alive", lambda _: None)
+    monkeypatch.setattr(RedisLimitStore, "_stay_alive", lambda _: None)
 
 
 def who_connects(url):
-    connected, fleet = [], RedisFleet(url, "worker")
+    connected, fleet = [], RedisLimitStore(url, "worker")
     with closing(Dispatcher(url)) as dispatcher, suppress(RewardlineError):
         dispatcher.check()
         connected.append("celery")
-    with suppress(FleetUnreachable):
+    with suppress(LimitStoreUnreachable):
         fleet.exchange([], [])
         connected.append("purchases")
-    with suppress(FleetUnreachable):
+    with suppress(LimitStoreUnreachable):
         connected.append(asyncio.run(fleet.settle("main", lambda *_: "limits")))
     return connected
 

@@ -7,8 +7,8 @@ import pytest
 
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.files.columns import Layout
-from rewardline._pipeline.files.grouper import Gathering
+from rewardline._pipeline.files.columns import ColumnMapping
+from rewardline._pipeline.files.grouper import RolloutGrouper
 from rewardline._pipeline.files.reader import read_group_file
 from rewardline._pipeline.scoring.groups import check_groups
 from tests.support.shared import shared_file, shared_lines
@@ -23,11 +23,11 @@ def read(tmp_path):
         if isinstance(source, list):
             path = tmp_path / "f"
             path.write_text("".join(json.dumps(row) + "\n" for row in source))
-        with closing(Gathering()) as gathering:
+        with closing(RolloutGrouper()) as grouper:
             groups = check_groups(
-                Layout(columns, RUBRICS, gathering).groups(read_group_file(path)), {}, RUBRICS
+                ColumnMapping(columns, RUBRICS, grouper).groups(read_group_file(path)), {}, RUBRICS
             )
-            read.lines = list(gathering.lines())
+            read.lines = list(grouper.lines())
         return groups
 
     return read

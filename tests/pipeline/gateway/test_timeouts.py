@@ -10,7 +10,7 @@ from fastapi import FastAPI, Request
 
 from rewardline._pipeline.gateway import server
 from rewardline._pipeline.web import auth
-from rewardline._pipeline.web.idempotency import Retries
+from rewardline._pipeline.web.idempotency import IdempotencyCache
 from rewardline._pipeline.web.responses import answer_errors
 
 LIMIT = 0.5
@@ -19,7 +19,7 @@ HEAD = b"POST /slow HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer token\r\n
 
 @pytest.fixture(scope="module")
 def port():
-    app, retries = FastAPI(), Retries()
+    app, retries = FastAPI(), IdempotencyCache()
     answer_errors(app)
 
     @app.post("/slow")
@@ -29,7 +29,7 @@ def port():
     with pytest.MonkeyPatch.context() as patch, socket.create_server(("127.0.0.1", 0)) as listener:
         patch.setattr(auth, "SILENT_BODY_SECONDS", LIMIT)
         patch.setattr(server, "KEEP_ALIVE_SECONDS", LIMIT)
-        running = server.http_server(auth.Gate(app, "token", 100))
+        running = server.http_server(auth.AuthMiddleware(app, "token", 100))
         thread = threading.Thread(target=running.run, args=([listener],))
         thread.start()
         yield listener.getsockname()[1]

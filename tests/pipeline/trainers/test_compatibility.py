@@ -6,11 +6,17 @@ import pytest
 from rewardline import ConfigError, InputError, RolloutResult
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.dataset_rows import row_fields
-from rewardline._pipeline.trainers import Masked, Trainer, component_values
-from rewardline._pipeline.trainers.compatibility import Terms
+from rewardline._pipeline.trainers import Masked, TrainerCapabilities, component_values
+from rewardline._pipeline.trainers.compatibility import RubricRouter
 
-ALONE, GROUPED = Trainer("T", "rollout", masks=True), Trainer("T", "group", masks=True)
-BATCHED, UNMASKED = Trainer("T", "batch", masks=True), Trainer("T", "batch", masks=False)
+ALONE, GROUPED = (
+    TrainerCapabilities("T", "rollout", masks=True),
+    TrainerCapabilities("T", "group", masks=True),
+)
+BATCHED, UNMASKED = (
+    TrainerCapabilities("T", "batch", masks=True),
+    TrainerCapabilities("T", "batch", masks=False),
+)
 
 
 def rubric(on_failure="mask", reward=None, **advantage):
@@ -32,7 +38,12 @@ def result(reward, a=None, error=None, advantage=None):
         (ALONE, rubric(), "advantage", "siblings for advantages"),
         (ALONE, rubric("neutral"), "reward", "siblings for `neutral`"),
         (GROUPED, rubric(estimator="gdpo"), "advantage", "batch_norm: false"),
-        (Trainer("T", "batch", True, "components"), rubric(reward="a * b"), "reward", "`reward` expression"),
+        (
+            TrainerCapabilities("T", "batch", True, "components"),
+            rubric(reward="a * b"),
+            "reward",
+            "`reward` expression",
+        ),
         (UNMASKED, rubric(), "reward", "could mask a rollout when `a` fails"),
         (UNMASKED, rubric("neutral"), "reward", "could mask"),
         (UNMASKED, rubric({"timeout": 0}), "reward", r"fails \(crash\)"),
@@ -41,7 +52,7 @@ def result(reward, a=None, error=None, advantage=None):
 )
 def test_a_rubric_that_would_change_its_meaning_is_refused(trainer, given, output, cause):
     with pytest.raises(ConfigError, match=cause):
-        Terms(trainer, {"default": given}, output)
+        RubricRouter(trainer, {"default": given}, output)
 
 
 @pytest.mark.parametrize(
@@ -51,35 +62,35 @@ def test_a_rubric_that_would_change_its_meaning_is_refused(trainer, given, outpu
         (GROUPED, rubric("neutral"), "reward", True),
         (GROUPED, rubric(estimator="gdpo", batch_norm=False), "advantage", True),
         (BATCHED, rubric(estimator="gdpo"), "advantage", True),
-        (Trainer("T", "batch", True, "components"), rubric(estimator="gdpo"), "reward", False),
+        (TrainerCapabilities("T", "batch", True, "components"), rubric(estimator="gdpo"), "reward", False),
         (UNMASKED, rubric({"timeout": -1, "default": 0}), "reward", False),
     ],
 )
 def test_a_rubric_that_keeps_its_meaning_is_taken(trainer, given, output, waits):
-    assert Terms(trainer, {"default": given}, output).waits_for_group("default") == waits
+    assert RubricRouter(trainer, {"default": given}, output).waits_for_group("default") == waits
 
 
 def test_a_column_routes_rows_and_an_unmatched_value_is_an_error():
     rubrics = {"math": rubric(), "code": rubric(), "unused": rubric(estimator="gdpo")}
-    terms = Terms(BATCHED, rubrics, rubric={"gsm8k": "math", 7: "code"}, rubric_field="info.source")
+    terms = RubricRouter(BATCHED, rubrics, rubric={"gsm8k": "math", 7: "code"}, rubric_field="info.source")
     assert [terms.rubric_for({"info": {"source": each}}) for each in ("gsm8k", 7)] == ["math", "code"]
     with pytest.raises(InputError, match=r"no rubric is for `info.source` 'aime', only for gsm8k, 7"):
         terms.rubric_for({"info": {"source": "aime"}})
     with pytest.raises(InputError, match=r"a row has no `info.source`, only question"):
         terms.rubric_for({"question": "?"})
     with pytest.raises(ConfigError, match="'unused' uses gdpo"):
-        Terms(BATCHED, rubrics, rubric_field="source")
+        RubricRouter(BATCHED, rubrics, rubric_field="source")
     with pytest.raises(ConfigError, match="no 'default', only math, code, unused"):
-        Terms(BATCHED, rubrics)
+        RubricRouter(BATCHED, rubrics)
 
 
 def test_a_masked_rollout_is_never_a_number():
     rubrics, masked = {"default": rubric(0)}, result(None, error="cancelled: closed", advantage=0.0)
-    assert Terms(BATCHED, rubrics).value(result(2, advantage=0.5)) == 2
-    assert Terms(BATCHED, rubrics, "advantage").value(result(2, advantage=0.5)) == 0.5
-    assert Terms(BATCHED, rubrics, "advantage").value(masked) is None
+    assert RubricRouter(BATCHED, rubrics).value(result(2, advantage=0.5)) == 2
+    assert RubricRouter(BATCHED, rubrics, "advantage").value(result(2, advantage=0.5)) == 0.5
+    assert RubricRouter(BATCHED, rubrics, "advantage").value(masked) is None
     with pytest.raises(Masked, match="T has no mask: a: cancelled: closed"):
-        Terms(UNMASKED, rubrics).value(masked)
+        RubricRouter(UNMASKED, rubrics).value(masked)
 
 
 def test_components_are_given_after_their_failure_policies():

@@ -11,7 +11,7 @@ from rewardline._pipeline.trainers import versions
 from rewardline._pipeline.trainers.areal import scoring
 from rewardline._pipeline.trainers.roll import scoring as roll
 from rewardline._pipeline.trainers.slime.settings import HOOK
-from rewardline._pipeline.trainers.verl.settings import Settings
+from rewardline._pipeline.trainers.verl.settings import VerlSettings
 from rewardline.trainers import slime, trl, verl
 
 
@@ -63,10 +63,10 @@ def test_nothing_is_said_where_there_is_no_trainer(monkeypatch, caplog):
         ("trl", trl.reward_functions),
         ("slime", lambda: asyncio.run(slime.reward(Namespace(), []))),
         ("slime", lambda: slime.post_process(Namespace(custom_reward_post_process_path=HOOK), [])),
-        ("areal", lambda: scoring.Scoring(4)),
-        ("roll", lambda: roll.Scoring(Namespace(), Namespace(), looped=True)),
-        ("verl", lambda: Settings({}).handover()),
-        ("verl", lambda: Settings({"trainer": {"use_v1": False}}).handover()),
+        ("areal", lambda: scoring.ArealScoring(4)),
+        ("roll", lambda: roll.RollScoring(Namespace(), Namespace(), looped=True)),
+        ("verl", lambda: VerlSettings({}).adapter()),
+        ("verl", lambda: VerlSettings({"trainer": {"use_v1": False}}).adapter()),
         ("verl", lambda: asyncio.run(verl.compute_score("sums", "4", "4"))),
     ],
 )

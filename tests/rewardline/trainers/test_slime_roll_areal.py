@@ -36,7 +36,7 @@ def run(deployment, request):
         yield run
     for built in (scoring.built, areal.scoring.built):
         while built:
-            built.popitem()[1].handover.close()
+            built.popitem()[1].adapter.close()
 
 
 def samples(prompt, group=0, **fields):
@@ -100,8 +100,8 @@ def test_a_rollout_that_slime_splits_counts_once_in_the_baseline(deployment, run
 
 
 def test_a_scorer_sees_the_earlier_segments():
-    handover = SimpleNamespace(fields=lambda *_: {})
-    assert rollout_fields(handover, split(0, "a", "b", "c"))["extra"] == {"earlier_segments": ["a", "b"]}
+    adapter = SimpleNamespace(fields=lambda *_: {})
+    assert rollout_fields(adapter, split(0, "a", "b", "c"))["extra"] == {"earlier_segments": ["a", "b"]}
 
 
 @pytest.mark.parametrize("home", ["slime.utils", "slime.observability"])
@@ -150,7 +150,7 @@ def test_slime_refuses_a_change_of_meaning(monkeypatch, variables, flags, cause)
 def test_roll_drops_masked_groups_until_three_steps_are_lost():
     def call(prompt):
         rows = [
-            roll.Row(
+            roll.RollRow(
                 [0, *prompt.encode()], [*text.encode(), 1, 0], 2, {"ground_truth": "4", "image": object()}
             )
             for text in scripted.SCRIPT[prompt]
@@ -158,16 +158,16 @@ def test_roll_drops_masked_groups_until_three_steps_are_lost():
         return asyncio.run(worker.score(TOKENIZER, rows, {"global_step": 1}))
 
     pipeline = Namespace(rollout_batch_size=1, num_return_sequences_in_group=4)
-    worker = roll.Scoring(pipeline, Namespace(world_size=2), looped=True)
+    worker = roll.RollScoring(pipeline, Namespace(world_size=2), looped=True)
     assert call("mixed").values == [1.5, 0.5, 1.5, 0]
     assert list(map(str, call("shaky").values)) == ["nan"] * 4
     with pytest.raises(RewardsDown, match="the checker is down"):
         call("shaky")
-    worker.handover.close()
+    worker.adapter.close()
 
 
 def areal_group(rows, numbered):
-    meetings = areal.Meetings(areal.scoring(rollouts_in_a_step=4, output="advantage"))
+    meetings = areal.GroupBarriers(areal.scoring(rollouts_in_a_step=4, output="advantage"))
 
     async def episode(at, row):
         context = SimpleNamespace(task_id=0, is_eval=False, **{"sample_idx": at} if numbered else {})

@@ -1,6 +1,6 @@
 import pytest
 
-from rewardline._workers.endpoints.errors import Sort, sort_fault
+from rewardline._workers.endpoints.errors import ErrorClass, sort_fault
 from rewardline._workers.endpoints.rate_headers import retry_after, sustainable_rate
 
 
@@ -19,33 +19,45 @@ DATE = {"date": "Fri, 25 Dec 2026 12:00:00 GMT"}
     ("provider", "status", "body", "headers", "sort"),
     [
         *(
-            ("compatible", status, "<html>", {}, Sort.PASSING)
+            ("compatible", status, "<html>", {}, ErrorClass.TRANSIENT)
             for status in (408, 409, 500, 502, 503, 524, 529)
         ),
-        *(("compatible", status, error(), {}, Sort.BAD_REQUEST) for status in (400, 413, 422, 501)),
-        *(("compatible", status, error(), {}, Sort.OUT) for status in (301, 401, 402, 403, 404)),
-        ("openai", 429, error(code="rate_limit_exceeded"), {}, Sort.OVERLOAD),
-        ("openai", 429, error(type="insufficient_quota", code="credit_balance_exhausted"), {}, Sort.OUT),
-        ("openai", 429, error(type="billing_not_active"), {}, Sort.OUT),
-        ("openai", 429, error(message="Request too large for the model"), {}, Sort.BAD_REQUEST),
-        ("openai", 500, error(), {"x-should-retry": "false"}, Sort.BAD_REQUEST),
-        ("openai", 400, error(), {"x-should-retry": "true"}, Sort.PASSING),
-        ("azure", 400, error(code="content_filter"), {}, Sort.BAD_REQUEST),
-        ("dashscope", 429, error(type="insufficient_quota"), {}, Sort.OVERLOAD),
-        ("dashscope", 400, error(code="Arrearage"), {}, Sort.OUT),
-        ("dashscope", 400, error(code="DataInspectionFailed"), {}, Sort.BAD_REQUEST),
-        ("anthropic", 429, error(type="rate_limit_error"), {"retry-after": "3"}, Sort.OVERLOAD),
-        ("anthropic", 429, SPEND_CAP, {}, Sort.OUT),
-        ("anthropic", 400, error(message="Your credit balance is too low"), {}, Sort.OUT),
-        ("compatible", 429, [error(details=[MINUTE, {"retryDelay": "36s"}])], {}, Sort.OVERLOAD),
-        ("compatible", 429, [error(details=[DAILY, {"retryDelay": "36s"}])], {}, Sort.OUT),
-        ("compatible", 400, [error(message="API key not valid.")], {}, Sort.OUT),
-        ("compatible", 400, {"object": "error", "message": "too long", "code": 400}, {}, Sort.BAD_REQUEST),
-        ("openrouter", 402, IN_FLIGHT, {"retry-after": "1"}, Sort.OVERLOAD),
-        ("openrouter", 402, IN_FLIGHT, {}, Sort.OUT),
-        ("openrouter", 403, error(message="Your input was flagged"), {}, Sort.BAD_REQUEST),
-        ("openrouter", 200, error(code=502), {}, Sort.PASSING),
-        ("openrouter", 200, error(code=429), {}, Sort.OVERLOAD),
+        *(("compatible", status, error(), {}, ErrorClass.BAD_REQUEST) for status in (400, 413, 422, 501)),
+        *(("compatible", status, error(), {}, ErrorClass.FATAL) for status in (301, 401, 402, 403, 404)),
+        ("openai", 429, error(code="rate_limit_exceeded"), {}, ErrorClass.OVERLOAD),
+        (
+            "openai",
+            429,
+            error(type="insufficient_quota", code="credit_balance_exhausted"),
+            {},
+            ErrorClass.FATAL,
+        ),
+        ("openai", 429, error(type="billing_not_active"), {}, ErrorClass.FATAL),
+        ("openai", 429, error(message="Request too large for the model"), {}, ErrorClass.BAD_REQUEST),
+        ("openai", 500, error(), {"x-should-retry": "false"}, ErrorClass.BAD_REQUEST),
+        ("openai", 400, error(), {"x-should-retry": "true"}, ErrorClass.TRANSIENT),
+        ("azure", 400, error(code="content_filter"), {}, ErrorClass.BAD_REQUEST),
+        ("dashscope", 429, error(type="insufficient_quota"), {}, ErrorClass.OVERLOAD),
+        ("dashscope", 400, error(code="Arrearage"), {}, ErrorClass.FATAL),
+        ("dashscope", 400, error(code="DataInspectionFailed"), {}, ErrorClass.BAD_REQUEST),
+        ("anthropic", 429, error(type="rate_limit_error"), {"retry-after": "3"}, ErrorClass.OVERLOAD),
+        ("anthropic", 429, SPEND_CAP, {}, ErrorClass.FATAL),
+        ("anthropic", 400, error(message="Your credit balance is too low"), {}, ErrorClass.FATAL),
+        ("compatible", 429, [error(details=[MINUTE, {"retryDelay": "36s"}])], {}, ErrorClass.OVERLOAD),
+        ("compatible", 429, [error(details=[DAILY, {"retryDelay": "36s"}])], {}, ErrorClass.FATAL),
+        ("compatible", 400, [error(message="API key not valid.")], {}, ErrorClass.FATAL),
+        (
+            "compatible",
+            400,
+            {"object": "error", "message": "too long", "code": 400},
+            {},
+            ErrorClass.BAD_REQUEST,
+        ),
+        ("openrouter", 402, IN_FLIGHT, {"retry-after": "1"}, ErrorClass.OVERLOAD),
+        ("openrouter", 402, IN_FLIGHT, {}, ErrorClass.FATAL),
+        ("openrouter", 403, error(message="Your input was flagged"), {}, ErrorClass.BAD_REQUEST),
+        ("openrouter", 200, error(code=502), {}, ErrorClass.TRANSIENT),
+        ("openrouter", 200, error(code=429), {}, ErrorClass.OVERLOAD),
     ],
 )
 def test_a_fault_is_sorted_by_provider_status_and_body(provider, status, body, headers, sort):
@@ -56,7 +68,7 @@ def test_a_request_that_an_error_quotes_does_not_put_the_endpoint_out():
     quoting = error(
         message="too long: 'my credit balance is low, and invalid_api_key'", code="context_length_exceeded"
     )
-    assert sort_fault("compatible", 400, {}, quoting).sort is Sort.BAD_REQUEST
+    assert sort_fault("compatible", 400, {}, quoting).sort is ErrorClass.BAD_REQUEST
 
 
 def test_a_wait_in_the_body_counts():

@@ -2,8 +2,8 @@ import pytest
 
 from ops.harness.scripted_endpoint import chat
 from rewardline._pipeline.config.endpoints import Endpoint
-from rewardline._workers.endpoints.errors import Fault
-from rewardline._workers.endpoints.providers import Style, address, headers, read_reply, request_body
+from rewardline._workers.endpoints.errors import EndpointError
+from rewardline._workers.endpoints.providers import CallOptions, address, headers, read_reply, request_body
 
 MESSAGES = [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}]
 AZURE = "https://mine.openai.azure.com/openai/deployments/j"
@@ -58,7 +58,7 @@ def test_each_provider_is_asked_in_its_own_spelling(
     monkeypatch, url, called, key_header, cap, form, given_cap
 ):
     monkeypatch.setenv("JUDGE_KEY", "k\n")
-    body = request_body(endpoint(url), Style({given_cap: 9}, {"type": "object"}), MESSAGES, 0)
+    body = request_body(endpoint(url), CallOptions({given_cap: 9}, {"type": "object"}), MESSAGES, 0)
     assert address(endpoint(url)) == called
     assert headers(endpoint(url))[key_header] in ("k", "Bearer k")
     assert {key: value for key, value in body.items() if key.startswith("max_")} == {cap: 9}
@@ -67,7 +67,7 @@ def test_each_provider_is_asked_in_its_own_spelling(
 
 def test_an_endpoints_params_win_and_each_sample_has_its_own_seed():
     router = endpoint("https://openrouter.ai/api/v1", params={"temperature": 1})
-    body = request_body(router, Style({"temperature": 0, "seed": 5}, logprobs=True), MESSAGES, 2)
+    body = request_body(router, CallOptions({"temperature": 0, "seed": 5}, logprobs=True), MESSAGES, 2)
     assert (body["temperature"], body["seed"], body["logprobs"]) == (1, 7, True)
     assert body["provider"] == {"require_parameters": True}
 
@@ -84,7 +84,7 @@ def test_reasoning_fields_are_not_the_reply_but_their_tokens_count():
     ["\n\n", {}, {"choices": []}, {"choices": [{}]}, chat("Score: 1", "abort")[1], chat("", "error")[1]],
 )
 def test_a_200_without_a_completion_is_a_fault(body):
-    with pytest.raises(Fault):
+    with pytest.raises(EndpointError):
         read_reply(endpoint("http://localhost"), body)
 
 
@@ -96,7 +96,9 @@ def test_a_blocked_reply_is_a_refusal_and_no_outage(finish, message):
 
 
 def test_dashscope_is_asked_for_no_more_logprobs_than_it_allows():
-    body = request_body(endpoint("http://localhost", provider="dashscope"), Style(logprobs=True), MESSAGES, 0)
+    body = request_body(
+        endpoint("http://localhost", provider="dashscope"), CallOptions(logprobs=True), MESSAGES, 0
+    )
     assert body["top_logprobs"] == 5
 
 

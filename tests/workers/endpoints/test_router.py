@@ -5,13 +5,13 @@ from collections import Counter
 from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.endpoints import router as routing
-from rewardline._workers.endpoints.coordination import LoneWorker
-from rewardline._workers.endpoints.endpoint import Answer, Endpoint
-from rewardline._workers.endpoints.errors import Fault, Sort
+from rewardline._workers.endpoints.coordination import LocalLimitStore
+from rewardline._workers.endpoints.endpoint import Answer, EndpointClient
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
 from rewardline._workers.endpoints.local_limits import Quota
-from rewardline._workers.endpoints.providers import Reply, Style
+from rewardline._workers.endpoints.providers import CallOptions, Reply
 from rewardline._workers.endpoints.route import Permit, Route
-from rewardline._workers.endpoints.router import History, Router
+from rewardline._workers.endpoints.router import Attempts, Router
 from rewardline._workers.runtime.interface import Postponed
 
 
@@ -19,18 +19,20 @@ class Bench:
     """A router whose calls are ended by the test. Nothing is sent."""
 
     def __init__(self, **endpoints):
-        self.router, self.routes, fleet = Router(), {}, LoneWorker()
+        self.router, self.routes, fleet = Router(), {}, LocalLimitStore()
         for name, keys in endpoints.items():
             config = EndpointConfig(url="http://localhost", model="m", **keys)
-            self.routes[name] = Route(Endpoint(name, config, None), Quota(name, config, fleet, "worker"))
+            self.routes[name] = Route(
+                EndpointClient(name, config, None), Quota(name, config, fleet, "worker")
+            )
         self.line = self.line_of(*endpoints)
 
     def line_of(self, *names):
-        return self.router.line([self.routes[name] for name in names], Style(), 600)
+        return self.router.line([self.routes[name] for name in names], CallOptions(), 600)
 
     def ask(self, line=None, since=None, history=None):
         since = time.monotonic() if since is None else since
-        return asyncio.ensure_future(self.router.permit(line or self.line, since, 10, history or History()))
+        return asyncio.ensure_future(self.router.permit(line or self.line, since, 10, history or Attempts()))
 
     def answer(self, permit):
         self.router.ended(permit, Answer(Reply("7"), permit.route.endpoint, 10, None, 0.01, None))
@@ -85,7 +87,7 @@ def test_a_call_cancelled_as_it_gets_its_slot_gives_the_slot_back():
 def test_a_question_that_shuns_an_endpoint_waits_for_the_other_and_holds_up_no_one():
     async def scenario():
         bench = Bench(main={}, backup={"max_concurrency": 1})
-        shunning = History(shunned={bench.routes["main"]})
+        shunning = Attempts(shunned={bench.routes["main"]})
         first = await bench.ask(history=shunning)
         waiting, later = bench.ask(history=shunning), bench.ask()
         assert (name(first), name(await later), waiting.done()) == ("backup", "main", False)
@@ -100,7 +102,9 @@ def test_a_wrong_key_fails_only_the_judge_that_has_no_other_endpoint():
         bench = Bench(locked={}, main={})
         alone, probes = bench.line_of("locked"), 0
         while not bench.routes["locked"].breaker.out:
-            bench.router.ended(await bench.ask(alone), Fault(Sort.OUT, "locked refuses the API key"))
+            bench.router.ended(
+                await bench.ask(alone), EndpointError(ErrorClass.FATAL, "locked refuses the API key")
+            )
             probes += 1
         failure = await bench.ask(alone, since=0)
         assert probes == 3 and isinstance(failure, Failure) and "API key" in failure.message
@@ -114,7 +118,9 @@ def test_work_goes_back_to_the_queue_during_a_long_pause():
     async def scenario():
         bench = Bench(main={})
         wait = 10 * routing.WAIT_IN_TASK_SECONDS
-        bench.router.ended(await bench.ask(), Fault(Sort.OVERLOAD, "main is rate-limiting", wait))
+        bench.router.ended(
+            await bench.ask(), EndpointError(ErrorClass.OVERLOAD, "main is rate-limiting", wait)
+        )
         end = await bench.ask()
         assert isinstance(end, Postponed) and end.seconds > wait / 2 and not end.blamed
 

@@ -7,9 +7,9 @@ from collections import deque
 import pytest
 
 from rewardline._pipeline.config.endpoints import Endpoint
-from rewardline._workers.endpoints.circuit_breaker import Breaker
-from rewardline._workers.endpoints.errors import Fault, Sort
-from rewardline._workers.endpoints.shared_limits import Ledger, Report
+from rewardline._workers.endpoints.circuit_breaker import CircuitBreaker
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
+from rewardline._workers.endpoints.shared_limits import Demand, SharedLimits
 
 TICK = 0.04
 
@@ -37,15 +37,15 @@ def simulate(endpoint, seconds, config=None, tokens=0, since=0):
 
     Returns the calls admitted a second and the share refused.
     """
-    ledger, reports = Ledger(), [Report() for _ in range(4)]
+    shared_limits, reports = SharedLimits(), [Demand() for _ in range(4)]
     admitted = refused = 0
     for step in range(int(seconds / TICK * 4)):
         now, worker = 1000 + step * TICK / 4, step % 4
-        report, news = reports[worker], Report()
+        report, news = reports[worker], Demand()
         report.wanted_slots, report.wanted_starts, report.tokens_each = 16, 16, tokens / 2
-        grant = ledger.settle(now, config or limits(), str(worker), report)
+        grant = shared_limits.settle(now, config or limits(), str(worker), report)
         if step % 101 == 0:
-            ledger = Ledger.from_dict(json.loads(json.dumps(ledger.to_dict())))
+            shared_limits = SharedLimits.from_dict(json.loads(json.dumps(shared_limits.to_dict())))
         for delay in grant.starts if grant.starts is not None else [] if grant.pause else [0, 0]:
             wait = endpoint(now + delay)
             news.sent += 1
@@ -93,29 +93,30 @@ def test_refusals_that_slowing_does_not_end_do_not_slow_it_for_long(share, wait)
 
 
 def test_slots_never_exceed_the_limit_reach_every_worker_and_come_back_from_the_dead():
-    ledger, held, most = Ledger(), dict.fromkeys("abcde", 0), dict.fromkeys("abcde", 0)
+    shared_limits, held, most = SharedLimits(), dict.fromkeys("abcde", 0), dict.fromkeys("abcde", 0)
     for step in range(2000):
         worker = "abcde"[step % 5]
-        report = Report(holding=held[worker], wanted_slots=50)
-        held[worker] = ledger.settle(step / 100, limits(max_concurrency=3), worker, report).slots
+        report = Demand(holding=held[worker], wanted_slots=50)
+        held[worker] = shared_limits.settle(step / 100, limits(max_concurrency=3), worker, report).slots
         most[worker] = max(most[worker], held[worker])
         assert sum(held.values()) <= 3
     assert min(most.values()) >= 1
-    assert ledger.settle(20, limits(max_concurrency=3), "new", Report(wanted_slots=50)).slots == 0
-    assert ledger.settle(27, limits(max_concurrency=3), "new", Report(wanted_slots=50)).slots == 3
+    assert shared_limits.settle(20, limits(max_concurrency=3), "new", Demand(wanted_slots=50)).slots == 0
+    assert shared_limits.settle(27, limits(max_concurrency=3), "new", Demand(wanted_slots=50)).slots == 3
 
 
 def test_only_time_spent_trying_counts_as_failing():
-    ledger = Ledger()
+    shared_limits = SharedLimits()
     failing = [
-        ledger.settle(now, limits(), "a", Report(fault="down")).failing_for for now in (0, 100, 1000, 1010)
+        shared_limits.settle(now, limits(), "a", Demand(fault="down")).failing_for
+        for now in (0, 100, 1000, 1010)
     ]
     assert failing == [0, 100, 0, 10]
-    assert ledger.settle(1011, limits(), "b", Report(answered=True)).failing_for is None
+    assert shared_limits.settle(1011, limits(), "b", Demand(answered=True)).failing_for is None
 
 
 def test_the_breaker_opens_on_a_run_of_failures_and_closes_on_a_probe():
-    breaker, fault = Breaker(), Fault(Sort.PASSING, "failed")
+    breaker, fault = CircuitBreaker(), EndpointError(ErrorClass.TRANSIENT, "failed")
     calls = [breaker.take() for _ in range(64)]
     for number in calls[::2]:
         breaker.failed(number, fault)
@@ -134,8 +135,8 @@ def test_the_breaker_opens_on_a_run_of_failures_and_closes_on_a_probe():
 
 
 def test_a_refused_key_is_believed_only_when_probes_confirm_it():
-    breaker, states = Breaker(), []
+    breaker, states = CircuitBreaker(), []
     for _ in range(3):
-        breaker.failed(breaker.take(), Fault(Sort.OUT, "refuses the key"))
+        breaker.failed(breaker.take(), EndpointError(ErrorClass.FATAL, "refuses the key"))
         states.append((breaker.open, breaker.out))
     assert states == [(True, False), (True, False), (True, True)]

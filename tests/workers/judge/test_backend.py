@@ -10,7 +10,7 @@ from ops.harness.servers import eventually
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.components.judge import Judge
 from rewardline._workers.endpoints import http
-from rewardline._workers.judge.backend import Judges
+from rewardline._workers.judge.backend import JudgeBackend
 from tests.support.judges import judge, judge_config, judge_worker
 
 REFUSAL = 400, {"error": {"message": "not here"}}, {}
@@ -164,7 +164,7 @@ def test_check_tries_each_judges_own_options_once(main):
         odds=judge("main", logprobs=True),
         terse=judge("main", params={"max_tokens": 1}),
     )
-    plain, *broken = Judges(config, None).trial()
+    plain, *broken = JudgeBackend(config, None).check()
     assert plain[2] and [works for _, _, works in broken] == [False] * 3
     for (_, found, _), problem, name in zip(
         broken, ["not here", "no logprobs", "max_tokens"], ["strict", "odds", "terse"], strict=True

@@ -10,7 +10,7 @@ from rewardline._pipeline.rollouts.types import Rollout
 from rewardline._workers.rules.pool import Pool, RuleQueue
 from rewardline._workers.rules.prints import BURST_BYTES, DROPPING, Allowance
 from rewardline._workers.rules.process import Call
-from rewardline._workers.rules.protocol import Rule
+from rewardline._workers.rules.protocol import RuleSpec
 from rewardline._workers.runtime.interface import Job
 
 SOURCE = b"""
@@ -38,7 +38,7 @@ def loud():
 def function(tmp_path):
     def queue(name, **options):
         component = Function(type="function", function=name, timeout=120)
-        return RuleQueue(Rule(name, component, tmp_path, f"functions.py:{name}", SOURCE, **options))
+        return RuleQueue(RuleSpec(name, component, tmp_path, f"functions.py:{name}", SOURCE, **options))
 
     return queue
 
@@ -62,7 +62,7 @@ def test_quick_rules_finish_while_a_function_that_has_turned_slow_holds_its_proc
     slow = submit(pool, held, *[str(gate)] * 20)
     eventually(lambda: len(list(gate.iterdir())) == 2)
 
-    tags = RuleQueue(Rule("format", Format(type="format", pattern="a"), tmp_path))
+    tags = RuleQueue(RuleSpec("format", Format(type="format", pattern="a"), tmp_path))
     assert scores(submit(pool, tags, *"ab" * 4)) == [1, 0] * 4
     assert scores(submit(pool, function("held"), "")) == [1]
     assert not wait(slow, 0).done and len(list(gate.iterdir())) == 2

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rewardline._workers.judge.parsing.json_values import Found, rewrite_json
+from rewardline._workers.judge.parsing.json_values import FoundJson, rewrite_json
 from rewardline._workers.judge.parsing.text import Unreadable, plain_text
 from rewardline._workers.judge.parsing.words import FINAL, OTHER_QUANTITY, REMARKS, WORD_START
 
@@ -39,7 +39,7 @@ class Fields:
             reply = "{" + reply
         return plain_text(rewrite_json(reply, self._rewritten))
 
-    def _rewritten(self, found: Found) -> str:
+    def _rewritten(self, found: FoundJson) -> str:
         if (value := found.value) is None:
             return "[[n/a]]" if self._mention.search(plain_text(found.source)) else "..."
         if (verdict := self._verdict(value, DEEPEST_FIELD)) is not None:

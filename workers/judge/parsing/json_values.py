@@ -27,7 +27,7 @@ _PUNCTUATION = {0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xFF1A: ":",
 _WORD = re.compile(r"(\d[\d.]*(?:e[-+]?\d+)?)|(none|[^\W\d]+|%)")
 
 
-class Found(NamedTuple):
+class FoundJson(NamedTuple):
     start: int
     end: int
     closed: bool
@@ -45,7 +45,7 @@ class Found(NamedTuple):
         return bool(_OBJECT.match(self.source)) or (len(self.decoded) > 1 and '"' in self.source)
 
 
-def json_values(text: str) -> Iterator[Found]:
+def json_values(text: str) -> Iterator[FoundJson]:
     """The outermost objects and lists."""
     position = broken_lists = broken_objects = 0
     while opening := (_OBJECT_OR_LIST if broken_lists < MOST_BROKEN_VALUES else _OBJECT).search(
@@ -54,7 +54,7 @@ def json_values(text: str) -> Iterator[Found]:
         start = opening.start()
         try:
             decoded, position = _DECODER.raw_decode(text, start)
-            yield Found(start, position, True, text[start:position], decoded)
+            yield FoundJson(start, position, True, text[start:position], decoded)
         except (ValueError, RecursionError):
             if opening.lastgroup == "list":
                 position, broken_lists = opening.end(), broken_lists + 1
@@ -63,10 +63,10 @@ def json_values(text: str) -> Iterator[Found]:
             position, closed = (
                 _end(text, start) if broken_objects < MOST_BROKEN_VALUES else (len(text), False)
             )
-            yield Found(start, position, closed, text[start:position])
+            yield FoundJson(start, position, closed, text[start:position])
 
 
-def rewrite_json(text: str, rewrite: Callable[[Found], str]) -> str:
+def rewrite_json(text: str, rewrite: Callable[[FoundJson], str]) -> str:
     """The text with something else in the place of each value that has fields."""
     pieces, copied = [], 0
     for found in json_values(text):

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewardline._workers.judge.parsing.pattern import Unreadable
-from rewardline._workers.judge.parsing.reader import Reader
+from rewardline._workers.judge.parsing.reader import VerdictReader
 
 MOST_TOKENS_TRIED = 20
 LONGEST_VERDICT_TOKEN = 24
 
 
-def verdict_odds(reader: Reader, tokens: list[dict[str, Any]] | None) -> dict[str, float]:
+def verdict_odds(reader: VerdictReader, tokens: list[dict[str, Any]] | None) -> dict[str, float]:
     """The probability of each verdict at the token that decides it. Empty if no one token does."""
     if not tokens:
         raise Unreadable("no verdict: the endpoint sent no logprobs")
@@ -29,11 +29,11 @@ def verdict_odds(reader: Reader, tokens: list[dict[str, Any]] | None) -> dict[st
     return {}
 
 
-def expected_score(reader: Reader, odds: Mapping[str, float]) -> float:
+def expected_score(reader: VerdictReader, odds: Mapping[str, float]) -> float:
     return sum(reader.score(text) * chance for text, chance in odds.items()) / sum(odds.values())
 
 
-def _odds_at(reader: Reader, texts: list[str], index: int, token: dict[str, Any]) -> dict[str, float]:
+def _odds_at(reader: VerdictReader, texts: list[str], index: int, token: dict[str, Any]) -> dict[str, float]:
     before, after = "".join(texts[:index]), "".join(texts[index + 1 :])
     logprobs = {each["token"]: each["logprob"] for each in [*(token.get("top_logprobs") or []), token]}
     odds: dict[str, float] = {}
@@ -47,12 +47,12 @@ def _odds_at(reader: Reader, texts: list[str], index: int, token: dict[str, Any]
     return odds
 
 
-def _alone(reader: Reader, token: str) -> float | None:
+def _alone(reader: VerdictReader, token: str) -> float | None:
     word = token.strip()
     return _score(reader, word) if word.isalnum() and len(word) <= LONGEST_VERDICT_TOKEN else None
 
 
-def _score(reader: Reader, text: str) -> float | None:
+def _score(reader: VerdictReader, text: str) -> float | None:
     try:
         return reader.score(text)
     except Unreadable:

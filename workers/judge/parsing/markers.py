@@ -9,7 +9,7 @@ from rewardline._workers.judge.parsing.text import Unreadable
 from rewardline._workers.judge.parsing.words import FINAL, IS, OTHER_QUANTITY, WORD_START
 
 
-class Standing(IntEnum):
+class Precedence(IntEnum):
     """How surely a value is the judge's own verdict."""
 
     UNRANKED = -1  # Steps: 7, which is never the verdict, but may be what the judge meant as one
@@ -25,7 +25,7 @@ class Slot(NamedTuple):
 
     start: int
     value_at: int
-    standing: Standing
+    standing: Precedence
     closer: str  # what must follow the value, if it is enclosed
     below_label: bool
     note: str  # the brackets in "Score (1-10):"
@@ -35,7 +35,7 @@ class Slot(NamedTuple):
 
 class Marker(NamedTuple):
     start: int
-    standing: Standing
+    standing: Precedence
     value: float | None
     fault: str = ""  # why it cannot be used, should it be the one that counts
     label: str | None = ""  # a judge revises a verdict by repeating its label; None if that proves nothing
@@ -100,7 +100,7 @@ class Markup:
         while opener := self._opener.search(text, position):
             position, marks = opener.end(), opener[0]
             standing = _standing(text, opener)
-            if opener["is"] and standing == Standing.UNRANKED and "[[" in marks:
+            if opener["is"] and standing == Precedence.UNRANKED and "[[" in marks:
                 position = opener.end("is")  # the brackets mark it better than the sentence does
             elif standing is not None:
                 closer = "]]" if "[[" in marks else "}" if "{" in marks else "</" if "<" in marks else ""
@@ -109,46 +109,46 @@ class Markup:
                 yield Slot(opener.start(), position, standing, closer, below_label, note, label, foreign)
 
 
-def _standing(text: str, opener: re.Match[str]) -> Standing | None:
+def _standing(text: str, opener: re.Match[str]) -> Precedence | None:
     if opener["label"]:
         return _label_standing(text, opener)
     clause = clause_before(text, opener.start())
     if _SUPPOSING.search(clause) or _STATES_ANOTHER.search(clause):
         return None
     if opener["box"] or "answer" in (opener["tag"] or ""):
-        return Standing.BOXED
+        return Precedence.BOXED
     if opener["tag"]:
-        return Standing.MENTIONED if clause.endswith(('"', "'")) else Standing.DECLARED
+        return Precedence.MENTIONED if clause.endswith(('"', "'")) else Precedence.DECLARED
     starts_line = text[max(0, opener.start() - 2) : opener.start()].rstrip(" ")[-1:] in ("", "\n")
     if starts_line or _AWARDING.search(clause):
-        return Standing.DECLARED
-    return Standing.ASPECT if _REWRITE.search(clause) else Standing.MENTIONED
+        return Precedence.DECLARED
+    return Precedence.ASPECT if _REWRITE.search(clause) else Precedence.MENTIONED
 
 
-def _label_standing(text: str, opener: re.Match[str]) -> Standing | None:
+def _label_standing(text: str, opener: re.Match[str]) -> Precedence | None:
     clause = clause_before(text, opener.start())
     phrase = _last_phrase(clause)
     qualifiers = [word for word in phrase.split() if word not in _LINKING_WORDS and word != "-"]
     if qualifiers and _OTHER_QUANTITY.search(" ".join(qualifiers[-2 if opener["foreign"] else -1 :])):
         return None
     if opener["is"] and (qualifiers or clause.endswith(('"', "'"))):
-        return Standing.UNRANKED
+        return Precedence.UNRANKED
     if opener["key"] or opener["sign"] == "=" or (qualifiers and not opener["sign"]):
-        return Standing.ASPECT
+        return Precedence.ASPECT
     if (len(qualifiers) > 2 and not opener["foreign"]) or clause.endswith(('"', "'")):
-        return None if _SUPPOSING.search(clause) else Standing.MENTIONED
-    return Standing.ASPECT if qualifiers else Standing.DECLARED
+        return None if _SUPPOSING.search(clause) else Precedence.MENTIONED
+    return Precedence.ASPECT if qualifiers else Precedence.DECLARED
 
 
-def prose_standing(text: str, start: int) -> Standing | None:
+def prose_standing(text: str, start: int) -> Precedence | None:
     """The standing of a value with no marker of its own; None if it is not about the verdict."""
     before = text[max(0, start - _CONTEXT) : start].rstrip(" ")
     if before.endswith(":"):
-        return None if _OTHER_QUANTITY.search(_last_phrase(before[:-1])) else Standing.ASPECT
+        return None if _OTHER_QUANTITY.search(_last_phrase(before[:-1])) else Precedence.ASPECT
     clause = clause_before(text, start)
     if _AWARDING.search(clause):
-        return Standing.DECLARED
-    return None if _SUPPOSING.search(clause) or _STATES_ANOTHER.search(clause) else Standing.LOOSE
+        return Precedence.DECLARED
+    return None if _SUPPOSING.search(clause) or _STATES_ANOTHER.search(clause) else Precedence.LOOSE
 
 
 def blank_marker(text: str, slot: Slot) -> Marker | None:
@@ -158,7 +158,7 @@ def blank_marker(text: str, slot: Slot) -> Marker | None:
         if not slot.closer:
             return None
         if text.startswith("[[", slot.start):
-            standing = Standing.MENTIONED  # even on a line of its own, [[1, 2], [3, 4]] declares nothing
+            standing = Precedence.MENTIONED  # even on a line of its own, [[1, 2], [3, 4]] declares nothing
     excerpt = text[slot.start : slot.value_at + 20][:60]
     return Marker(slot.start, standing, None, f"no verdict: no usable value in {excerpt!r}")
 
@@ -170,7 +170,7 @@ def labelled(marker: Marker, slot: Slot) -> Marker:
 def choose(text: str, markers: list[Marker], wanted: str) -> float:
     """The value of the last marker of the highest standing, unless another puts it in doubt."""
     chosen = max(markers, key=lambda marker: (marker.standing, marker.start), default=None)
-    if chosen is None or chosen.standing == Standing.UNRANKED:
+    if chosen is None or chosen.standing == Precedence.UNRANKED:
         raise Unreadable(f"no verdict: found no {wanted}")
     if chosen.fault or chosen.value is None:
         raise Unreadable(chosen.fault)
@@ -182,16 +182,16 @@ def choose(text: str, markers: list[Marker], wanted: str) -> float:
 
 
 def _overrules(chosen: Marker, other: Marker, concludes: bool) -> bool:
-    if chosen.standing <= Standing.LOOSE:
+    if chosen.standing <= Precedence.LOOSE:
         return False
-    if chosen.standing < Standing.DECLARED and other.standing == Standing.UNRANKED and not concludes:
+    if chosen.standing < Precedence.DECLARED and other.standing == Precedence.UNRANKED and not concludes:
         # The sentence may be quoting, and the unknown label be the judge's own.
         return other.start < chosen.start and not chosen.label
     if other.start > chosen.start:
         # After an English label, one in another script may well mean "final score".
-        return other.standing <= Standing.ASPECT and not (chosen.label and other.label is None)
+        return other.standing <= Precedence.ASPECT and not (chosen.label and other.label is None)
     repeats = (
-        chosen.standing == Standing.DECLARED and chosen.label is not None and chosen.label == other.label
+        chosen.standing == Precedence.DECLARED and chosen.label is not None and chosen.label == other.label
     )
     # Coming last proves nothing by itself.
     return other.standing < chosen.standing or repeats or concludes

@@ -7,8 +7,8 @@ from rewardline._workers.judge.parsing.fields import Fields
 from rewardline._workers.judge.parsing.markers import (
     Marker,
     Markup,
+    Precedence,
     Slot,
-    Standing,
     blank_marker,
     choose,
     clause_before,
@@ -100,7 +100,7 @@ def _read_slot(text: str, slot: Slot, low: float, high: float) -> Marker | None:
     return _checked(text, value, slot.start, slot.standing, low, high)
 
 
-def _unmarked_values(text: str) -> Iterator[tuple[re.Match[str], Standing]]:
+def _unmarked_values(text: str) -> Iterator[tuple[re.Match[str], Precedence]]:
     starts = [found.end() for found in _CLOSING_STATEMENT.finditer(text, max(0, len(text) - 60))]
     if "/" in text or "out of" in text:
         fractions = (found.start() for found in _FRACTION.finditer(text))
@@ -114,17 +114,17 @@ def _unmarked_values(text: str) -> Iterator[tuple[re.Match[str], Standing]]:
         value = _VALUE.match(text, label.end())
         if value and _ENDS_PHRASE.match(text, value.end()) and prose_standing(text, label.end()) is not None:
             # "8 von 10" is on the scale by its own account, as "8/10" is.
-            yield value, Standing.ASPECT if value["top"] else Standing.UNRANKED
+            yield value, Precedence.ASPECT if value["top"] else Precedence.UNRANKED
 
     above, _, last_line = text.rpartition("\n")
     line = _BARE_LINE.fullmatch(text, len(text) - len(last_line.lstrip()))
     # After a colon, a number on the last line is some output or result that the judge is showing.
     if line and not above.rstrip().endswith(":") and (value := _VALUE.match(text, line.start(1))):
-        yield value, Standing.LOOSE
+        yield value, Precedence.LOOSE
 
 
 def _checked(
-    text: str, value: re.Match[str], start: int, standing: Standing, low: float, high: float
+    text: str, value: re.Match[str], start: int, standing: Precedence, low: float, high: float
 ) -> Marker:
     number = float(value["number"]) + 0.0  # adding 0.0 turns -0.0 into 0.0
     top = "100" if value["percent"] else value["top"]

@@ -21,7 +21,7 @@ Scores = dict[str, float | None]
 _VERDICT_KEYS = ("score", "verdict", "rating")
 
 
-class Reader:
+class VerdictReader:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
         self._form = judge.verdict if isinstance(judge.verdict, VerdictForm) else None

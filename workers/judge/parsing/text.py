@@ -6,7 +6,7 @@ import unicodedata
 from contextlib import suppress
 
 from rewardline._pipeline.rollouts.reasoning import Marks
-from rewardline._workers.judge.parsing.json_values import Found, rewrite_json
+from rewardline._workers.judge.parsing.json_values import FoundJson, rewrite_json
 
 _HELD = re.compile("\ufffc(\\d+)\ufffc")
 _INVISIBLE = re.compile(
@@ -36,7 +36,7 @@ def spoken_text(reply: str, marks: Marks) -> str:
     """The reply without reasoning, of which something must be left. A mark that JSON quotes is no mark."""
     held: list[str] = []
 
-    def hold(found: Found) -> str:
+    def hold(found: FoundJson) -> str:
         # A draft that is given up must not take the end of the reasoning with it.
         if not found.closed and reply[: found.start].strip("`json \r\n"):
             return found.source

@@ -6,7 +6,7 @@ from rewardline._workers.judge.parsing.fields import Fields
 from rewardline._workers.judge.parsing.markers import (
     Marker,
     Markup,
-    Standing,
+    Precedence,
     blank_marker,
     choose,
     labelled,
@@ -51,7 +51,7 @@ def read_yes_no(reply: str) -> bool:
         word = _MARKED_WORD.match(text, slot.value_at)
         if word and (not slot.closer or _CLOSED.match(text, word.end())):
             markers.append(labelled(Marker(slot.start, slot.standing, _affirms(word[0])), slot))
-        elif slot.standing == Standing.DECLARED and (blank := blank_marker(text, slot)):
+        elif slot.standing == Precedence.DECLARED and (blank := blank_marker(text, slot)):
             markers.append(blank)
     for word in [*_WORD_IN_PROSE.finditer(text), *_WORD_APART.finditer(text)]:
         start, end = word.span(word.lastindex or 0)

@@ -7,7 +7,7 @@ import pytest
 
 from rewardline._pipeline.analysis.export.reading import Export
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.store.admin.prune import Old, prune
+from rewardline._pipeline.store.admin.prune import PruneFilter, prune
 from rewardline._pipeline.store.queue import leases, singles
 from rewardline._pipeline.store.rows.rollouts import load_groups
 from tests.support.operated_store import PLAIN, checked
@@ -52,9 +52,9 @@ def test_a_large_value_is_stored_once_and_read_whole(store, name):
 def test_it_is_pruned_with_its_last_user(store):
     for run in ("first", "second"):
         store.scored(checked("g", "1", reference=LONG), run=run)
-    prune(store.database, Old("first", time.time() + 60))
+    prune(store.database, PruneFilter("first", time.time() + 60))
     assert store.shown("reference", run="second") == [(LONG,)]
-    prune(store.database, Old("second", time.time() + 60))
+    prune(store.database, PruneFilter("second", time.time() + 60))
     assert store.count("contents") == 0
 
 

@@ -3,14 +3,14 @@ import pytest
 
 from rewardline._pipeline.components.judge import Judge
 from rewardline._workers.judge.parsing.pattern import Unreadable
-from rewardline._workers.judge.parsing.reader import Reader
+from rewardline._workers.judge.parsing.reader import VerdictReader
 from tests.support.shared import shared_lines
 
 
 def read(reply, **keys):
     judge = Judge(**{"type": "judge", "endpoints": "main", "prompt": "p", **keys})
     try:
-        return round(Reader(judge).read(reply, 1)[0]["score"], 6)
+        return round(VerdictReader(judge).read(reply, 1)[0]["score"], 6)
     except Unreadable:
         return None
 

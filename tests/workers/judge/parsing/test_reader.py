@@ -5,14 +5,14 @@ import pytest
 from rewardline._pipeline.components.judge import Judge
 from rewardline._workers.judge.parsing.logprobs import expected_score, verdict_odds
 from rewardline._workers.judge.parsing.pattern import Unreadable
-from rewardline._workers.judge.parsing.reader import Reader
+from rewardline._workers.judge.parsing.reader import VerdictReader
 from tests.support.shared import shared_lines
 
 CHOICES = {"choices": {"A": 1, "partly right": 0.5, "not_right": 0, "right": 1}}
 
 
 def reader(**keys):
-    return Reader(Judge(type="judge", endpoints="main", prompt="p", **keys))
+    return VerdictReader(Judge(type="judge", endpoints="main", prompt="p", **keys))
 
 
 @pytest.mark.parametrize(
