@@ -14,7 +14,9 @@ from rewardline._gpu_workers.runner import Reading, Runner
 from rewardline._gpu_workers.scorer import ModelScorer, conversation, misfit
 from rewardline._pipeline.common.errors import first_line
 from rewardline._pipeline.common.json_values import content_hash
-from rewardline._pipeline.components.base import Component, RewardModel
+from rewardline._pipeline.common.worker_kinds import gpu_queue
+from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.components.reward_model import RewardModel
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.rollouts.types import Rollout
 from rewardline._pipeline.store.db.connection import Database
@@ -33,7 +35,8 @@ SGLANG_RESERVED_TOKENS = 7
 SAMPLE = conversation(Rollout(0, "What is 2 + 2?", "The answer is 4."), "answer")
 
 
-def model_backend(name: str, config: Config, database: Database | None) -> Backend:
+def make_backend(queue: str, config: Config, database: Database | None) -> Backend:
+    name = queue.removeprefix(gpu_queue(""))
     model = config.sections.models[name]
     kind = (
         GenerativeBackend if model.task == "generate" else RemoteBackend if model.endpoints else LocalBackend

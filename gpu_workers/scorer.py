@@ -9,7 +9,7 @@ from functools import partial
 from rewardline._gpu_workers.inputs.encoding import Encoded, EncodingError
 from rewardline._gpu_workers.runner import Computed, Logits, Reading, Runner, fail
 from rewardline._pipeline.common.json_values import content_hash
-from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.components.reward_model import RewardModel
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.text import as_messages, completion_text, turn_text
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Verdict, View

@@ -8,6 +8,9 @@ import redis
 
 from ops.harness.deployment import Deployment
 from ops.harness.servers import postgres_server, redis_server
+from tests.support.operated_store import migrated_store, store
+
+__all__ = ["migrated_store", "store"]
 
 for variable in [name for name in os.environ if name.startswith("REWARDLINE_") and "TEST" not in name]:
     del os.environ[variable]  # never touch a developer's own store

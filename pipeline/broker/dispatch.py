@@ -14,7 +14,8 @@ from redis import ResponseError
 from rewardline._pipeline.broker.redis_url import split_tls
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError, first_line
 from rewardline._pipeline.common.outages import Outage
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, chunk_size
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE, chunk_size
+from rewardline._pipeline.rollouts.types import Backlog
 
 
 def task_name(queue: str) -> str:

@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 from rewardline._pipeline.broker.dispatch import Dispatcher
 from rewardline._pipeline.client.backlog import BacklogLimit
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import JUDGE_QUEUE, gpu_queue
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.embedded.membership import Membership
-from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, Backlog, gpu_queue
+from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.db.migrate import open_store
 from rewardline._pipeline.store.fleet.gpus import is_lent
 from rewardline._pipeline.store.fleet.heartbeats import live_workers, waiting_queues

@@ -4,9 +4,14 @@ from typing import Annotated, Any
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     SerializerFunctionWrapHandler,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_serializer,
 )
 
@@ -65,7 +70,42 @@ def _regex(pattern: str) -> str:
     return pattern
 
 
+def or_say(message: str) -> WrapValidator:
+    """One message in place of a complaint from each branch of a union."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError as error:
+            ours = [found["ctx"]["error"] for found in error.errors() if found["type"] == "value_error"]
+            raise ValueError(str(ours[0]) if ours else message) from None
+
+    return WrapValidator(validate)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 Name = Annotated[str, AfterValidator(_name)]
 Regex = Annotated[str, AfterValidator(_regex)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 86400)]
 Factor = Annotated[float, Field(ge=-1e12, le=1e12)]
+Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
+
+
+def _params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if reserved := params.keys() & {"model", "messages", "stream", "n"}:
+        raise KeyProblem(
+            [min(reserved)],
+            "is set by rewardline; for several replies, use `samples`"
+            if "n" in reserved
+            else "is set by rewardline",
+        )
+    if of_sdk := params.keys() & {"api_key", "extra_body", "extra_headers"}:
+        raise KeyProblem([min(of_sdk)], "is an SDK's argument; `params` are the request's own fields")
+    return params
+
+
+Params = Annotated[dict[str, JsonValue], AfterValidator(_params)]
+"""Fields of a request to a model."""

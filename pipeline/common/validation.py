@@ -26,10 +26,6 @@ def cause(error: ErrorDetails) -> str:
             return "should be a mapping of keys to values"
         case "too_short" | "string_too_short":
             return "should not be empty"
-        case "union_tag_not_found":
-            return "needs a `type`"
-        case "union_tag_invalid":
-            return f"unknown type '{error['ctx']['tag']}'; choose from {error['ctx']['expected_tags']}"
     return error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
 
 

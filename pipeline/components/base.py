@@ -1,36 +1,36 @@
-"""The component types of a rubric."""
+"""What all component types have: their common keys, and all that other code may ask of them."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
 )
 
-from rewardline._pipeline.common.sections import Factor, KeyProblem, Name, Regex, Seconds, Section, added
+from rewardline._pipeline.common.sections import (
+    Factor,
+    KeyProblem,
+    Name,
+    Seconds,
+    Section,
+    added,
+    or_say,
+)
+from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
+from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, UserFunction
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.templates import expression_names
-from rewardline._pipeline.rollouts.types import RULES_QUEUE, FailureKind, View, gpu_queue
+from rewardline._pipeline.rollouts.types import FailureKind, Outcome, Rollout, View
 
+if TYPE_CHECKING:
+    from rewardline._pipeline.config.file import Sections
+
+Role = Literal["correctness", "opinion", "shaping", "by_values"]
+"""What the report takes it for. `by_values` is correctness if every score is 0 or 1, and else an opinion."""
 Policy = Literal["mask", "neutral"] | Factor
-
-
-def or_say(message: str) -> WrapValidator:
-    """One message in place of a complaint from each branch of a union."""
-
-    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return handler(value)
-        except ValidationError as error:
-            ours = [found["ctx"]["error"] for found in error.errors() if found["type"] == "value_error"]
-            raise ValueError(str(ours[0]) if ours else message) from None
-
-    return WrapValidator(validate)
 
 
 def _expression(source: str) -> str:
@@ -38,16 +38,11 @@ def _expression(source: str) -> str:
     return source
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Expression = Annotated[
     str,
     BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value),
     AfterValidator(_expression),
 ]
-Names = Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)]
 OnFailure = Annotated[
     Policy | dict[FailureKind | Literal["default"], Policy],
     or_say(
@@ -59,6 +54,11 @@ OnFailure = Annotated[
 
 class Component(Section):
     takes_outputs: ClassVar[bool] = False
+    role: ClassVar[Role] = "shaping"
+    sign: ClassVar[int] = 1
+    """Of its scores: 1 if none is negative, -1 if none is positive, and 0 if they can be either."""
+    costs_money: ClassVar[bool] = False
+    comes_with_group: ClassVar[bool] = False
 
     type: str
     weight: Factor = 1
@@ -92,6 +92,41 @@ class Component(Section):
         return []
 
     @property
+    def needs_lengths(self) -> bool:
+        return False
+
+    @property
+    def needs_prompt(self) -> bool:
+        return False
+
+    @property
+    def overlooks_media(self) -> bool:
+        """Whether a user would expect it to see images, which it does not."""
+        return False
+
+    def unsupplied(self, sections: "Sections") -> Iterator[tuple[str, str]]:
+        """Its keys that name something which the file cannot supply, and why."""
+        for key, section, name in self.uses:
+            if name not in getattr(sections, section):
+                yield key, f"`{section}` defines no '{name}'"
+
+    def obstacle(self, sections: "Sections") -> str | None:
+        """Why a worker with this file cannot score it."""
+        return next((problem for _, problem in self.unsupplied(sections)), None)
+
+    def models(self, sections: "Sections") -> set[str]:
+        """Those that would score it, as its fingerprints name them."""
+        return set()
+
+    def lint(self) -> Iterable[tuple[str, str]]:
+        """Its keys that are valid but probably a mistake, and why."""
+        return ()
+
+    def calls(self, rollouts: list[Rollout]) -> int:
+        """How many it takes to score one rollout, or under `scope: group` a group."""
+        return 1
+
+    @property
     def policies(self) -> list[Policy]:
         return list(self.on_failure.values()) if isinstance(self.on_failure, dict) else [self.on_failure]
 
@@ -109,54 +144,6 @@ class Component(Section):
         return {f"{name}.{key}": self.weight * factor for key, factor in self.outputs.items()}
 
 
-class AnswerPattern(Section):
-    pattern: Regex
-
-
-AnswerPlace = Annotated[
-    Literal["auto", "box", "tag"] | AnswerPattern, or_say("should be auto, box, tag or {pattern: REGEX}")
-]
-
-
-class Math(Component):
-    type: Literal["math"]
-    view: View = "answer"
-    answer: AnswerPlace = added("auto")
-
-
-class Format(Component):
-    type: Literal["format"]
-    pattern: Regex | None = None
-    tags: Names | None = None
-
-    @model_validator(mode="after")
-    def _one_test(self) -> Self:
-        if (self.pattern is None) == (self.tags is None):
-            raise ValueError("give either `pattern` or `tags`")
-        if self.tags and len(set(self.tags)) < len(self.tags):
-            raise KeyProblem(["tags"], "names a tag twice")
-        return self
-
-
-class Length(Component):
-    type: Literal["length"]
-    limit: int = Field(gt=0)
-    buffer: int = Field(0, ge=0)
-    unit: Literal["tokens", "characters"] = "tokens"
-
-    @model_validator(mode="after")
-    def _buffer_fits(self) -> Self:
-        if self.buffer > self.limit:
-            raise KeyProblem(["buffer"], "may not exceed `limit`")
-        return self
-
-
-class Given(Component):
-    takes_outputs = True
-
-    type: Literal["given"]
-
-
 class Scoped(Component):
     """A scorer that can be shown a whole group at once."""
 
@@ -167,29 +154,36 @@ class Scoped(Component):
         return self.scope == "group"
 
 
-class Function(Scoped):
+class RuleComponent(Component):
+    """One that is scored in a child process of a rules worker."""
+
+    imports_slowly: ClassVar[bool] = False
+    """Then each child loads it before taking any work."""
+
+    def load(self, name: str, source: FunctionSource) -> LoadedRule:
+        """Called in the child before each run of calls, outside the `timeout`."""
+        raise NotImplementedError
+
+
+class BuiltInRule(RuleComponent):
+    def load(self, name: str, source: FunctionSource) -> LoadedRule:
+        return LoadedRule(lambda rollouts: [self.outcome(name, rollouts[0])])
+
+    def outcome(self, name: str, rollout: Rollout) -> Outcome:
+        raise NotImplementedError
+
+
+class Rule(RuleComponent):
+    """A component type of your own. Its fields are its keys, and `type` is a Literal of its name.
+
+    `score` takes the arguments that it names, and returns what a reward function may.
+    """
+
     takes_outputs = True
+    role: ClassVar[Role] = "by_values"
 
-    type: Literal["function"]
-    function: Name
-    timeout: Seconds = 60
+    def score(self, *arguments: Any, **named: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no `score` method")
 
-    @property
-    def uses(self) -> list[tuple[str, str, str]]:
-        return [("function", "functions", self.function)]
-
-
-class RewardModel(Component):
-    takes_outputs = True
-
-    type: Literal["reward_model"]
-    view: View = "answer"
-    model: Name
-
-    @property
-    def queue(self) -> str:
-        return gpu_queue(self.model)
-
-    @property
-    def uses(self) -> list[tuple[str, str, str]]:
-        return [("model", "models", self.model)]
+    def load(self, name: str, source: FunctionSource) -> LoadedRule:
+        return UserFunction(self.score).as_rule(self.view, self.marks, whole_group=False)

@@ -1,19 +1,26 @@
-"""The `judge` component."""
+"""`type: judge`: a language model's verdict. Its scorer is the judge worker's."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator, Set
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rewardline._pipeline.common.sections import KeyProblem, Regex, Section, added
-from rewardline._pipeline.components.base import Expression, Names, Scoped, or_say
-from rewardline._pipeline.config.endpoints import Params
+from rewardline._pipeline.common.sections import KeyProblem, Names, Params, Regex, Section, added, or_say
+from rewardline._pipeline.common.worker_kinds import JUDGE_QUEUE
+from rewardline._pipeline.components.base import Expression, Scoped
 from rewardline._pipeline.rollouts.templates import (
     GROUP_VARIABLES,
     VARIABLES,
+    ExpressionError,
+    evaluate,
     expression_names,
     template_names,
 )
-from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, View
+from rewardline._pipeline.rollouts.text import group_variables, variables
+from rewardline._pipeline.rollouts.types import Rollout, View
+
+if TYPE_CHECKING:
+    from rewardline._pipeline.config.file import Sections
 
 
 def _template(source: str) -> str:
@@ -53,7 +60,8 @@ class VerdictForm(Section):
 
 
 class Judge(Scoped):
-    takes_outputs = True
+    takes_outputs = costs_money = True
+    role = "opinion"
 
     type: Literal["judge"]
     view: View = "answer"
@@ -81,6 +89,56 @@ class Judge(Scoped):
     @property
     def uses(self) -> list[tuple[str, str, str]]:
         return [("endpoints", "endpoints", name) for name in self.endpoints]
+
+    @property
+    def needs_prompt(self) -> bool:
+        return not self._shown.isdisjoint(["prompt", "messages"])
+
+    @property
+    def overlooks_media(self) -> bool:
+        return self.images is None
+
+    @property
+    def _shown(self) -> Set[str]:
+        return template_names(self.prompt) | template_names(self.system or "")
+
+    def usable_endpoints(self, sections: "Sections") -> list[str]:
+        return [name for name in self.endpoints if not self._why_unusable(name, sections)]
+
+    def unsupplied(self, sections: "Sections") -> Iterator[tuple[str, str]]:
+        return filter(None, (self._why_unusable(name, sections) for name in self.endpoints))
+
+    def obstacle(self, sections: "Sections") -> str | None:
+        return None if self.usable_endpoints(sections) else super().obstacle(sections)
+
+    def _why_unusable(self, name: str, sections: "Sections") -> tuple[str, str] | None:
+        if endpoint := sections.judge_endpoints.get(name):
+            lacking = self.logprobs and endpoint.provider == "anthropic"
+            return ("logprobs", f"Anthropic's API, at '{name}', has none") if lacking else None
+        if name in sections.models or name in sections.endpoints:
+            return "endpoints", f"'{name}' gives logits, not text; use it through `type: reward_model`"
+        return "endpoints", f"`endpoints` defines no '{name}'"
+
+    def models(self, sections: "Sections") -> set[str]:
+        return {each.model for name, each in sections.judge_endpoints.items() if name in self.endpoints}
+
+    def lint(self) -> Iterator[tuple[str, str]]:
+        if not self._shown & {"completion", "completions", "messages", "extra"}:
+            yield "prompt", "it does not show the completion, so all rollouts of a group get the same verdict"
+        if self.for_each and "criterion" not in self._shown:
+            yield "prompt", "it does not show the `criterion`, so every criterion gets the same verdict"
+        if self.samples > 1 and not self.whole_group and self.params.get("temperature") == 0:
+            yield "samples", "at temperature 0 they all say the same, and each is paid for"
+
+    def calls(self, rollouts: list[Rollout]) -> int:
+        if self.for_each is None:
+            return self.samples
+        each = [variables(rollout, self.view, self.marks) for rollout in rollouts]
+        try:
+            criteria = evaluate(self.for_each, group_variables(each) if self.whole_group else each[0])
+        except ExpressionError:
+            return 0
+        return self.samples * len(criteria) if isinstance(criteria, list | tuple) else 0
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:

@@ -2,8 +2,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rewardline._pipeline.common.sections import Section
-from rewardline._pipeline.components.base import or_say
+from rewardline._pipeline.common.sections import Section, or_say
 
 
 class AdvantageOptions(Section):

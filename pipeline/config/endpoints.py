@@ -5,9 +5,9 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from rewardline._pipeline.common.sections import KeyProblem, Seconds, Section, added
+from rewardline._pipeline.common.sections import KeyProblem, Params, Seconds, Section, added
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
@@ -39,19 +39,6 @@ KeyVariable = Annotated[str, AfterValidator(_variable)]
 FunctionTarget = Annotated[str, AfterValidator(_function)]
 
 
-def _params(params: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    if reserved := params.keys() & {"model", "messages", "stream", "n"}:
-        raise KeyProblem(
-            [min(reserved)],
-            "is set by rewardline; for several replies, use `samples`"
-            if "n" in reserved
-            else "is set by rewardline",
-        )
-    if of_sdk := params.keys() & {"api_key", "extra_body", "extra_headers"}:
-        raise KeyProblem([min(of_sdk)], "is an SDK's argument; `params` are the request's own fields")
-    return params
-
-
 def _headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
@@ -64,7 +51,6 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-Params = Annotated[dict[str, JsonValue], AfterValidator(_params)]
 Provider = Literal["compatible", "openai", "azure", "anthropic", "dashscope", "deepseek", "openrouter"]
 
 _PROVIDER_BY_DOMAIN: dict[str, Provider] = {

@@ -13,8 +13,7 @@ from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sections import KeyProblem, Name, Section
 from rewardline._pipeline.common.validation import KeyPath, dotted
-from rewardline._pipeline.components.base import Component, RewardModel
-from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.components.base import Component
 from rewardline._pipeline.config.endpoints import Budget, Endpoint, FunctionTarget
 from rewardline._pipeline.config.models import Model
 from rewardline._pipeline.config.rubric import Rubric
@@ -39,7 +38,7 @@ class Sections(Section):
                 )
         for rubric_name, rubric in self.rubrics.items():
             for name, component in rubric.components.items():
-                for key, problem in self._unsupplied(component):
+                for key, problem in component.unsupplied(self):
                     raise KeyProblem(["rubrics", rubric_name, "components", name, key], problem)
         return self
 
@@ -59,31 +58,6 @@ class Sections(Section):
             name: model.as_endpoint(name) for name, model in self.models.items() if model.task == "generate"
         }
         return {name: each for name, each in self.endpoints.items() if name not in taken} | generative
-
-    def undefined(self, component: Component) -> Iterator[tuple[str, str]]:
-        """Why a worker with this file cannot score the component. A judge needs only one of its endpoints."""
-        if not (isinstance(component, Judge) and self.usable_endpoints(component)):
-            yield from self._unsupplied(component)
-
-    def usable_endpoints(self, judge: Judge) -> list[str]:
-        return [
-            name
-            for name in judge.endpoints
-            if not any(self._unsupplied(judge.model_copy(update={"endpoints": [name]})))
-        ]
-
-    def _unsupplied(self, component: Component) -> Iterator[tuple[str, str]]:
-        """The component's keys that name something which this file cannot supply, and why."""
-        for key, section, name in component.uses:
-            judge = component if isinstance(component, Judge) else None
-            if judge and name not in self.judge_endpoints and (name in self.models or name in self.endpoints):
-                yield key, f"'{name}' gives logits, not text; use it through `type: reward_model`"
-            elif name not in (self.judge_endpoints if judge else getattr(self, section)):
-                yield key, f"`{section}` defines no '{name}'"
-            elif judge and judge.logprobs and self.judge_endpoints[name].provider == "anthropic":
-                yield "logprobs", f"Anthropic's API, at '{name}', has none"
-            elif isinstance(component, RewardModel) and self.models[name].task == "generate":
-                yield key, f"'{name}' generates text; name it in a judge's `endpoints`"
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from rewardline._pipeline.components.base import Component
-from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.file import Config, located
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.templates import expression_names, template_names
+from rewardline._pipeline.rollouts.templates import expression_names
 
 
 def traps(config: Config) -> list[str]:
@@ -33,20 +32,10 @@ def _traps_of(rubric: Rubric, name: str, component: Component) -> Iterator[tuple
                     f"it fails whenever `{need}` does, and then masks the rollout in spite of "
                     f"{need}'s on_failure; give it an on_failure too",
                 )
-    if isinstance(component, Judge):
-        used = template_names(component.prompt) | template_names(component.system or "")
-        if not used & {"completion", "completions", "messages", "extra"}:
-            yield "prompt", "it does not show the completion, so all rollouts of a group get the same verdict"
-        if component.for_each and "criterion" not in used:
-            yield "prompt", "it does not show the `criterion`, so every criterion gets the same verdict"
-        if component.samples > 1 and not component.whole_group and component.params.get("temperature") == 0:
-            yield "samples", "at temperature 0 they all say the same, and each is paid for"
+    yield from component.lint()
     if rubric.reward and name in expression_names(rubric.reward) and component.weight != 1:
         yield "weight", "it has no effect, since the rubric has a `reward` expression"
 
 
 def _can_be_negative(name: str, component: Component) -> bool:
-    weights = component.weights(name).values()
-    if component.type == "length":
-        return max(weights) > 0
-    return min(weights) < 0 or (component.type == "reward_model" and any(weights))
+    return any(weight and weight * component.sign <= 0 for weight in component.weights(name).values())

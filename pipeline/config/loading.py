@@ -107,8 +107,6 @@ def _validated(document: Any, source: str, folder: Path, lines: dict[str, int]) 
 
 def _explained(error: ErrorDetails) -> tuple[KeyPath, str]:
     path = [key for key in error["loc"] if key != "[key]"]
-    if path[:1] == ["rubrics"] and path[2:3] == ["components"]:
-        del path[4:5]  # pydantic's note of the component's type
     if isinstance(problem := error.get("ctx", {}).get("error"), KeyProblem):
         path += problem.path
     if error["type"] == "extra_forbidden":

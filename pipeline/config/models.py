@@ -4,8 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from rewardline._pipeline.common.sections import KeyProblem, Seconds, Section, added
-from rewardline._pipeline.components.base import Names
+from rewardline._pipeline.common.sections import KeyProblem, Names, Seconds, Section, added
 from rewardline._pipeline.config.endpoints import Endpoint, KeyVariable
 
 LOOPBACK = "127.0.0.1"

@@ -3,31 +3,18 @@
 from collections.abc import Set
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sections import KeyProblem, Name, Section, added
 from rewardline._pipeline.common.validation import KeyPath
-from rewardline._pipeline.components.base import (
-    Component,
-    Expression,
-    Format,
-    Function,
-    Given,
-    Length,
-    Math,
-    RewardModel,
-)
-from rewardline._pipeline.components.judge import Judge
+from rewardline._pipeline.components.base import Component, Expression
+from rewardline._pipeline.components.registry import AnyComponent
 from rewardline._pipeline.config.advantage import AdvantageOptions
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.templates import VARIABLES, expression_names
-
-AnyComponent = Annotated[
-    Math | Format | Length | Function | Given | Judge | RewardModel, Field(discriminator="type")
-]
 
 
 class Rubric(Section):
@@ -102,7 +89,7 @@ class Rubric(Section):
     @cached_property
     def given(self) -> list[str]:
         """The scores that come with a group."""
-        return [score for score in self.weights if isinstance(self.source_of(score), Given)]
+        return [score for score in self.weights if self.source_of(score).comes_with_group]
 
     @cached_property
     def needs_siblings(self) -> bool:

@@ -11,24 +11,21 @@ from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.processes import python_module
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import (
+    WORKER_KINDS,
+)
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.embedded.home import Home, Service, StackPlan, write_whole
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, JUDGE_QUEUE, RULES_QUEUE, gpu_queue
 
 DRAIN_SECONDS = 3
 
 
 def worker_command(queue: str, *arguments: str) -> list[str]:
-    return python_module(
-        "rewardline._gpu_workers" if queue.startswith(gpu_queue("")) else "rewardline._workers",
-        queue,
-        *arguments,
-    )
+    return python_module("rewardline._workers", queue, *arguments)
 
 
 def queues_of(config: Config) -> list[str]:
-    judge = [JUDGE_QUEUE] if config.sections.judge_endpoints else []
-    return [RULES_QUEUE, *judge, *map(gpu_queue, config.sections.models), AGGREGATOR_QUEUE]
+    return [queue for kind in WORKER_KINDS.values() for queue in kind.queues(config.sections)]
 
 
 def make_plan(home: Home, config: Config, settings: Settings, flower_port: int | None) -> StackPlan:

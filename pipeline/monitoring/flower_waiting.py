@@ -13,7 +13,7 @@ from tornado.ioloop import IOLoop
 from tornado.template import Loader, Template
 
 from rewardline._pipeline.common.errors import RewardlineError
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
 from rewardline._pipeline.store.queries import status

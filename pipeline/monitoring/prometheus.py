@@ -14,7 +14,8 @@ from sqlalchemy import Connection
 
 from rewardline._pipeline.common import counters
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, FailureKind
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
+from rewardline._pipeline.rollouts.types import FailureKind
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import refuse_newer, stated_revision
 from rewardline._pipeline.store.fleet.counters import read_counters

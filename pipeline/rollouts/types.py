@@ -13,21 +13,8 @@ FailureKind = Literal[
     "timeout", "crash", "invalid", "unreadable", "rejected", "unavailable", "budget", "cancelled"
 ]
 
-RULES_QUEUE = "rules"
-JUDGE_QUEUE = "judge"
-AGGREGATOR_QUEUE = "aggregator"
-
 # Squares of larger scores overflow in the advantage maths.
 LARGEST_SCORE = 1e100
-
-
-def gpu_queue(model: str) -> str:
-    return f"gpu.{model}"
-
-
-def chunk_size(queue: str) -> int:
-    """How much work one task stands for: groups for the aggregator, otherwise rollouts."""
-    return 256 if queue in (AGGREGATOR_QUEUE, JUDGE_QUEUE) else 64
 
 
 @dataclass(frozen=True, slots=True)

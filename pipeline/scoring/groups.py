@@ -20,7 +20,6 @@ from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import sanitize_text, to_jsonable
 from rewardline._pipeline.common.sizes import size_of
 from rewardline._pipeline.common.validation import cause, dotted
-from rewardline._pipeline.components.base import Length
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.responses_api import to_chat
 from rewardline._pipeline.rollouts.types import Content
@@ -220,7 +219,7 @@ def why_lengths_are_needed(rubric: Rubric) -> str | None:
     if rubric.advantage.needs_lengths:
         return f", since {rubric.advantage.convention} scales a batch by token"
     for name, component in rubric.components.items():
-        if isinstance(component, Length) and component.unit == "tokens" and not component.when:
+        if component.needs_lengths and not component.when:
             return f" by `{name}`, unless it has `unit: characters`"
     return None
 

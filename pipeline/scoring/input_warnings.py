@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from rewardline._pipeline.components.base import RewardModel
-from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Content
 
@@ -29,11 +27,7 @@ def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Ru
                 f"{key}: holds chat messages written out as text, which are scored as that raw text; "
                 "parse them, and send a list of messages"
             )
-    blind = [
-        name
-        for name, each in rubric.components.items()
-        if isinstance(each, RewardModel) or (isinstance(each, Judge) and each.images is None)
-    ]
+    blind = [name for name, each in rubric.components.items() if each.overlooks_media]
     if blind and any(isinstance(each, list) and _has_media(each) for each in [prompt, *completions]):
         warn_once(
             f"a group holds images or other media, but only its text goes to {', '.join(blind)}, so rollouts "

@@ -28,10 +28,10 @@ from rewardline._pipeline.trainers.compatibility import (
 from rewardline._pipeline.trainers.monitoring import RewardsDown
 
 __all__ = [
-    "TrainerAdapter",
     "Masked",
     "Output",
     "RewardsDown",
+    "TrainerAdapter",
     "TrainerCapabilities",
     "component_values",
     "rollouts_of",

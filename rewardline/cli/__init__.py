@@ -1,5 +1,6 @@
 """The `rewardline` command. Its commands and flags are public; these modules are not."""
 
+import io
 import logging
 import sys
 
@@ -69,8 +70,8 @@ def main() -> None:
             click.echo(shown(f"error: {line}"), err=True)
         sys.exit(2)
     except click.ClickException as error:
-        error.message = shown(error.message)
-        error.show()
+        error.show(said := io.StringIO())
+        click.echo(shown(said.getvalue()), err=True, nl=False)
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)

@@ -16,8 +16,9 @@ from rewardline._pipeline.client.session import Session
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.config.loading import load_config
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, FailureKind
+from rewardline._pipeline.rollouts.types import Backlog, FailureKind
 from rewardline._pipeline.store.admin import cancel as cancelling
 from rewardline._pipeline.store.admin import prune as pruning
 from rewardline._pipeline.store.admin import retry as retrying

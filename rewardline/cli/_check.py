@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 
 from rewardline._pipeline.common.processes import how_it_ended
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.config.lint import traps
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.config.recipes import RECIPES, recipe_text
 from rewardline._pipeline.embedded.services import queues_of, worker_command
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
 from rewardline.cli._terminal import config_option, shown
 
 

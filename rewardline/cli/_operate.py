@@ -14,12 +14,12 @@ import click
 from rewardline._pipeline.broker.dispatch import is_embedded
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import WORKER_KINDS, gpu_queue
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.embedded.home import Home, StackPlan
 from rewardline._pipeline.embedded.membership import Membership
 from rewardline._pipeline.embedded.services import worker_command
-from rewardline._pipeline.rollouts.types import gpu_queue
 from rewardline._pipeline.store.db import migrate as schema
 from rewardline._pipeline.store.db.connection import Database
 from rewardline.cli._terminal import config_option
@@ -73,7 +73,7 @@ def _flower(plan: StackPlan, joined_midway: bool, home: Home) -> str:
 
 @click.command()
 @config_option
-@click.option("--kind", type=click.Choice(["rules", "judge", "gpu", "aggregator"]), required=True)
+@click.option("--kind", type=click.Choice(list(WORKER_KINDS)), required=True)
 @click.option(
     "--model", metavar="NAME", help="For --kind gpu: which of the file's models, if it has several."
 )

@@ -9,7 +9,7 @@ from transformers import AutoModel, AutoTokenizer
 from rewardline._gpu_workers import backend
 from rewardline._gpu_workers.torch_engine.engine import ModelError, TorchEngine
 from rewardline._gpu_workers.torch_engine.shared_prefix import SharedPrefix
-from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.components.reward_model import RewardModel
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.rollouts.types import Rollout
 from rewardline._workers.runtime.interface import Job, WorkerBroken
@@ -68,7 +68,7 @@ def start(worker, *completions):
 
 
 def test_a_dead_device_breaks_the_worker_and_fails_no_rollout(tiny, monkeypatch):
-    worker = backend.model_backend("rm", config_of(tiny, device="cpu"), None)
+    worker = backend.make_backend("rm", config_of(tiny, device="cpu"), None)
 
     def dead(*_):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
@@ -81,7 +81,7 @@ def test_a_dead_device_breaks_the_worker_and_fails_no_rollout(tiny, monkeypatch)
 
 
 def test_one_impossible_rollout_is_logged_and_leaves_the_worker_running(tiny, monkeypatch, caplog):
-    worker, score = backend.model_backend("rm", config_of(tiny, device="cpu"), None), SharedPrefix.score
+    worker, score = backend.make_backend("rm", config_of(tiny, device="cpu"), None), SharedPrefix.score
 
     def short_only(path, inputs, budget):
         if any(len(each.ids) > 200 for each in inputs):
@@ -96,7 +96,7 @@ def test_one_impossible_rollout_is_logged_and_leaves_the_worker_running(tiny, mo
 @pytest.mark.parametrize(("keys", "warned"), [({}, True), ({"device": "cpu"}, False)])
 def test_falling_back_to_the_cpu_is_said(tiny, monkeypatch, caplog, keys, warned):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    backend.model_backend("rm", config_of(tiny, **keys), None)
+    backend.make_backend("rm", config_of(tiny, **keys), None)
     assert ("NO GPU" in caplog.text) is warned
 
 

@@ -1,1 +1,1 @@
-"""The judge worker. A job goes from `scorer` through `verdict_cache`, `caller` and `router` to an `endpoint`."""
+"""The judge worker. A job goes from `scorer` through `verdict_cache` to the endpoints."""

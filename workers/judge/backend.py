@@ -39,7 +39,7 @@ class JudgeBackend:
     def scorer(self, name: str, component: Component, verdicts: VerdictStore) -> Scorer:
         assert isinstance(component, Judge)
         self._verdict_cache = self._verdict_cache or VerdictCache(self._endpoint_pool.fleet, verdicts)
-        usable = self._config.sections.usable_endpoints(component)
+        usable = component.usable_endpoints(self._config.sections)
         if lacking := [each for each in component.endpoints if each not in usable]:
             log.warning(
                 "%s is judged without %s, which %s does not supply",
@@ -66,3 +66,7 @@ class JudgeBackend:
 
     def close(self) -> None:
         """It holds nothing but connections."""
+
+
+def make_backend(queue: str, config: Config, database: Database | None) -> JudgeBackend:
+    return JudgeBackend(config, database)

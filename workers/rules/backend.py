@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from rewardline._pipeline.common.errors import ConfigError
-from rewardline._pipeline.components.base import Component, Function
+from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
+from rewardline._pipeline.components.base import BuiltInRule, Component, RuleComponent
+from rewardline._pipeline.components.function import Function
 from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.rollouts.functions import FunctionSource, file_of
 from rewardline._pipeline.rollouts.types import Failure, Rollout
-from rewardline._workers.rules.functions import file_of
 from rewardline._workers.rules.pool import ASYNC_CALLS_IN_A_CHILD, Pool, RuleQueue
 from rewardline._workers.rules.process import Call
-from rewardline._workers.rules.protocol import SLOW_SECONDS, RuleSpec
+from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec
 from rewardline._workers.runtime.interface import Finding, Job, ScoreFuture, Scorer, VerdictStore
 
 
@@ -44,23 +46,28 @@ class RulesBackend:
             for target, file in files.items()
             if file and os.access(file, os.R_OK) and file.is_file()
         }
-        grader = next((each for _, _, each in config.components() if each.type == "math"), None)
-        self._pool = Pool(_pool_size(), grader and self._rule("math", grader))
-        for _, name, component in config.components():
-            rule = self._rule(name, component)
-            if isinstance(component, Function) and (problem := self._pool.prepare(rule).problem):
-                raise config.error(["functions", component.function], problem)
-        if grader:
+        rules = [self._rule(name, each) for _, name, each in config.components() if each.queue == RULES_QUEUE]
+        slow_to_import = next((rule for rule in rules if rule.component.imports_slowly), None)
+        self._pool = Pool(_pool_size(), slow_to_import)
+        for path, name, component in config.components():
+            if component.queue == RULES_QUEUE and (problem := self._prepared(name, component).problem):
+                raise config.error(next(([*used[1:]] for used in component.uses), path), problem)
+        if slow_to_import:
             self._pool.warm_up()
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore | None) -> Scorer:
-        rule = self._rule(name, component)
-        return RuleScorer(
-            self._pool, RuleQueue(rule, bool(rule.target) and self._pool.prepare(rule).is_async)
+        is_async = self._prepared(name, component).is_async
+        return RuleScorer(self._pool, RuleQueue(self._rule(name, component), is_async))
+
+    def _prepared(self, name: str, component: Component) -> Prepared:
+        return (
+            Prepared()
+            if isinstance(component, BuiltInRule)
+            else self._pool.prepare(self._rule(name, component))
         )
 
     def check(self) -> list[Finding]:
-        used = {each.function: each for _, _, each in self._config.components() if isinstance(each, Function)}
+        used = {name: each for _, _, each in self._config.components() for name in _functions_of(each)}
         return [
             self._try(name, used.get(name) or Function(type="function", function=name))
             for name in self._config.sections.functions
@@ -69,7 +76,7 @@ class RulesBackend:
     def close(self) -> None:
         """The children end with this process."""
 
-    def _try(self, name: str, component: Function) -> Finding:
+    def _try(self, name: str, component: Component) -> Finding:
         if problem := self._pool.prepare(self._rule(name, component)).problem:
             return f"functions.{name}", problem, False
         sample = Rollout(0, "What is 2 + 2?", "The answer is 4.", reference="4", length=6)
@@ -87,12 +94,18 @@ class RulesBackend:
         return f"functions.{name}", found, True
 
     def _rule(self, name: str, component: Component) -> RuleSpec:
-        target = (
-            self._config.sections.functions[component.function] if isinstance(component, Function) else ""
-        )
-        return RuleSpec(
-            name, component, self._config.folder, target, self._sources.get(target), self._most_growth_mb
-        )
+        assert isinstance(component, RuleComponent)
+        target = next((self._config.sections.functions[each] for each in _functions_of(component)), "")
+        source = FunctionSource(self._config.folder, target, self._sources.get(target))
+        return RuleSpec(name, component, source, self._most_growth_mb)
+
+
+def _functions_of(component: Component) -> list[str]:
+    return [name for _, section, name in component.uses if section == "functions"]
+
+
+def make_backend(queue: str, config: Config, database: object) -> RulesBackend:
+    return RulesBackend(config)
 
 
 def _pool_size() -> int:

@@ -11,32 +11,22 @@ import resource
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable
 from dataclasses import replace
-from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from rewardline._pipeline.common.errors import first_line
 from rewardline._pipeline.common.json_values import shortened
-from rewardline._pipeline.components.base import Function
+from rewardline._pipeline.components import base, function
+from rewardline._pipeline.rollouts import functions
+from rewardline._pipeline.rollouts.functions import LONGEST_VALUE, LoadedRule, UnusableFunction
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
-from rewardline._workers.rules import builtin
-from rewardline._workers.rules.functions import LONGEST_VALUE, UnusableFunction, UserFunction, outcomes_of
-from rewardline._workers.rules.math_rule import score_math
 from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec, Stop
-
-BUILT_IN: dict[str, Callable[[Any, str, Rollout], Outcome]] = {
-    "math": score_math,
-    "format": builtin.score_format,
-    "length": builtin.score_length,
-    "given": builtin.score_given,
-}
 
 TICK_SECONDS = 0.05
 
-_function = cache(UserFunction)
 _PID = os.getpid()
 
 
@@ -62,48 +52,30 @@ class Parent:
         self._connection.send((self._request, answer))
 
 
-@cache
-def _warm_up_math() -> None:
-    from rewardline._workers.rules.math import warm_up
-
-    warm_up()
-
-
-def _prepare(rule: RuleSpec) -> Prepared:
-    """Imports happen here, outside the rule's timeout."""
+def _load(rule: RuleSpec) -> LoadedRule | str:
+    """Or why it cannot be."""
     try:
-        if rule.component.type == "math":
-            _warm_up_math()
-        if not isinstance(rule.component, Function):
-            return Prepared()
-        function = _function(rule.target, rule.folder, rule.source)
-        function.check_parameters(rule.component.whole_group)
-        return Prepared(is_async=function.is_async)
+        return rule.component.load(rule.name, rule.source)
     except UnusableFunction as error:
-        return Prepared(problem=str(error))
+        return str(error)
     except (Exception, SystemExit) as error:
-        return Prepared(problem=f"importing it raised {_described(error)}")
+        return f"importing it raised {_described(error)}"
 
 
 def _described(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    ours = (str(Path(__file__).parent), "<frozen", str(Path(inspect.__file__).parent / "importlib"))
+    ours = (
+        __file__,
+        base.__file__,
+        function.__file__,
+        functions.__file__,
+        "<frozen",
+        str(Path(inspect.__file__).parent / "importlib"),
+    )
     place = next(
         (f" ({Path(f.filename).name}:{f.lineno})" for f in frames if not f.filename.startswith(ours)), ""
     )
     return f"{type(error).__name__}: {first_line(error)}{place}"
-
-
-def _start(rule: RuleSpec, rollouts: list[Rollout]) -> Any:
-    if isinstance(rule.component, Function):
-        return _function(rule.target, rule.folder, rule.source).call(rule.component, rollouts)
-    return BUILT_IN[rule.component.type](rule.component, rule.name, rollouts[0])
-
-
-def _outcomes(rule: RuleSpec, returned: Any, count: int) -> list[Outcome]:
-    return (
-        outcomes_of(rule.component, returned, count) if isinstance(rule.component, Function) else [returned]
-    )
 
 
 def _crashed(error: BaseException, count: int) -> list[Outcome]:
@@ -119,10 +91,10 @@ def _answer(parent: Parent, index: int, outcomes: list[Outcome], started: float)
     parent.send((index, [replace(outcome, latency=latency) for outcome in outcomes]))
 
 
-async def _run_async(parent: Parent, rule: RuleSpec, index: int, rollouts: list[Rollout]) -> None:
+async def _run_async(parent: Parent, loaded: LoadedRule, index: int, rollouts: list[Rollout]) -> None:
     started = time.perf_counter()
     try:
-        outcomes = _outcomes(rule, await _start(rule, rollouts), len(rollouts))
+        outcomes = await cast(Awaitable[list[Outcome]], loaded.call(rollouts))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         outcomes = _crashed(error, len(rollouts))
     _answer(parent, index, outcomes, started)
@@ -151,24 +123,28 @@ class Growth:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
             2**20 if sys.platform == "darwin" else 2**10
         )
-        if rule.target in self._called:
+        if rule.source.target in self._called:
             self._gained_mb += peak - self._peak_mb
-        self._called.add(rule.target)
+        self._called.add(rule.source.target)
         self._peak_mb = peak
         return self._gained_mb > rule.most_growth_mb
 
 
 def _run_in_turn(
-    parent: Parent, rule: RuleSpec, jobs: list[list[Rollout]], loop: asyncio.AbstractEventLoop, growth: Growth
+    parent: Parent,
+    rule: RuleSpec,
+    loaded: LoadedRule,
+    jobs: list[list[Rollout]],
+    loop: asyncio.AbstractEventLoop,
+    growth: Growth,
 ) -> None:
     hand_back_at = time.perf_counter() + SLOW_SECONDS
     for index, rollouts in enumerate(jobs):
         started = time.perf_counter()
         try:
-            returned = _start(rule, rollouts)
-            if inspect.isawaitable(returned):  # an async function behind a plain decorator
-                returned = loop.run_until_complete(returned)
-            outcomes = _outcomes(rule, returned, len(rollouts))
+            returned = loaded.call(rollouts)
+            # An async function may stand behind a plain decorator.
+            outcomes = returned if isinstance(returned, list) else loop.run_until_complete(returned)
         except (Exception, SystemExit) as error:
             outcomes = _crashed(error, len(rollouts))
         _answer(parent, index, outcomes, started)
@@ -182,15 +158,19 @@ def serve(parent: Parent) -> None:
     loop, growth = asyncio.new_event_loop(), Growth()
     while True:
         rule, jobs = parent.receive()
-        prepared = _prepare(rule) if rule else Prepared()
-        parent.send(prepared)
-        if not (rule and jobs) or prepared.problem:
+        loaded = _load(rule) if rule else None
+        parent.send(
+            Prepared(problem=loaded)
+            if not isinstance(loaded, LoadedRule)
+            else Prepared(is_async=loaded.is_async)
+        )
+        if not (rule and jobs and isinstance(loaded, LoadedRule)):
             continue
-        if prepared.is_async:
-            calls = [_run_async(parent, rule, *each) for each in enumerate(jobs)]
+        if loaded.is_async:
+            calls = [_run_async(parent, loaded, *each) for each in enumerate(jobs)]
             loop.run_until_complete(_together(parent, calls, rule.component.timeout))
         else:
-            _run_in_turn(parent, rule, jobs, loop, growth)
+            _run_in_turn(parent, rule, loaded, jobs, loop, growth)
         parent.send(Stop.GROWN if growth.is_too_much(rule) else Stop.READY)
 
 

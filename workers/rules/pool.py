@@ -10,7 +10,7 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
-from rewardline._pipeline.components.base import Function
+from rewardline._pipeline.components.base import BuiltInRule
 from rewardline._workers.rules.process import Call, Child
 from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec
 from rewardline._workers.runtime.interface import ScoreFuture
@@ -26,7 +26,7 @@ class RuleQueue:
     def __init__(self, rule: RuleSpec, is_async: bool = False) -> None:
         self.rule, self.is_async = rule, is_async
         # A function may be slow, and then other workers should get their share of the first step too.
-        self.usual_seconds = SLOW_SECONDS if isinstance(rule.component, Function) else 0.001
+        self.usual_seconds = 0.001 if isinstance(rule.component, BuiltInRule) else SLOW_SECONDS
         self.waiting: deque[Call] = deque()
         self.started_at: dict[Child, float] = {}
 
@@ -108,7 +108,7 @@ class Pool:
             queue = min(due, key=lambda each: (slow[each], len(each.started_at)))
             self._queues[queue] = self._queues.pop(queue)  # to the back
             room[slow[queue]] -= 1
-            child = max(reversed(self._idle), key=lambda each: queue.rule.target in each.imported)
+            child = max(reversed(self._idle), key=lambda each: queue.rule.source.target in each.imported)
             self._idle.remove(child)
             queue.started_at[child] = time.monotonic()
             self._threads.submit(self._run, child, queue, queue.next_trip(self.size))

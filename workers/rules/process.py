@@ -110,7 +110,7 @@ class Child:
             self._running = self._running or _started()
             self._running[1].send((self._request, rule, [job.rollouts for job in jobs]))
         prepared: Prepared = self._receive(IMPORT_SECONDS, f"importing took more than {IMPORT_SECONDS} s")
-        self.imported.add(rule.target if rule else "")
+        self.imported.add(rule.source.target if rule else "")
         return prepared
 
     def _receive(self, seconds: float, lateness: str) -> Any:

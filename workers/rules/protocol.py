@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import Path
 
-from rewardline._pipeline.components.base import Component
+from rewardline._pipeline.components.base import RuleComponent
+from rewardline._pipeline.rollouts.functions import FunctionSource
 
 SLOW_SECONDS = 0.25
 
@@ -12,12 +12,8 @@ SLOW_SECONDS = 0.25
 @dataclass(frozen=True)
 class RuleSpec:
     name: str
-    component: Component
-    folder: Path
-    target: str = ""
-    """For a function, where to find it."""
-    source: bytes | None = None
-    """Its file as the worker found it at its start, so that an edit cannot reach just some children."""
+    component: RuleComponent
+    source: FunctionSource
     most_growth_mb: int = 1024
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from rewardline._pipeline.common.counters import SCORE_SECONDS, SCORES
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.types import JUDGE_QUEUE, Failure, Outcome, Rollout, Score
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Score
 from rewardline._pipeline.scoring.conditions import stopped_by_gate
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.queue.budgets import fund, funded_work_is_due, has_budget
@@ -80,7 +80,7 @@ class Chunk:
                 jobs.append((lease, Job(passed, self.lane.run, lease.postponements), gated))
             else:
                 self._settle(lease, gated)
-        if jobs and self._component.queue == JUDGE_QUEUE:
+        if jobs and self._component.costs_money:
             jobs = self._within_budget(database, jobs)
         if jobs and not isinstance(scorer, Failure):
             for (lease, job, gated), pending in zip(jobs, _started(scorer, jobs), strict=True):

@@ -8,7 +8,7 @@ import secrets
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,10 +16,10 @@ from rewardline._pipeline.broker.dispatch import Dispatcher
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.logs import configure_logging, logs_json
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE, kind_of
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.embedded.home import READY, write_whole
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import open_store
 from rewardline._workers.runtime.celery_worker import CeleryWorker, TaskHandler
@@ -28,11 +28,8 @@ from rewardline._workers.runtime.loop import ScoringLoop
 
 log = logging.getLogger("rewardline")
 
-MakeBackend = Callable[[str, Config, Database | None], Backend]
-"""From a queue, the file and the store, which a trial does without."""
 
-
-def launch(make_backend: MakeBackend) -> NoReturn:
+def launch() -> NoReturn:
     parser = argparse.ArgumentParser()
     parser.add_argument("queue")
     parser.add_argument("--config")
@@ -59,11 +56,9 @@ def launch(make_backend: MakeBackend) -> NoReturn:
         saved = options.snapshot and json.loads(options.snapshot.read_bytes())
         config = Config.from_snapshot(saved) if saved else load_config(options.config)
         if options.trial:
-            report(json.dumps(make_backend(options.queue, config, None).check()))
+            report(json.dumps(_backend(options.queue, config, None).check()))
         else:
-            _service(name, options.queue, config, make_backend).run(
-                options.drain, options.events, lambda: report(READY)
-            )
+            _service(name, options.queue, config).run(options.drain, options.events, lambda: report(READY))
     except RewardlineError as error:
         if structured:
             log.error("%s", error)
@@ -95,7 +90,7 @@ def _exit(code: int) -> NoReturn:
     os._exit(code)
 
 
-def _service(name: str, queue: str, config: Config, make_backend: MakeBackend) -> CeleryWorker:
+def _service(name: str, queue: str, config: Config) -> CeleryWorker:
     settings = Settings.from_environment()
     database = open_store(settings.database_url)
     dispatcher = Dispatcher(settings.broker_url or "")
@@ -106,5 +101,18 @@ def _service(name: str, queue: str, config: Config, make_backend: MakeBackend) -
 
         role = Aggregator(database)
     else:
-        role = ScoringLoop(queue, name, config, make_backend(queue, config, database), database, dispatcher)
+        role = ScoringLoop(queue, name, config, _backend(queue, config, database), database, dispatcher)
     return CeleryWorker(name, queue, role, database, dispatcher)
+
+
+def _backend(queue: str, config: Config, database: Database | None) -> Backend:
+    """`check` has no database. Each kind imports only its own libraries, which shortens a cold start."""
+    kind = kind_of(queue)
+    try:
+        backend: Backend = import_module(kind.backend).make_backend(queue, config, database)
+    except ModuleNotFoundError as error:
+        if not kind.extra:
+            raise
+        problem = f"needs {error.name}; install rewardline's `{kind.extra}` extra"
+        raise config.error(["models", queue.partition(".")[2]], problem) from None
+    return backend

@@ -11,9 +11,10 @@ from sqlalchemy import Connection
 from rewardline._pipeline.broker.dispatch import Dispatcher
 from rewardline._pipeline.common.counters import LEASES_EXPIRED
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import chunk_size
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.types import Backlog, Failure, chunk_size
+from rewardline._pipeline.rollouts.types import Backlog, Failure
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.queue.leases import (
     BYTES_IN_A_CLAIM,
@@ -188,10 +189,8 @@ class ScoringLoop:
         key = (lane.rubric_hash, lane.component)
         if key not in self._scorers:
             component = rubric.components[lane.component]
-            if undefined := next(self._config.sections.undefined(component), None):
-                self._scorers[key] = Failure(
-                    "invalid", f"in the worker's {self._config.source}, {undefined[1]}"
-                )
+            if obstacle := component.obstacle(self._config.sections):
+                self._scorers[key] = Failure("invalid", f"in the worker's {self._config.source}, {obstacle}")
             else:
                 try:
                     self._scorers[key] = self._backend.scorer(lane.component, component, self._recorder)

@@ -7,9 +7,6 @@ from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.replay.changes import Change
 from rewardline._pipeline.analysis.replay.planning import ReplayPlan, pages
-from rewardline._pipeline.components.judge import Judge
-from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate
-from rewardline._pipeline.rollouts.text import group_variables, variables
 from rewardline._pipeline.rollouts.types import Rollout, Score
 from rewardline._pipeline.scoring.conditions import stopped_by_gate
 from rewardline._pipeline.store.rows.rollouts import load_groups
@@ -34,17 +31,4 @@ def _calls(change: Change, name: str, group: list[Rollout], scores: Mapping[int,
     if change.owed.keys().isdisjoint(rubric.needs[name]):
         group = [each for each in group if not stopped_by_gate(rubric, name, each, scores[each.id])]
     jobs = [group] if component.whole_group and group else [[each] for each in group]
-    if not isinstance(component, Judge):
-        return len(jobs)
-    return component.samples * sum(_criteria(component, job) for job in jobs)
-
-
-def _criteria(judge: Judge, job: list[Rollout]) -> int:
-    if judge.for_each is None:
-        return 1
-    each = [variables(rollout, judge.view, judge.marks) for rollout in job]
-    try:
-        criteria = evaluate(judge.for_each, group_variables(each) if judge.whole_group else each[0])
-    except ExpressionError:
-        return 0
-    return len(criteria) if isinstance(criteria, list | tuple) else 0
+    return sum(map(component.calls, jobs))

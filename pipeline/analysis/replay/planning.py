@@ -10,8 +10,6 @@ from sqlalchemy import Connection, exists, func, select
 from rewardline._pipeline.analysis.replay.changes import Change, owed_components
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.settings import Settings
-from rewardline._pipeline.components.base import RewardModel
-from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import why_lengths_are_needed
@@ -122,7 +120,9 @@ class _Resources:
         return found if self._before else self._other_models(stored, old)
 
     def _other_models(self, stored: str, old: Rubric) -> dict[str, str]:
-        allowed = {name: models for name, each in old.components.items() if (models := self._models(each))}
+        allowed = {
+            name: models for name, each in old.components.items() if (models := each.models(self._sections))
+        }
         if not allowed:
             return {}
         used = (
@@ -136,11 +136,3 @@ class _Resources:
             if name in allowed and model not in allowed[name]:
                 found[name] = f"was scored by the model {model}"
         return found
-
-    def _models(self, component: object) -> set[str]:
-        endpoints = self._sections.judge_endpoints
-        if isinstance(component, Judge):
-            return {endpoints[name].model for name in component.endpoints if name in endpoints}
-        if isinstance(component, RewardModel) and component.model in self._sections.models:
-            return {self._sections.models[component.model].path}
-        return set()

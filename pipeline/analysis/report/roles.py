@@ -14,7 +14,6 @@ from rewardline._pipeline.common.errors import InputError
 class Roles:
     rules: list[str]
     opinions: list[str]
-    types: dict[str, str]
     values: pd.DataFrame
     """By rollout, a column for each component."""
     signs: dict[str, int]
@@ -22,26 +21,25 @@ class Roles:
 
 
 def roles_of(run: Run, correct: str | None) -> Roles:
-    types, signs = {}, {}
+    roles, signs = {}, {}
     for rubric in run.rubrics.values():
         for name, weight in rubric.weights.items():
-            types[name], signs[name] = rubric.source_of(name).type, -1 if weight < 0 else 1
-    if correct is not None and correct not in types:
-        raise InputError(f"--correct: run {run.name!r} has no component {correct!r}, only {', '.join(types)}")
-    own = [name for name in types if types[name] in ("function", "given")]
+            roles[name], signs[name] = rubric.source_of(name).role, -1 if weight < 0 else 1
+    if correct is not None and correct not in roles:
+        raise InputError(f"--correct: run {run.name!r} has no component {correct!r}, only {', '.join(roles)}")
+    own = [name for name in roles if roles[name] == "by_values"]
     checks = [name for name in own if name in run.binary and signs[name] > 0]
-    rules = [correct] if correct else [name for name in types if types[name] == "math"] or checks[:1]
+    rules = [correct] if correct else [name for name in roles if roles[name] == "correctness"] or checks[:1]
     opinions = [
         name
-        for name in types
-        if name not in rules
-        and (types[name] in ("judge", "reward_model") or (name in own and name not in run.binary))
+        for name in roles
+        if name not in rules and (roles[name] == "opinion" or (name in own and name not in run.binary))
     ]
     scores = run.scores
     grid = np.full((len(run.rollouts), len(run.components)), np.nan)
     grid[run.rollouts.index.get_indexer(scores["rollout"]), scores["component"].cat.codes] = scores["score"]
     values = pd.DataFrame(grid, run.rollouts.index, run.components)
-    return Roles(rules, opinions, types, values, signs)
+    return Roles(rules, opinions, values, signs)
 
 
 def within(values: pd.DataFrame, *sets: pd.Series) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, exists, false, select
 
 from rewardline._pipeline.common.json_values import sanitize_text
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.dialects import now, upsert
 from rewardline._pipeline.store.db.tables import lanes, members, work, workers
 

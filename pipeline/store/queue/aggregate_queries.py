@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, exists, func, literal_column, not_, select, update
 
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, Score, chunk_size
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE, chunk_size
+from rewardline._pipeline.rollouts.types import Backlog, Score
 from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, now, update_rows
 from rewardline._pipeline.store.db.tables import (
     batches,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, Text, bindparam, exists, false, func, select, update
 
-from rewardline._pipeline.rollouts.types import JUDGE_QUEUE
+from rewardline._pipeline.common.worker_kinds import JUDGE_QUEUE
 from rewardline._pipeline.store.db.dialects import Record, in_ids, now
 from rewardline._pipeline.store.db.tables import groups, lanes, rollouts, runs, work
 from rewardline._pipeline.store.queue.work import lock_groups

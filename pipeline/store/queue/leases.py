@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, bindparam, case, delete, false, func, select, update
 
-from rewardline._pipeline.rollouts.types import Backlog, chunk_size
+from rewardline._pipeline.common.worker_kinds import chunk_size
+from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.db.dialects import in_ids, insert_rows, now
 from rewardline._pipeline.store.db.tables import groups, lanes, runs, scores, work
 from rewardline._pipeline.store.queue.work import advance, lock_groups

@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
 
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.types import AGGREGATOR_QUEUE, Backlog, Failure
+from rewardline._pipeline.rollouts.types import Backlog, Failure
 from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, members, rollouts, scores, work
 from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric

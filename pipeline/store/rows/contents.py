@@ -49,7 +49,9 @@ def whole(field: str) -> ColumnElement[Any]:
     if field not in SHARED_FIELDS:
         return groups.c[field]
     own, key = cast(groups.c[field], Text), groups.c[f"{field}_hash"]
-    stored = select(contents.c.value).where(contents.c.hash == key).correlate(groups).scalar_subquery()
+    stored: ColumnElement[Any] = (
+        select(contents.c.value).where(contents.c.hash == key).correlate(groups).scalar_subquery()
+    )
     if field == "metadata":
         stored = func.replace(own, '"' + key + '":0', stored)
     text = func.coalesce(stored, own)

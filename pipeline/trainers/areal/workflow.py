@@ -18,13 +18,11 @@ from areal.workflow.rlvr import RLVRWorkflow
 
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.config.loading import ConfigSource
-from rewardline._pipeline.trainers import monitoring as _watching
-from rewardline._pipeline.trainers import tokens as _tokens
-from rewardline._pipeline.trainers import whole_groups as _whole_groups
-from rewardline._pipeline.trainers.areal import scoring as _areal
+from rewardline._pipeline.trainers import monitoring, tokens, whole_groups
+from rewardline._pipeline.trainers.areal import scoring
 
 _log = logging.getLogger("rewardline")
-_seat: ContextVar[tuple[_areal.GroupBarrier, int]] = ContextVar("rewardline_seat")
+_seat: ContextVar[tuple[scoring.GroupBarrier, int]] = ContextVar("rewardline_seat")
 
 
 class _Dropped(Exception):
@@ -52,13 +50,13 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
         rubric: str | Mapping[str, str] | None = None,
         rubric_field: str | None = None,
         actor: Any = None,
-        rollouts_in_a_step: int = _watching.ROLLOUTS_IN_A_STEP,
+        rollouts_in_a_step: int = monitoring.ROLLOUTS_IN_A_STEP,
         **options: Any,
     ) -> None:
         # Given a name, the base class builds no process pool; given None later, it imports nothing.
         super().__init__(reward_fn="", gconfig=gconfig, tokenizer=tokenizer, **options)
         self.reward_fn = None
-        self._scoring = _areal.scoring(
+        self._scoring = scoring.scoring(
             config=config,
             run=run,
             url=url,
@@ -67,7 +65,7 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
             rubric_field=rubric_field,
             rollouts_in_a_step=rollouts_in_a_step,
         )
-        self._meetings = _areal.GroupBarriers(self._scoring)
+        self._meetings = scoring.GroupBarriers(self._scoring)
         if actor is not None:
             self._scoring.check(actor)
 
@@ -95,14 +93,14 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
     async def _compute_rewards(self, resp: Any, prompt_str: str, task_data: dict[str, Any]) -> float:
         """The reward, even under output="advantage", since AReaL logs this number."""
         meeting, position = _seat.get()
-        prompt = _tokens.prompt_of(task_data, prompt_str)
-        text = _tokens.completion_of(self.tokenizer, resp.output_tokens)
+        prompt = tokens.prompt_of(task_data, prompt_str)
+        text = tokens.completion_of(self.tokenizer, resp.output_tokens)
         if await meeting.score(position, task_data, prompt, text, len(resp.output_tokens)):
             summary = self._scoring.adapter.summary(meeting.split)
             stats_tracker.get(workflow_context.stat_scope()).scalar(**summary)
         if not (meeting.scored and meeting.scored.values):
             raise _Dropped
-        return _whole_groups.filled_rewards(meeting.scored.rollouts)[position]
+        return whole_groups.filled_rewards(meeting.scored.rollouts)[position]
 
     def _without_rewards(self) -> dict[str, torch.Tensor]:
         """AReaL logs a workflow's exception and samples on for ever. A trajectory is all that reaches the

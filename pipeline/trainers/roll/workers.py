@@ -20,8 +20,7 @@ from roll.distributed.scheduler.user_defined_rollout_loop import UserDefinedRoll
 from roll.models.model_providers import default_tokenizer_provider
 from roll.utils.import_utils import safe_import_class
 
-from rewardline._pipeline.trainers.roll.scoring import RollRow as _Row
-from rewardline._pipeline.trainers.roll.scoring import RollScoring as _Scoring
+from rewardline._pipeline.trainers.roll.scoring import RollRow, RollScoring
 
 
 class RewardWorker(Worker):  # type: ignore[misc]
@@ -34,10 +33,10 @@ class RewardWorker(Worker):  # type: ignore[misc]
         return default_tokenizer_provider(model_args=self.worker_config.model_args)  # type: ignore[attr-defined]
 
     @cached_property
-    def _scoring(self) -> _Scoring:
+    def _scoring(self) -> RollScoring:
         path = getattr(self.pipeline_config, "user_defined_rollout_loop_cls", None)
         looped = bool(path) and issubclass(safe_import_class(path) or object, RolloutLoop)
-        return _Scoring(self.pipeline_config, self.worker_config, looped)
+        return RollScoring(self.pipeline_config, self.worker_config, looped)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)  # type: ignore[untyped-decorator]
     def initialize(self, pipeline_config: Any) -> None:
@@ -51,7 +50,7 @@ class RewardWorker(Worker):  # type: ignore[misc]
         lengths = data.batch.get("response_mask", responses != self.tokenizer.pad_token_id).sum(-1)
         tokens = zip(data.batch["prompts"].tolist(), responses.tolist(), lengths.tolist(), strict=True)
         rows = [
-            _Row(*each, columns={name: column[at] for name, column in data.non_tensor_batch.items()})
+            RollRow(*each, columns={name: column[at] for name, column in data.non_tensor_batch.items()})
             for at, each in enumerate(tokens)
         ]
         reply = await self._scoring.score(self.tokenizer, rows, data.meta_info)

@@ -32,7 +32,7 @@ def split_of(sample: Any) -> str:
 
 
 def rollout_fields(adapter: TrainerAdapter, segments: Segments) -> dict[str, Any]:
-    """Keywords of `TrainerAdapter.score`. A split rollout is scored by its last segment, which has the outcome."""
+    """Keywords of `score`. A split rollout is scored by its last segment, which has the outcome."""
     *earlier, sample = segments
     lengths: list[Any] = [getattr(each, "response_length", None) for each in segments]
     row = dict(sample.metadata) if isinstance(sample.metadata, Mapping) else {}

@@ -5,10 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError, InputError
-from rewardline._pipeline.components.base import Length, RewardModel
-from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.templates import template_names
 from rewardline._pipeline.trainers import TrainerCapabilities
 from rewardline._pipeline.trainers.verl.results import scores_of
 from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
@@ -40,17 +37,10 @@ async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]
 
 def _check(rubric: Rubric, has_prompt: bool) -> None:
     for name, component in rubric.components.items():
-        if isinstance(component, Length) and component.unit == "tokens":
+        if component.needs_lengths:
             raise ConfigError(f"`{name}` counts tokens, which compute_score is not given; use RewardManager")
-        if not has_prompt and _reads_prompt(component):
+        if not has_prompt and component.needs_prompt:
             raise InputError(
                 f"`{name}` reads the prompt, which compute_score is not given; use RewardManager, "
                 "or put it in the dataset's `extra_info` as `prompt` or `question`"
             )
-
-
-def _reads_prompt(component: object) -> bool:
-    if isinstance(component, Judge):
-        names = template_names(component.prompt) | template_names(component.system or "")
-        return not names.isdisjoint(["prompt", "messages"])
-    return isinstance(component, RewardModel)

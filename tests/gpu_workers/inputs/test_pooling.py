@@ -10,7 +10,7 @@ from rewardline._gpu_workers.runner import Logits
 from rewardline._gpu_workers.scorer import ModelScorer
 from rewardline._gpu_workers.torch_engine.engine import ModelError
 from rewardline._gpu_workers.vllm_engine.classify_api import classify_body
-from rewardline._pipeline.components.base import RewardModel
+from rewardline._pipeline.components.reward_model import RewardModel
 from rewardline._pipeline.rollouts.types import Rollout
 from rewardline._workers.runtime.interface import Job
 from tests.gpu_workers.torch_engine.test_engine import CHATS, assert_close, chat, cpu_engine, scores

@@ -3,14 +3,13 @@
 
 import pytest
 
-from rewardline._pipeline.components.base import Math
+from rewardline._pipeline.components.math import Math
 from rewardline._pipeline.rollouts.types import Failure, Rollout
-from rewardline._workers.rules.math_rule import score_math
 from tests.support.shared import shared_lines
 
 
 def outcome(reference, completion, prompt="q", **keys):
-    return score_math(
+    return Math.outcome(
         Math(**{"type": "math", **keys}), "m", Rollout(0, prompt, completion, reference=reference)
     )
 

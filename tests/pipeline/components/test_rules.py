@@ -1,9 +1,10 @@
 import pytest
 
-from rewardline._pipeline.components.base import Format, Given, Length, Math
+from rewardline._pipeline.components.format import Format
+from rewardline._pipeline.components.given import Given
+from rewardline._pipeline.components.length import Length
+from rewardline._pipeline.components.math import Math
 from rewardline._pipeline.rollouts.types import Rollout
-from rewardline._workers.rules.builtin import score_format, score_given, score_length
-from rewardline._workers.rules.math_rule import score_math
 
 
 @pytest.mark.parametrize(
@@ -21,13 +22,13 @@ from rewardline._workers.rules.math_rule import score_math
 )
 def test_tags_come_once_each_in_order_with_nothing_else(prompt, completion, score):
     rule = Format(type="format", tags=["think", "answer"])
-    assert score_format(rule, "f", Rollout(0, prompt, completion)).score == score
+    assert Format.outcome(rule, "f", Rollout(0, prompt, completion)).score == score
 
 
 def test_a_pattern_is_searched_for_in_the_view():
     rollout = Rollout(0, "q", "<think>A: 1</think>none")
     scores = [
-        score_format(Format(type="format", pattern=r"A: \d", view=view), "f", rollout).score
+        Format.outcome(Format(type="format", pattern=r"A: \d", view=view), "f", rollout).score
         for view in ("full", "answer")
     ]
     assert scores == [1, 0]
@@ -43,16 +44,16 @@ def test_length_falls_over_its_buffer(buffer, length, score):
         ("characters", Rollout(0, "q", "é" * length)),
     ]:
         assert (
-            score_length(Length(type="length", limit=100, buffer=buffer, unit=unit), "l", rollout).score
+            Length.outcome(Length(type="length", limit=100, buffer=buffer, unit=unit), "l", rollout).score
             == score
         )
 
 
 def test_given_tells_null_from_absent():
     rollout = Rollout(0, "q", "c", given={"a": None, "b.x": 2.0})
-    assert score_given(Given(type="given"), "a", rollout).score is None
-    assert score_given(Given(type="given"), "c", rollout).score.kind == "invalid"
-    assert score_given(Given(type="given", outputs={"x": 1, "y": 1}), "b", rollout).score == {
+    assert Given.outcome(Given(type="given"), "a", rollout).score is None
+    assert Given.outcome(Given(type="given"), "c", rollout).score.kind == "invalid"
+    assert Given.outcome(Given(type="given", outputs={"x": 1, "y": 1}), "b", rollout).score == {
         "x": 2,
         "y": None,
     }
@@ -60,7 +61,7 @@ def test_given_tells_null_from_absent():
 
 def test_math_does_not_count_an_answer_in_unfinished_reasoning():
     outcomes = [
-        score_math(Math(type="math"), "m", Rollout(0, "q", completion, reference="21"))
+        Math.outcome(Math(type="math"), "m", Rollout(0, "q", completion, reference="21"))
         for completion in (r"<think>Maybe \boxed{21}. No, that is wrong", r"<think>20?</think>\boxed{21}")
     ]
     assert [(outcome.score, outcome.detail) for outcome in outcomes] == [(0, None), (1, "21")]

@@ -1,11 +1,10 @@
 import pytest
 
-from rewardline._pipeline.components.base import Format
+from rewardline._pipeline.components.format import Format
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS
 from rewardline._pipeline.rollouts.text import completion_text
 from rewardline._pipeline.rollouts.types import Rollout
-from rewardline._workers.rules.builtin import score_format
 from tests.support.shared import shared_lines
 
 PAIRS = [
@@ -70,7 +69,7 @@ def test_a_rubric_adds_marks_for_all_its_components():
 def test_a_format_pattern_may_overlook_the_end_token_or_ask_for_it():
     rollout = Rollout(0, "q", "done<|im_end|>")
     for pattern in ("^done$", r"<\|im_end\|>$"):
-        assert score_format(Format(type="format", pattern=pattern), "f", rollout).score == 1
+        assert Format.outcome(Format(type="format", pattern=pattern), "f", rollout).score == 1
 
 
 def test_the_reported_cases_of_format():
@@ -78,7 +77,7 @@ def test_the_reported_cases_of_format():
         case for case in shared_lines("data/reported_cases.jsonl") if case["component"]["type"] == "format"
     ]
     found = [
-        score_format(Format(**case["component"]), "f", Rollout(0, case["prompt"], case["completion"])).score
+        Format.outcome(Format(**case["component"]), "f", Rollout(0, case["prompt"], case["completion"])).score
         for case in cases
     ]
     assert cases and found == [case["right"] for case in cases]

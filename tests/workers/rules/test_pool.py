@@ -5,7 +5,9 @@ from concurrent.futures import Future, wait
 import pytest
 
 from ops.harness.servers import eventually
-from rewardline._pipeline.components.base import Format, Function
+from rewardline._pipeline.components.format import Format
+from rewardline._pipeline.components.function import Function
+from rewardline._pipeline.rollouts.functions import FunctionSource
 from rewardline._pipeline.rollouts.types import Rollout
 from rewardline._workers.rules.pool import Pool, RuleQueue
 from rewardline._workers.rules.prints import BURST_BYTES, DROPPING, Allowance
@@ -38,7 +40,9 @@ def loud():
 def function(tmp_path):
     def queue(name, **options):
         component = Function(type="function", function=name, timeout=120)
-        return RuleQueue(RuleSpec(name, component, tmp_path, f"functions.py:{name}", SOURCE, **options))
+        return RuleQueue(
+            RuleSpec(name, component, FunctionSource(tmp_path, f"functions.py:{name}", SOURCE), **options)
+        )
 
     return queue
 
@@ -62,7 +66,7 @@ def test_quick_rules_finish_while_a_function_that_has_turned_slow_holds_its_proc
     slow = submit(pool, held, *[str(gate)] * 20)
     eventually(lambda: len(list(gate.iterdir())) == 2)
 
-    tags = RuleQueue(RuleSpec("format", Format(type="format", pattern="a"), tmp_path))
+    tags = RuleQueue(RuleSpec("format", Format(type="format", pattern="a"), FunctionSource(tmp_path)))
     assert scores(submit(pool, tags, *"ab" * 4)) == [1, 0] * 4
     assert scores(submit(pool, function("held"), "")) == [1]
     assert not wait(slow, 0).done and len(list(gate.iterdir())) == 2

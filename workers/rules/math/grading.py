@@ -1,6 +1,7 @@
 """Joins the steps: read the reference, find the answer, compare the two."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from rewardline._workers.rules.math.choices import judge_choice
@@ -41,6 +42,7 @@ def grade(
     return Grade(correct=False, answer=found.value if found else None)
 
 
+@cache
 def warm_up() -> None:
     """Imports SymPy and fills the LaTeX parser's caches, so that no rollout's timeout pays for it."""
     grade(r"\frac{\sqrt{2}}{2}", r"\boxed{2^{-1/2}}")

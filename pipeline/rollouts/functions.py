@@ -5,8 +5,9 @@ import inspect
 import math
 import numbers
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from operator import attrgetter
@@ -21,10 +22,10 @@ from rewardline._pipeline.common.json_values import (
     to_json,
     to_jsonable,
 )
-from rewardline._pipeline.components.base import Function
+from rewardline._pipeline.rollouts.reasoning import Marks
 from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES
 from rewardline._pipeline.rollouts.text import group_variables, variables
-from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, View
 
 LONGEST_VALUE = 8000
 
@@ -33,20 +34,58 @@ class UnusableFunction(Exception):
     pass
 
 
-class UserFunction:
-    def __init__(self, target: str, folder: Path, source: bytes | None) -> None:
-        place, _, attribute = target.rpartition(":")
-        module = _file_module(file, source) if (file := file_of(target, folder)) else _module(place, folder)
-        try:
-            self._function: Callable[..., Any] = attrgetter(attribute)(module)
-        except AttributeError:
-            raise UnusableFunction(f"{place} defines no `{attribute}`") from None
-        if not callable(self._function):
-            raise UnusableFunction(f"`{attribute}` is not a function")
-        self._parameters = inspect.signature(self._function).parameters
-        self.is_async = any(map(inspect.iscoroutinefunction, [self._function, type(self._function).__call__]))
+@dataclass(frozen=True)
+class FunctionSource:
+    folder: Path
+    target: str = ""
+    """Empty for a rule that is no function of the file's."""
+    code: bytes | None = None
+    """Its file as the worker found it at its start, so that an edit cannot reach just some children."""
 
-    def check_parameters(self, whole_group: bool) -> None:
+
+@dataclass(frozen=True)
+class LoadedRule:
+    call: Callable[[list[Rollout]], list[Outcome] | Awaitable[list[Outcome]]]
+    is_async: bool = False
+
+
+@cache
+def load_function(source: FunctionSource) -> "UserFunction":
+    place, _, attribute = source.target.rpartition(":")
+    file = file_of(source.target, source.folder)
+    module = _file_module(file, source.code) if file else _module(place, source.folder)
+    try:
+        function = attrgetter(attribute)(module)
+    except AttributeError:
+        raise UnusableFunction(f"{place} defines no `{attribute}`") from None
+    if not callable(function):
+        raise UnusableFunction(f"`{attribute}` is not a function")
+    return UserFunction(function)
+
+
+class UserFunction:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._parameters = inspect.signature(self._function).parameters
+        self._is_async = any(
+            map(inspect.iscoroutinefunction, [self._function, type(self._function).__call__])
+        )
+
+    def as_rule(self, view: View, marks: Marks, whole_group: bool) -> LoadedRule:
+        self._check_parameters(whole_group)
+
+        async def awaited(returned: Awaitable[Any], count: int) -> list[Outcome]:
+            return _outcomes(await returned, count, whole_group)
+
+        def call(rollouts: list[Rollout]) -> list[Outcome] | Awaitable[list[Outcome]]:
+            returned = self._call([variables(rollout, view, marks) for rollout in rollouts], whole_group)
+            if inspect.isawaitable(returned):
+                return awaited(returned, len(rollouts))
+            return _outcomes(returned, len(rollouts), whole_group)
+
+        return LoadedRule(call, self._is_async)
+
+    def _check_parameters(self, whole_group: bool) -> None:
         offered = VARIABLES | set(PLURALS.values() if whole_group else [])
         for name, parameter in self._parameters.items():
             if parameter.default is not parameter.empty or parameter.kind in (
@@ -59,18 +98,17 @@ class UserFunction:
                     f"nothing fills its parameter `{name}`; it may name {', '.join(sorted(offered))}"
                 )
 
-    def call(self, rule: Function, rollouts: list[Rollout]) -> Any:
-        each = [variables(rollout, rule.view, rule.marks) for rollout in rollouts]
-        offered = group_variables(each) if rule.whole_group else each[0]
-        if rule.whole_group:
+    def _call(self, each: list[dict[str, Any]], whole_group: bool) -> Any:
+        offered = group_variables(each) if whole_group else each[0]
+        if whole_group:
             offered |= {name: offered[plural] for name, plural in PLURALS.items()}
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             offered = {name: value for name, value in offered.items() if name in self._parameters}
         return self._function(**deepcopy(offered))  # siblings share these, and a function may change them
 
 
-def outcomes_of(rule: Function, returned: Any, count: int) -> list[Outcome]:
-    if not rule.whole_group:
+def _outcomes(returned: Any, count: int, whole_group: bool) -> list[Outcome]:
+    if not whole_group:
         return [_outcome(returned)]
     results = returned.tolist() if hasattr(returned, "tolist") else returned
     if not isinstance(results, list | tuple):

@@ -1,0 +1,23 @@
+"""`type: function`: a Python function of the user's."""
+
+from typing import Literal
+
+from rewardline._pipeline.common.sections import Name, Seconds
+from rewardline._pipeline.components.base import RuleComponent, Scoped
+from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, load_function
+
+
+class Function(Scoped, RuleComponent):
+    takes_outputs = True
+    role = "by_values"
+
+    type: Literal["function"]
+    function: Name
+    timeout: Seconds = 60
+
+    @property
+    def uses(self) -> list[tuple[str, str, str]]:
+        return [("function", "functions", self.function)]
+
+    def load(self, name: str, source: FunctionSource) -> LoadedRule:
+        return load_function(source).as_rule(self.view, self.marks, self.whole_group)
