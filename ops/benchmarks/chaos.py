@@ -35,11 +35,11 @@ def main() -> None:
                 for name in each.faults:
                     seen[name].append(each)
         compared = running.compare_with_a_calm_run()
-    print("| fault | seconds, at worst | verdicts bought again, at most |\n|---|---|---|")
+    print("| fault | seconds, at worst | judge calls repeated, at most |\n|---|---|---|")
     for name in (fault.name for fault in FAULTS if fault.name in seen):
         seconds, again = (
             max(each.seconds for each in seen[name]),
-            max(each.bought_again for each in seen[name]),
+            max(each.repeated_calls for each in seen[name]),
         )
         print(f"| {name} | {seconds:.1f} | {again} |")
     print(f"\nAll {compared} rollouts equal those of a calm run.")

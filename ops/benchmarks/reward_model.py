@@ -6,6 +6,7 @@ On a busy machine set OMP_NUM_THREADS=1, or torch's threads spend their time wai
 """
 
 import argparse
+import math
 import random
 import statistics
 import tempfile
@@ -17,8 +18,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from ops.harness.deployment import Deployment, rubric
+from ops.harness.hub_models import smollm2_reward_model
 from rewardline._gpu_workers.inputs.model_files import quiet_loading
-from tests.support.models import smollm2_reward_model
 
 ROLLOUTS = 16
 PROMPT_WORDS, RESPONSE_WORDS = 400, 80
@@ -49,7 +50,7 @@ def through_client(folder: str, model: Path, groups: list[Group]) -> tuple[list[
         started = time.perf_counter()
         results = client.submit(groups).wait()
         seconds = time.perf_counter() - started
-    return [reward for result in results for reward in result.rewards], seconds
+    return [math.nan if each is None else each for result in results for each in result.rewards], seconds
 
 
 @torch.inference_mode()

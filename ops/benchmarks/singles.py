@@ -19,9 +19,9 @@ import aiohttp
 import redis
 
 from ops.harness.deployment import Deployment, rubric
+from ops.harness.gateway import TOKEN, Gateway
 from ops.harness.servers import postgres_server, redis_server
 from rewardline import AsyncClient
-from tests.support.gateway import TOKEN, Gateway
 
 CALLS, SIZE = 1000, 8
 LAYOUT = {"type": "format", "pattern": "boxed"}

@@ -3,15 +3,16 @@
 import errno
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 
 class SmallDisk:
-    def __init__(self, path):
+    def __init__(self, path: str) -> None:
         self.path = Path(path)
 
-    def fill(self):
+    def fill(self) -> None:
         try:
             with (self.path / "ballast").open("ab", buffering=0) as ballast:
                 while True:
@@ -19,12 +20,12 @@ class SmallDisk:
         except OSError as error:
             assert error.errno == errno.ENOSPC
 
-    def free(self):
+    def free(self) -> None:
         (self.path / "ballast").unlink()
 
 
 @contextmanager
-def small_disk(megabytes):
+def small_disk(megabytes: int) -> Iterator[SmallDisk | None]:
     """None without the right to mount."""
     with tempfile.TemporaryDirectory() as folder:
         mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder]

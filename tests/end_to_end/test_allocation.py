@@ -9,10 +9,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from ops.harness.deployment import group, rubric
+from ops.harness.gateway import TOKEN, Gateway
 from rewardline import Client, ConfigError, Group, InputError
 from rewardline._pipeline.allocation import encoder, planning
 from rewardline._pipeline.gateway.app import build_app
-from tests.support.gateway import TOKEN, Gateway
 from tests.support.operated_store import OperatedStore
 
 CONFIG = {"rubrics": {"default": rubric(correct={"type": "given"})}}

@@ -47,8 +47,8 @@ def running(deployment, module):
 def test_importing_the_clients_loads_nothing_heavy():
     code = "import sys; from rewardline import Client, AsyncClient; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "pipeline" in loaded
-    assert not loaded & {"torch", "sympy", "transformers", "workers", "gpu_workers"}
+    assert "rewardline._pipeline" in loaded
+    assert not loaded & {"torch", "sympy", "transformers", "rewardline._workers", "rewardline._gpu_workers"}
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

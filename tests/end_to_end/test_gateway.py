@@ -15,10 +15,10 @@ import pytest
 from pytest import approx
 
 from ops.harness.deployment import group, rubric
+from ops.harness.gateway import TOKEN, Gateway
 from ops.harness.servers import eventually
 from rewardline import AsyncClient, Client, ConfigError, InputError, RewardlineError
 from rewardline._pipeline.trainers import RewardsDown, TrainerAdapter, TrainerCapabilities
-from tests.support.gateway import TOKEN, Gateway
 from tests.support.shared import shared_lines
 
 FUNCTIONS = """

@@ -3,9 +3,10 @@
 import pytest
 
 from ops.harness.deployment import rubric
+from ops.harness.hub_models import smollm2_reward_model
 from ops.harness.servers import judge_sim
 from tests.support.llama import llama_server
-from tests.support.models import smollm2_reward_model, tiny_reward_model
+from tests.support.models import tiny_reward_model
 from tests.support.shared import shared_lines
 
 ASK = "Question: {{ prompt }}\nAnswer: {{ completion }}\nRate the answer from 0 to 10."

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from ops.harness.deployment import group, rubric
-from tests.support.models import SMOLLM2, require_hub_model, smollm2_reward_model
+from ops.harness.hub_models import SMOLLM2, require_hub_model, smollm2_reward_model
 
 PYTHON = os.environ.get("REWARDLINE_TEST_VLLM_PYTHON")
 pytestmark = [

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.models import SMOLLM2, require_hub_model
+from ops.harness.hub_models import SMOLLM2, require_hub_model
 
 CACHE = Path.home() / ".cache" / "rewardline-tests"
 GGUF_NAME = "smollm2-135m-instruct-v1.gguf"  # raise the version when the conversion changes

@@ -2,9 +2,6 @@
 
 from pathlib import Path
 
-import pytest
-
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CROSS_ENCODER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 BOS, EOS, PAD = "<s>", "</s>", "<pad>"
@@ -76,30 +73,6 @@ def tiny_reward_model(folder, num_labels=1, *, labels=None, seed=0, **tokenizer_
         id2label=dict(enumerate(labels or [f"LABEL_{index}" for index in range(num_labels)])),
     )
     return seeded_classifier(folder, config, tokenizer, seed)
-
-
-def require_hub_model(name) -> str:
-    """Return the name, or skip the test if the model is neither cached nor downloadable."""
-    from transformers.utils import cached_file
-
-    try:
-        cached_file(name, "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"cannot download {name}: {str(error).splitlines()[0]}")
-    return name
-
-
-def smollm2_reward_model(folder, **config) -> Path:
-    """SmolLM2's trained body under a seeded head. Its pad token is its EOS token."""
-    import torch
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-    name = require_hub_model(SMOLLM2)
-    model = AutoModelForSequenceClassification.from_pretrained(name, num_labels=1, **config)
-    torch.nn.init.normal_(model.score.weight, std=0.04, generator=torch.Generator().manual_seed(0))
-    model.save_pretrained(folder)
-    AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(folder)
-    return Path(folder)
 
 
 def tiny_architecture(folder, model_type, **options) -> Path:

@@ -1,4 +1,4 @@
-"""Real data and the judge simulator lie in `shared/`, beside the checkout."""
+"""Public data lies in `shared/`, beside the checkout."""
 
 import json
 from pathlib import Path

@@ -11,8 +11,8 @@ import yaml
 from pytest import approx
 
 from ops.harness.deployment import rubric
+from ops.harness.gateway import Gateway
 from ops.harness.servers import free_port
-from tests.support.gateway import Gateway
 from tests.support.shared import CHECKOUT, shared_lines
 
 pytestmark = pytest.mark.trainers

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from ops.harness.deployment import rubric
-from tests.support.gateway import TOKEN, Gateway
+from ops.harness.gateway import TOKEN, Gateway
 
 pytestmark = pytest.mark.trainers
 

@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from ops.harness.gateway import TOKEN, Gateway
 from rewardline import ConfigError
 from rewardline._pipeline.trainers import RewardsDown
 from rewardline._pipeline.trainers.slime.scoring import scoring
 from tests.support import scripted_policy as scripted
-from tests.support.gateway import TOKEN, Gateway
 
 pytestmark = pytest.mark.trainers
 

@@ -13,12 +13,12 @@ import pytest
 import yaml
 
 from ops.harness.deployment import rubric
+from ops.harness.gateway import Gateway
 from ops.harness.scripted_endpoint import chat, scripted_endpoint
 from rewardline import ConfigError, RewardlineError
 from rewardline._pipeline.trainers import Masked, RewardsDown
 from rewardline._pipeline.trainers.verl import settings
 from tests.support.fake_vllm import FakeVllm
-from tests.support.gateway import Gateway
 from tests.support.models import tiny_reward_model
 
 pytestmark = [

@@ -55,7 +55,7 @@ class Fleet:
             seconds, cpu = time.perf_counter() - started, self._cpu_seconds()
         rewards = [reward for result in results for reward in result.rewards]
         for reward, question in zip(rewards, questions, strict=True):
-            assert math.isclose(reward * TOP_QUALITY, question.quality)
+            assert reward is not None and math.isclose(reward * TOP_QUALITY, question.quality)
         spent = {part: 1000 * (cpu[part] - cpu_before[part]) / rollouts for part in cpu}
         return Step(rollouts / seconds, spent, max(peaks[1:]), peaks[0])
 

@@ -3,27 +3,28 @@
 import random
 import signal
 import time
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
-from ops.harness.chaos.stage import IN_FLIGHT, KINDS
+from ops.harness.chaos.stage import IN_FLIGHT, KINDS, Stage
 from ops.harness.chaos.trainer import GROUP_SIZE, GROUPS
 
 # The calls in flight, and those answered since the worker last wrote: up to a tenth of a second's worth.
-MOST_BOUGHT_AGAIN = 3 * IN_FLIGHT
+MOST_REPEATED_CALLS = 3 * IN_FLIGHT
 # All that a worker can hold, unwritten, while the database is away.
 TWO_STEPS = 2 * GROUPS * GROUP_SIZE
 
 
 @contextmanager
-def kill(stage, kind):
+def kill(stage: Stage, kind: str) -> Iterator[None]:
     stage.processes[kind].kill()
     stage.start(kind)
     yield
 
 
 @contextmanager
-def freeze(stage, kind):
+def freeze(stage: Stage, kind: str) -> Iterator[None]:
     """Another worker joins and takes over. The sleeper wakes with stale leases, works on, and leaves."""
     stage.processes[kind].send_signal(signal.SIGSTOP)
     sleeper = stage.start(kind)
@@ -35,7 +36,7 @@ def freeze(stage, kind):
 
 
 @contextmanager
-def drain(stage, kind):
+def drain(stage: Stage, kind: str) -> Iterator[None]:
     stage.processes[kind].terminate()
     leaver = stage.start(kind)
     yield
@@ -43,7 +44,7 @@ def drain(stage, kind):
 
 
 @contextmanager
-def restart(stage, name):
+def restart(stage: Stage, name: str) -> Iterator[None]:
     server = getattr(stage, name)
     server.crash()
     time.sleep(1)
@@ -52,8 +53,9 @@ def restart(stage, name):
 
 
 @contextmanager
-def fill(stage, _):
+def fill(stage: Stage, _: str) -> Iterator[None]:
     """PostgreSQL stops altogether if it is its log that cannot grow, so the operator restarts it."""
+    assert stage.disk
     stage.disk.fill()
     time.sleep(4)
     stage.disk.free()
@@ -67,7 +69,7 @@ def fill(stage, _):
 class Fault:
     name: str
     target: str
-    act: object
+    act: Callable[[Stage, str], AbstractContextManager[None]]
     loses_calls: bool = False
 
 
@@ -83,13 +85,13 @@ FAULTS = [
 
 @dataclass(frozen=True)
 class Round:
-    faults: list
+    faults: list[str]
     seconds: float
     """From the end of the faults until the trainer has the step that they interrupted."""
-    bought_again: int
+    repeated_calls: int
 
 
-def rounds(stage, seed, together):
+def rounds(stage: Stage, seed: int, together: bool) -> Iterator[Round]:
     """Every fault once, in the seed's order: one at a time, or as many together as have other targets."""
     draw = random.Random(seed)
     left = [fault for fault in FAULTS if stage.disk or fault.act is not fill]
@@ -101,8 +103,8 @@ def rounds(stage, seed, together):
         yield _round(stage, chosen)
 
 
-def _round(stage, faults):
-    repeats_before = stage.bought_again()
+def _round(stage: Stage, faults: list[Fault]) -> Round:
+    repeats_before = stage.repeated_calls()
     with ExitStack() as harm:
         # Servers first: a process that starts while they are away exits, for its supervisor to try again.
         for fault in sorted(faults, key=lambda fault: fault.target in stage.processes):
@@ -112,8 +114,8 @@ def _round(stage, faults):
         seconds = time.monotonic() - over
     # The old worker may have finished those steps, and the next round must not strike one that is starting.
     stage.deployment.await_workers([stage.processes[kind] for kind in KINDS])
-    bought_again = stage.bought_again() - repeats_before
-    unstored = TWO_STEPS if any(fault.target == "postgres" for fault in faults) else MOST_BOUGHT_AGAIN
+    repeated_calls = stage.repeated_calls() - repeats_before
+    unstored = TWO_STEPS if any(fault.target == "postgres" for fault in faults) else MOST_REPEATED_CALLS
     allowed = unstored if any(fault.loses_calls for fault in faults) else 0
-    assert bought_again <= allowed, f"{bought_again} verdicts bought again after {faults}"
-    return Round([fault.name for fault in faults], seconds, bought_again)
+    assert repeated_calls <= allowed, f"{repeated_calls} judge calls repeated after {faults}"
+    return Round([fault.name for fault in faults], seconds, repeated_calls)

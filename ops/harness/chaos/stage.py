@@ -4,13 +4,15 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from ops.harness.chaos import trainer
-from ops.harness.deployment import Deployment, rubric
-from ops.harness.disk import small_disk
-from ops.harness.scripted_endpoint import chat, scripted_endpoint
-from ops.harness.servers import eventually, postgres_server, redis_server
+from ops.harness.deployment import Deployment, Process, rubric
+from ops.harness.disk import SmallDisk, small_disk
+from ops.harness.scripted_endpoint import Answer, Server, chat, scripted_endpoint
+from ops.harness.servers import Postgres, Redis, eventually, postgres_server, redis_server
 
 KINDS = ("rules", "judge", "aggregator")
 IN_FLIGHT, CALL_SECONDS = 8, 0.1
@@ -24,12 +26,12 @@ def correct(prompt, completion):
 """
 
 
-def verdict(call):
+def verdict(call: Any) -> Answer:
     time.sleep(0 if call.text.startswith("calm") else CALL_SECONDS)
     return chat(f"Score: {int(call.text.split()[-1]) % 11}")
 
 
-def config(url):
+def config(url: str) -> dict[str, Any]:
     quality = {
         "type": "judge",
         "endpoints": ["judge"],
@@ -48,7 +50,9 @@ def config(url):
 
 
 class Stage:
-    def __init__(self, deployment, redis, postgres, disk, judge):
+    def __init__(
+        self, deployment: Deployment, redis: Redis, postgres: Postgres, disk: SmallDisk | None, judge: Server
+    ) -> None:
         self.deployment, self.redis, self.postgres, self.disk = deployment, redis, postgres, disk
         self._judge = judge
         self._checkpoints = deployment.folder / "checkpoints"
@@ -57,9 +61,9 @@ class Stage:
         self.start("submitter")
         self.await_steps(1)
 
-    def start(self, kind):
+    def start(self, kind: str) -> Any:
         """Returns the process whose place it takes."""
-        before = self.processes.get(kind)
+        before: Any = self.processes.get(kind)
         if kind == "submitter":
             command = [sys.executable, "-P", trainer.__file__, "storm", str(self._checkpoints)]
             with (self.deployment.folder / "trainer.log").open("a") as log:
@@ -68,16 +72,16 @@ class Stage:
             self.processes[kind] = self.deployment.spawn_worker(kind)
         return before
 
-    def release_leases_of(self, worker):
+    def release_leases_of(self, worker: Process) -> int:
         """In place of waiting for them to expire. Returns how many it held."""
         held = "UPDATE work SET due_at = 0 WHERE holder LIKE :name RETURNING id"
         return len(self.deployment.sql(held, name=f"%-{worker.pid}-%"))
 
-    def steps(self):
+    def steps(self) -> int:
         return len(list(self._checkpoints.glob("*.json")))
 
-    def await_steps(self, more):
-        def reached():
+    def await_steps(self, more: int) -> None:
+        def reached() -> bool:
             dead = [kind for kind, process in self.processes.items() if process.poll() is not None]
             assert not dead, f"{dead} died unasked: {self._logs()}"
             return self.steps() >= goal
@@ -85,11 +89,11 @@ class Stage:
         goal = self.steps() + more
         eventually(reached, 120)
 
-    def bought_again(self):
+    def repeated_calls(self) -> int:
         asked = [call.text for call in self._judge.calls]
         return len(asked) - len(set(asked))
 
-    def compare_with_a_calm_run(self):
+    def compare_with_a_calm_run(self) -> int:
         """Ends the run. Returns how many rollouts were compared."""
         (self._checkpoints / "stop").touch()
         assert self.processes["submitter"].wait() == 0, self._logs()
@@ -108,17 +112,17 @@ class Stage:
         assert sql(stored, run="storm") == sql(stored, run="calm")
         return len(steps) * trainer.GROUPS * trainer.GROUP_SIZE
 
-    def _logs(self):
+    def _logs(self) -> str:
         return "\n".join(path.read_text()[-3000:] for path in self.deployment.folder.glob("*.log"))
 
 
 @contextmanager
-def stage():
+def stage() -> Iterator[Stage]:
     with ExitStack() as stack:
         judge, disk = stack.enter_context(scripted_endpoint()), stack.enter_context(small_disk(400))
         judge.answer = verdict
         redis = stack.enter_context(redis_server())
-        postgres = stack.enter_context(postgres_server("--wal-segsize=1", under=disk and disk.path))
+        postgres = stack.enter_context(postgres_server("--wal-segsize=1", under=disk.path if disk else None))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         deployment = Deployment(folder, config(judge.url), FUNCTIONS, postgres.new_database(), redis.url)
         yield Stage(stack.enter_context(deployment), redis, postgres, disk, judge)

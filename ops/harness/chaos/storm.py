@@ -4,12 +4,12 @@ import random
 import time
 from collections import Counter
 
-from ops.harness.chaos.stage import KINDS
+from ops.harness.chaos.stage import KINDS, Stage
 
 
-def storm(stage, seed, kills):
+def storm(stage: Stage, seed: int, kills: int) -> Counter[str]:
     """Returns counts of what happened."""
-    draw, seen = random.Random(seed), Counter()
+    draw, seen = random.Random(seed), Counter[str]()
     workers = {kind: [stage.start(kind), stage.processes[kind]] for kind in KINDS}
     while seen["kills"] < kills:
         kind, both = draw.choice([*KINDS, "rules", "judge", "submitter"]), draw.random() < 0.3

@@ -1,6 +1,7 @@
 import itertools
 import json
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from rewardline import InputError
 from rewardline._pipeline.allocation.neighbours import from_neighbours
 from rewardline._pipeline.allocation.rates import estimate
 from rewardline.allocation import GaussianProcess, allocate
-from tests.support.shared import shared_file, shared_lines
+from tests.support.shared import shared_lines
 
 F = {"rloo": lambda n: 1 / (n - 1), "dr_grpo": lambda n: (n - 1) / n**2}
 
@@ -22,7 +23,7 @@ def value(p, counts, objective):
 def cases(kind):
     found = [
         each
-        for each in json.loads(shared_file("data/allocation.json").read_text())["cases"]
+        for each in json.loads(Path(__file__).with_name("allocation.json").read_text())["cases"]
         if each["kind"] == kind
     ]
     assert found

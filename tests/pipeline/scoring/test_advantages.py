@@ -3,6 +3,7 @@ import json
 import math
 import random
 import statistics
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from pytest import approx
 
 from rewardline._pipeline.config.advantage import AdvantageOptions
 from rewardline._pipeline.scoring.advantages import group_advantages, scale_batch
-from tests.support.shared import shared_file
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -84,7 +84,7 @@ def assert_clean(values):
 
 
 def test_every_reference_vector():
-    cases = json.loads(shared_file("data/advantages.json").read_text())["cases"]
+    cases = json.loads(Path(__file__).with_name("advantages.json").read_text())["cases"]
     assert cases
     for case in cases:
         options = AdvantageOptions(**case["advantage"])

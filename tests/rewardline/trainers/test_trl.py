@@ -12,11 +12,11 @@ from unittest import mock
 
 import pytest
 
+from ops.harness.gateway import TOKEN, Gateway
 from ops.harness.servers import free_port
 from rewardline import ConfigError, InputError
 from rewardline._pipeline.trainers import RewardsDown
 from rewardline.trainers.trl import reward_function, reward_functions
-from tests.support.gateway import TOKEN, Gateway
 from tests.support.trl_trainer import SUMS, advantages_of, make_trainer, scored_by_async_loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*experimental")
