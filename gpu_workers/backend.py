@@ -189,7 +189,7 @@ class RemoteBackend(ClassifierBackend):
         return ServedRunner(self._endpoint_pool, list(self._endpoints), component.give_up_after)
 
     def check(self) -> list[Finding]:
-        from rewardline._workers.judge.trials import Trial
+        from rewardline._workers.endpoints.trials import Trial
 
         return self._endpoint_pool.check(
             [Trial(each, self._reading.encode(SAMPLE)) for each in self._endpoints]

@@ -10,7 +10,7 @@ import httpx
 from rewardline._gpu_workers.inputs.encoding import Encoded
 from rewardline._gpu_workers.runner import Computed, Logits
 from rewardline._gpu_workers.vllm_engine.classify_api import Server, classify_body, classify_url, read_logits
-from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.endpoints.endpoint import EndpointClient
 from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
@@ -24,7 +24,7 @@ from rewardline._workers.runtime.interface import Job, Postponed
 class ClassifyEndpoint(EndpointClient):
     """It is sent tokens, so that the template and the truncation are ours, as on the other engines."""
 
-    def __init__(self, name: str, config: EndpointConfig, http_client: HttpClient, server: Server) -> None:
+    def __init__(self, name: str, config: Endpoint, http_client: HttpClient, server: Server) -> None:
         super().__init__(name, config, http_client)
         self._server = server
         self._url = httpx.URL(classify_url(config.url))

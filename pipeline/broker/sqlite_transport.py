@@ -8,7 +8,7 @@ from kombu import Connection
 from kombu.transport import sqlalchemy as transport
 from sqlalchemy import URL, Engine, NullPool, create_engine, event, text
 
-TRANSPORT = f"{__name__}:Transport"
+TRANSPORT = f"{__name__}:SqliteTransport"
 
 _WAITING = text(
     "SELECT count(*) FROM kombu_message JOIN kombu_queue ON kombu_queue.id = queue_id "
@@ -44,7 +44,7 @@ class Channel(transport.Channel):  # type: ignore[misc]
         return message
 
 
-class Transport(transport.Transport):  # type: ignore[misc]
+class SqliteTransport(transport.Transport):  # type: ignore[misc]
     Channel = Channel
     polling_interval = 0.02
 

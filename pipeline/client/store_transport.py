@@ -13,8 +13,7 @@ from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.fleet import gpus
-from rewardline._pipeline.store.queue import poll as reading
-from rewardline._pipeline.store.queue import singles, submit
+from rewardline._pipeline.store.queue import poll, singles, submit
 
 
 class StoreConnections:
@@ -61,21 +60,21 @@ class StoreTransport(Transport[StoreConnections]):
 
     def _run_of(self, batch_id: str) -> str:
         with self.session.database.read() as connection:
-            run = reading.run_of(connection, batch_id)
+            run = poll.run_of(connection, batch_id)
         if run is None:
-            raise reading.UnknownBatch(f"database {self.session.database} has no batch '{batch_id}'")
+            raise poll.UnknownBatch(f"database {self.session.database} has no batch '{batch_id}'")
         return run
 
     def poll(self, batch_id: str, run: str) -> list[GroupResult] | None:
         with self.session.database.read() as connection:
-            if reading.is_final(connection, batch_id):
-                return reading.group_results(connection, reading.done_members(connection, batch_id))
+            if poll.is_final(connection, batch_id):
+                return poll.group_results(connection, poll.done_members(connection, batch_id))
         self.session.check_health(run)
         return None
 
     def is_final(self, batch_id: str, run: str) -> bool:
         with self.session.database.read() as connection:
-            final = reading.is_final(connection, batch_id)
+            final = poll.is_final(connection, batch_id)
         if not final:
             self.session.check_health(run)
         return final
@@ -83,14 +82,14 @@ class StoreTransport(Transport[StoreConnections]):
     def results(self, batch_id: str, start: int, stop: int) -> list[GroupResult]:
         """A page of a final batch."""
         with self.session.database.read() as connection:
-            page = reading.done_members_between(connection, batch_id, start, stop)
-            return reading.group_results(connection, page)
+            page = poll.done_members_between(connection, batch_id, start, stop)
+            return poll.group_results(connection, page)
 
     def newly_done(self, batch_id: str, run: str, seen: set[int]) -> list[GroupResult] | None:
         with self.session.database.read() as connection:
-            final = reading.is_final(connection, batch_id)
-            fresh = [member for member in reading.done_members(connection, batch_id) if member not in seen]
-            results = reading.group_results(connection, fresh)
+            final = poll.is_final(connection, batch_id)
+            fresh = [member for member in poll.done_members(connection, batch_id) if member not in seen]
+            results = poll.group_results(connection, fresh)
         seen.update(fresh)
         if results or final:
             return results

@@ -12,7 +12,7 @@ from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.queue import submit as batches
+from rewardline._pipeline.store.queue.submit import Submission, add_part, resume
 
 log = logging.getLogger("rewardline")
 
@@ -30,7 +30,7 @@ class Submitter:
         content = content_hash(
             [run, [content_hash([vars(group), self._rubrics[group.rubric].hash]) for group in groups]]
         )
-        batch = batches.Submission(uuid.uuid4().hex, run, content, len(groups))
+        batch = Submission(uuid.uuid4().hex, run, content, len(groups))
         wait = Poller("room for the batch", timeout, NO_ROOM)
         stored = 0
         while True:
@@ -40,18 +40,18 @@ class Submitter:
                 return batch.id
 
     def _store(
-        self, batch: batches.Submission, start: int, part: list[CheckedGroup], wait: Poller
-    ) -> tuple[batches.Submission, int] | None:
+        self, batch: Submission, start: int, part: list[CheckedGroup], wait: Poller
+    ) -> tuple[Submission, int] | None:
         session = self._session
         session.register_run(batch.run)
         room = self._room.left(batch.run) > 0
         with session.database.write() as connection:
             # Even with no room: this attaches to an open twin, and shows that the submitter lives.
-            found, stored = batches.resume(connection, batch, create=room)
+            found, stored = resume(connection, batch, create=room)
             if found is None or (stored == start < batch.size and not room):
                 backlog = None
             elif stored == start:
-                backlog = batches.add_part(connection, found, start, part, self._rubrics)
+                backlog = add_part(connection, found, start, part, self._rubrics)
                 stored += len(part)
                 self._room.use(
                     batch.run,

@@ -19,5 +19,9 @@ class InputError(RewardlineError, ValueError):
     __module__ = "rewardline"
 
 
+class RewardsDown(RewardlineError):
+    """Everything has failed for three steps running. An adapter lets it stop the trainer."""
+
+
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), "") or type(error).__name__

@@ -17,6 +17,7 @@
 `watching` has the guard and summary.
 """
 
+from rewardline._pipeline.common.errors import RewardsDown
 from rewardline._pipeline.trainers.adapter import TrainerAdapter
 from rewardline._pipeline.trainers.compatibility import (
     Masked,
@@ -25,7 +26,6 @@ from rewardline._pipeline.trainers.compatibility import (
     component_values,
     rollouts_of,
 )
-from rewardline._pipeline.trainers.monitoring import RewardsDown
 
 __all__ = [
     "Masked",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.errors import RewardsDown
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.trainers.compatibility import first_error, why_masked
 
@@ -19,10 +19,6 @@ STEPS_RUNNING = 3
 ROLLOUTS_IN_A_STEP = 256
 # A gated component may be tried once a step, and three failures are then no outage.
 FEWEST_TRIES = 32
-
-
-class RewardsDown(RewardlineError):
-    """Everything has failed for three steps running. An adapter lets it stop the trainer."""
 
 
 class _Locked:

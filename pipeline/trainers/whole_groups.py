@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from rewardline._pipeline.common.errors import RewardsDown
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.trainers.adapter import TrainerAdapter
 from rewardline._pipeline.trainers.compatibility import why_masked
-from rewardline._pipeline.trainers.monitoring import STEPS_RUNNING, RewardsDown
+from rewardline._pipeline.trainers.monitoring import STEPS_RUNNING
 
 log = logging.getLogger("rewardline")
 

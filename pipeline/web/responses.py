@@ -13,11 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
 from rewardline._pipeline.client.http import ERROR_KINDS
-from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.common.errors import InputError, RewardlineError, RewardsDown
 from rewardline._pipeline.common.json_values import DEEPEST_NESTING, to_jsonable
 from rewardline._pipeline.common.validation import cause, dotted
 from rewardline._pipeline.store.queue.poll import UnknownBatch
-from rewardline._pipeline.trainers import RewardsDown
 
 log = logging.getLogger("rewardline")
 

@@ -20,7 +20,7 @@ from rewardline._pipeline.rollouts.text import transcript
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
-from rewardline._pipeline.store.queries import status as overview
+from rewardline._pipeline.store.queries.status import backlog, group_record, has_run, run_progress
 from rewardline.cli._terminal import STEP, json_option, out, shown, table
 
 RUNS_SHOWN = 20
@@ -34,7 +34,7 @@ _HEADINGS = {"last_step": "step", "open_batches": "open", "judge_tokens": "token
 
 
 def require_run(connection: Connection, run: str) -> None:
-    if not overview.has_run(connection, run):
+    if not has_run(connection, run):
         raise InputError(f"the store has no run '{shown(run)}'")
 
 
@@ -69,8 +69,8 @@ def status(run: str | None, watch: bool, as_json: bool) -> None:
 def _report(database: Database, run: str | None, most_runs: int) -> dict[str, Any]:
     with database.read() as connection:
         return {
-            "runs": overview.run_progress(connection, run, most_runs),
-            "backlog": overview.backlog(connection, run),
+            "runs": run_progress(connection, run, most_runs),
+            "backlog": backlog(connection, run),
             "workers": live_workers(connection),
         }
 
@@ -125,7 +125,7 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
         raise click.UsageError("give a group's id, or a run and a group's id")
     run = names[0] if len(names) == 2 else None
     with existing_store().read() as connection:
-        group = overview.group_record(connection, names[-1], run, split, step)
+        group = group_record(connection, names[-1], run, split, step)
     if group is None:
         wanted = {"run": run, "split": split, "step": step}
         where = "".join(f", {key} {value}" for key, value in wanted.items() if value is not None)

@@ -20,8 +20,9 @@ from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.embedded.home import Home, StackPlan
 from rewardline._pipeline.embedded.membership import Membership
 from rewardline._pipeline.embedded.services import worker_command
-from rewardline._pipeline.store.db import migrate as schema
 from rewardline._pipeline.store.db.connection import Database
+from rewardline._pipeline.store.db.migrate import REVISION, open_store
+from rewardline._pipeline.store.db.migrate import migrate as migrate_store
 from rewardline.cli._terminal import config_option
 
 
@@ -38,7 +39,7 @@ from rewardline.cli._terminal import config_option
 def up(config_path: Path, flower_port: int) -> None:
     """Keep a whole stack running on this machine, Flower included."""
     config, settings = load_config(config_path), Settings.from_environment()
-    database = schema.open_store(settings.database_url)
+    database = open_store(settings.database_url)
     membership = Membership(config, settings, flower_port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -113,5 +114,5 @@ def redis_url(settings: Settings, needed_by: str) -> str:
 def migrate() -> None:
     """Create the database's tables, or upgrade them to this version."""
     database = Database(Settings.from_environment().database_url)
-    schema.migrate(database)
-    click.echo(f"database {database} is at schema {schema.REVISION}")
+    migrate_store(database)
+    click.echo(f"database {database} is at schema {REVISION}")

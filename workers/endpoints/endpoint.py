@@ -12,7 +12,7 @@ import httpx
 from rewardline._pipeline.common.counters import JUDGE_CALL_SECONDS, JUDGE_CALLS, JUDGE_TOKENS
 from rewardline._pipeline.common.errors import first_line
 from rewardline._pipeline.common.json_values import content_hash
-from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._workers.endpoints import providers
 from rewardline._workers.endpoints.errors import EndpointError, ErrorClass, error_in, sort_fault
 from rewardline._workers.endpoints.http import HttpClient
@@ -41,7 +41,7 @@ def rough_tokens(*texts: str) -> int:
 
 
 class EndpointClient:
-    def __init__(self, name: str, config: EndpointConfig, http_client: HttpClient) -> None:
+    def __init__(self, name: str, config: Endpoint, http_client: HttpClient) -> None:
         self.name, self.config, self._http_client = name, config, http_client
         self._url = httpx.URL(providers.address(config))
         self._headers = httpx.Headers(providers.headers(config))

@@ -24,6 +24,10 @@ class EndpointError(Exception):
         self.sort, self.wait = sort, wait
 
 
+class Unreadable(ValueError):
+    """The reply holds no verdict that can be trusted. The message starts with the reason."""
+
+
 _NO_CREDIT = re.compile(
     r"insufficient_quota|billing_not_active|billing_error|credit_balance|credit balance|spend_limit|arrearage"
 )

@@ -11,7 +11,7 @@ from typing import Any
 import uvloop
 
 from rewardline._pipeline.common.settings import Settings
-from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._workers.endpoints.coordination import join_fleet
 from rewardline._workers.endpoints.endpoint import EndpointClient
 from rewardline._workers.endpoints.http import HttpClient
@@ -19,15 +19,15 @@ from rewardline._workers.endpoints.local_limits import Quota
 from rewardline._workers.endpoints.providers import CallOptions
 from rewardline._workers.endpoints.route import Route
 from rewardline._workers.endpoints.router import RequestQueue, Router
-from rewardline._workers.judge.trials import Trial
+from rewardline._workers.endpoints.trials import Trial
 from rewardline._workers.runtime.interface import Finding, ScoreFuture, resolve
 
-MakeEndpoint = Callable[[str, EndpointConfig, HttpClient], EndpointClient]
+MakeEndpoint = Callable[[str, Endpoint, HttpClient], EndpointClient]
 Work = Callable[[], Awaitable[Any]]
 
 
 class EndpointPool:
-    def __init__(self, endpoints: Mapping[str, EndpointConfig], make: MakeEndpoint) -> None:
+    def __init__(self, endpoints: Mapping[str, Endpoint], make: MakeEndpoint) -> None:
         self._http_client = http_client = HttpClient()
         worker = secrets.token_hex(8)
         self.fleet = join_fleet(Settings.from_environment().broker_url, worker)

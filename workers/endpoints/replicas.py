@@ -8,7 +8,7 @@ from itertools import count
 
 import httpx
 
-from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._pipeline.config.models import LOOPBACK
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.dialects import Record
@@ -21,9 +21,7 @@ LOOK_SECONDS = 0.1
 
 
 class Replicas(EndpointClient):
-    def __init__(
-        self, name: str, config: EndpointConfig, http_client: HttpClient, database: Database
-    ) -> None:
+    def __init__(self, name: str, config: Endpoint, http_client: HttpClient, database: Database) -> None:
         super().__init__(name, config, http_client)
         self._urls: list[httpx.URL] = []
         self._turns = count()

@@ -10,13 +10,12 @@ from typing import Any, Generic, TypeVar
 
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.endpoints.endpoint import Answer
-from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
+from rewardline._workers.endpoints.errors import EndpointError, ErrorClass, Unreadable
 from rewardline._workers.endpoints.hedging import End, Hedging, Race
 from rewardline._workers.endpoints.providers import Reply
 from rewardline._workers.endpoints.route import Permit, Route
 from rewardline._workers.endpoints.router import Attempts, RequestQueue, Router
 from rewardline._workers.endpoints.shared_limits import SHORT_WAIT_SECONDS
-from rewardline._workers.judge.parsing.pattern import Unreadable
 from rewardline._workers.runtime.interface import Postponed
 
 T = TypeVar("T")

@@ -5,16 +5,16 @@ import logging
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.components.base import Component
 from rewardline._pipeline.components.judge import Judge
-from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._workers.endpoints.endpoint import EndpointClient
 from rewardline._workers.endpoints.http import HttpClient
 from rewardline._workers.endpoints.pool import EndpointPool
 from rewardline._workers.endpoints.replicas import Replicas
+from rewardline._workers.endpoints.trials import Trial
 from rewardline._workers.judge.prompts import trial_messages
 from rewardline._workers.judge.scorer import JudgeScorer, style_of
-from rewardline._workers.judge.trials import Trial
 from rewardline._workers.judge.verdict_cache import VerdictCache
 from rewardline._workers.runtime.interface import Finding, Scorer, VerdictStore
 
@@ -28,7 +28,7 @@ class JudgeBackend:
         config.require_api_keys(endpoints)
         self._addressed = [name for name in endpoints if name in config.sections.endpoints]
 
-        def make(name: str, endpoint: EndpointConfig, http_client: HttpClient) -> EndpointClient:
+        def make(name: str, endpoint: Endpoint, http_client: HttpClient) -> EndpointClient:
             if database and name not in self._addressed:
                 return Replicas(name, endpoint, http_client, database)
             return EndpointClient(name, endpoint, http_client)

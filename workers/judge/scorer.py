@@ -10,13 +10,13 @@ from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.rollouts.templates import ExpressionError
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Verdict
 from rewardline._workers.endpoints.endpoint import Answer, rough_tokens
+from rewardline._workers.endpoints.errors import Unreadable
 from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
 from rewardline._workers.endpoints.pool import EndpointPool
 from rewardline._workers.endpoints.providers import CallOptions, Reply
 from rewardline._workers.endpoints.retry import Caller, RetriedCall
 from rewardline._workers.judge.combine import Asked, combined
 from rewardline._workers.judge.parsing.logprobs import expected_score, verdict_odds
-from rewardline._workers.judge.parsing.pattern import Unreadable
 from rewardline._workers.judge.parsing.reader import Scores, VerdictReader
 from rewardline._workers.judge.prompts import Question, questions_of
 from rewardline._workers.judge.verdict_cache import CacheKey, Lost, VerdictCache

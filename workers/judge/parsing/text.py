@@ -6,6 +6,7 @@ import unicodedata
 from contextlib import suppress
 
 from rewardline._pipeline.rollouts.reasoning import Marks
+from rewardline._workers.endpoints.errors import Unreadable as Unreadable
 from rewardline._workers.judge.parsing.json_values import FoundJson, rewrite_json
 
 _HELD = re.compile("\ufffc(\\d+)\ufffc")
@@ -26,10 +27,6 @@ _LOOKALIKES = {
 # A star between digits multiplies: dropping it would turn 1*0 into 10.
 _EMPHASIS = re.compile(r"(?<![\d*`])[*`]++|(?<=\d)[*`]++(?!\d)")
 _ODD_SPACES = re.compile(r"[^\S\n]{2,}|[^\S\n ]")
-
-
-class Unreadable(ValueError):
-    """The reply holds no verdict that can be trusted. The message starts with the reason."""
 
 
 def spoken_text(reply: str, marks: Marks) -> str:
