@@ -8,18 +8,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, case, exists, func, select
+from sqlalchemy import Connection
 
 from rewardline._pipeline.allocation.rates import REMEMBERED, Counts, Visits
 from rewardline._pipeline.allocation.request import text_to_embed
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import in_ids
-from rewardline._pipeline.store.db.tables import groups, lanes, rollouts, scores
-from rewardline._pipeline.store.queries.failures import superseded
+from rewardline._pipeline.store.queries.history import (
+    latest_prompt_ids,
+    prompts_of,
+    recent_results,
+    score_names,
+)
 from rewardline._pipeline.store.queries.status import has_run
-from rewardline._pipeline.store.rows.contents import whole
-from rewardline._pipeline.store.rows.rubrics import load_rubric
 
 NEIGHBOURS = 1536
 """How many of the latest prompts a Gaussian process learns from. Its time grows with the cube."""
@@ -50,47 +51,6 @@ class History:
     texts: dict[str, str] = field(default_factory=dict)
 
 
-def _is_result(group: FromClause) -> list[ColumnElement[bool]]:
-    return [
-        rollouts.c.group_id == group.c.id,
-        rollouts.c.position.is_not(None),
-        scores.c.rollout_id == rollouts.c.id,
-        scores.c.component == bindparam("success"),
-        scores.c.score.is_not(None),
-    ]
-
-
-_in_training = groups.c.run == bindparam("run"), groups.c.split == "train"
-_newest_first = groups.c.step.desc(), groups.c.id.desc()
-_so_far = func.sum(groups.c.size).over(partition_by=groups.c.prompt_id, order_by=_newest_first)
-_recent = (
-    select(groups.c.id, groups.c.prompt_id, groups.c.step, (_so_far - groups.c.size).label("newer"))
-    .where(*_in_training, groups.c.prompt_id.in_(bindparam("prompt_ids", expanding=True)))
-    .where(~superseded, exists().where(*_is_result(groups)))
-    .subquery()
-)
-_other_than_0_or_1 = func.max(case((scores.c.score.not_in([0, 1]), scores.c.score)))
-_RESULTS = (
-    select(
-        _recent.c.prompt_id,
-        func.max(_recent.c.id),
-        func.sum(scores.c.score),
-        func.count(),
-        _other_than_0_or_1,
-    )
-    .where(_recent.c.newer < REMEMBERED, *_is_result(_recent))
-    .group_by(_recent.c.prompt_id, _recent.c.step)
-    .order_by(_recent.c.prompt_id, _recent.c.step.desc())
-)
-_LATEST = (
-    select(groups.c.prompt_id)
-    .where(*_in_training)
-    .order_by(groups.c.step.desc(), groups.c.name.desc())
-    .limit(GROUPS_SEARCHED_FOR_NEIGHBOURS)
-)
-_PROMPTS = select(groups.c.prompt_id, whole("prompt"), whole("prompt_messages")).where(in_ids(groups.c.id))
-
-
 def read_history(database: Database, query: Query) -> History:
     with database.read() as connection:
         if query.warm_up not in (None, query.run) and not has_run(connection, str(query.warm_up)):
@@ -108,8 +68,7 @@ def read_history(database: Database, query: Query) -> History:
 
 def scores_on_record(database: Database, runs: Sequence[str]) -> set[str]:
     with database.read() as connection:
-        hashes = connection.scalars(select(lanes.c.rubric_hash).where(lanes.c.run.in_(runs)).distinct()).all()
-        return {name for each in hashes for name in load_rubric(connection, each).weights}
+        return score_names(connection, runs)
 
 
 def require_score(success: str, known: Collection[str]) -> None:
@@ -123,12 +82,9 @@ def _results(
 ) -> Iterator[tuple[str, int, Counts]]:
     """Each prompt's steps, newest first, with the id of one of their groups."""
     for start in range(0, len(prompt_ids), PROMPTS_IN_A_QUERY):
-        values = {
-            "run": run,
-            "success": success,
-            "prompt_ids": prompt_ids[start : start + PROMPTS_IN_A_QUERY],
-        }
-        for prompt_id, group_id, successes, valid, other in connection.execute(_RESULTS, values).all():
+        page = prompt_ids[start : start + PROMPTS_IN_A_QUERY]
+        rows = recent_results(connection, run, success, page, REMEMBERED)
+        for prompt_id, group_id, successes, valid, other in rows:
             if other is not None:
                 raise InputError(
                     f"success: '{success}' should score 0 or 1, but gave {other:g} in run '{run}'; "
@@ -138,10 +94,14 @@ def _results(
 
 
 def _latest_prompts(connection: Connection, runs: Sequence[str]) -> list[str]:
-    latest = [prompt_id for run in runs for prompt_id in connection.scalars(_LATEST, {"run": run}).all()]
+    latest = [
+        prompt_id
+        for run in runs
+        for prompt_id in latest_prompt_ids(connection, run, GROUPS_SEARCHED_FOR_NEIGHBOURS)
+    ]
     return list(dict.fromkeys(latest))[:NEIGHBOURS]
 
 
 def _texts(connection: Connection, group_ids: Collection[int]) -> dict[str, str]:
-    rows = connection.execute(_PROMPTS, {"ids": group_ids})
+    rows = prompts_of(connection, group_ids)
     return {prompt_id: text_to_embed(messages or text) for prompt_id, text, messages in rows}

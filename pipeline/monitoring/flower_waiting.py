@@ -17,7 +17,7 @@ from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
 from rewardline._pipeline.store.queries import status
-from rewardline._pipeline.store.queue import aggregate_queries
+from rewardline._pipeline.store.queue.aggregate import ready_backlog
 
 _HERE = Path(__file__).parent
 _TABLE = Template((_HERE / "flower_waiting.html").read_text())
@@ -49,7 +49,7 @@ class Queue:
 def waiting_queues(connection: Connection) -> dict[str, Queue]:
     """Those that have work or trouble."""
     rows, ready = status.backlog(connection, None), Counter[str]()
-    for each in aggregate_queries.ready_backlog(connection, []):
+    for each in ready_backlog(connection, []):
         ready[each.run] += each.count
     rows += [{"queue": AGGREGATOR_QUEUE, "run": run, "due": count} for run, count in ready.items()]
     workers = live_workers(connection)

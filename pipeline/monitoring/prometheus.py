@@ -21,7 +21,7 @@ from rewardline._pipeline.store.db.migrate import refuse_newer, stated_revision
 from rewardline._pipeline.store.fleet.counters import read_counters
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
 from rewardline._pipeline.store.queries import status
-from rewardline._pipeline.store.queue.aggregate_queries import ready_backlog
+from rewardline._pipeline.store.queue.aggregate import ready_backlog
 
 log = logging.getLogger("rewardline")
 
@@ -81,10 +81,10 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, series: Series) -> 
 def _work(connection: Connection) -> Iterator[Metric]:
     labels = ("queue", "run", "component")
     lanes = {tuple(row[key] for key in labels): row for row in status.backlog(connection, None)}
-    owed = [((*lane, state), row[state]) for lane, row in lanes.items() for state in STATES]
-    yield _gauge("backlog", "Scores owed.", [*labels, "state"], owed)
+    pending = [((*lane, state), row[state]) for lane, row in lanes.items() for state in STATES]
+    yield _gauge("backlog", "Scores pending.", [*labels, "state"], pending)
     ages = [(lane, row["oldest_seconds"]) for lane, row in lanes.items()]
-    yield _gauge("oldest_work_seconds", "The age of the oldest score owed.", labels, ages)
+    yield _gauge("oldest_work_seconds", "The age of the oldest pending score.", labels, ages)
     ready = sum(each.count for each in ready_backlog(connection))
     yield _gauge("groups_ready", "Scored groups that wait for an aggregator.", [], [((), ready)])
     still_open = [((run,), count) for run, count in status.open_batches(connection).items()]

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import get_args
 
 import click
-from sqlalchemy import select
 
 from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.client.session import Session
@@ -19,11 +18,11 @@ from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.rollouts.types import Backlog, FailureKind
-from rewardline._pipeline.store.admin import cancel as cancelling
-from rewardline._pipeline.store.admin import prune as pruning
-from rewardline._pipeline.store.admin import retry as retrying
+from rewardline._pipeline.store.admin.cancel import cancel_run, still_open
+from rewardline._pipeline.store.admin.prune import PruneFilter, count_old, prune_old
+from rewardline._pipeline.store.admin.retry import open_retries, retry_failures
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import now
+from rewardline._pipeline.store.db.dialects import database_time
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
 from rewardline._pipeline.store.queries import failures, status
@@ -64,7 +63,7 @@ def retry(
     with closing(existing_store()) as database:
         with database.read() as connection:
             require_run(connection, run)
-            if not (failures.failed_groups(connection, wanted) or retrying.open_retries(connection, run)):
+            if not (failures.failed_groups(connection, wanted) or open_retries(connection, run)):
                 which = "failures" if wanted == failures.Selection(run) else "such failures"
                 _say(f"run {run}: its final batches hold no {which}")
                 return
@@ -101,7 +100,7 @@ def _queue(database: Database, wanted: failures.Selection, session: Session | No
         if session:  # otherwise workers find the work in SQL within a second
             session.send(backlog)
 
-    queued = retrying.retry(database, wanted, send)
+    queued = retry_failures(database, wanted, send)
     _say(f"run {wanted.run}: queued again: {_listed(vars(queued))}")
 
 
@@ -109,7 +108,7 @@ def _await_retries(session: Session, run: str) -> None:
     def look() -> bool | None:
         session.check_health(run)
         with session.database.read() as connection:
-            return None if retrying.open_retries(connection, run) else True
+            return None if open_retries(connection, run) else True
 
     Poller("the retries", None).until(look)
 
@@ -117,11 +116,11 @@ def _await_retries(session: Session, run: str) -> None:
 @click.command()
 @click.argument("run", type=sanitize_text)
 def cancel(run: str) -> None:
-    """Stop RUN: all that it owes is recorded as `cancelled`, and its batches become final."""
+    """Stop RUN: all its pending work is recorded as `cancelled`, and its batches become final."""
     with closing(existing_store()) as database:
         with database.read() as connection:
             require_run(connection, run)
-        done = cancelling.cancel_run(database, run)
+        done = cancel_run(database, run)
         if not (done.groups or done.sealed or done.batch_ids):
             _say(f"run {run}: nothing is open")
             return
@@ -131,7 +130,7 @@ def cancel(run: str) -> None:
 
         def look() -> list[str] | None:
             with database.read() as connection:
-                left = cancelling.still_open(connection, done.batch_ids)
+                left = still_open(connection, done.batch_ids)
             return None if left and AGGREGATOR_QUEUE in _queues_served(database) else left
 
         if Poller("the batches", None).until(look):
@@ -166,13 +165,11 @@ def prune(run: str | None, age: float | None, verdicts: bool, dry_run: bool, yes
         with database.read() as connection:
             if run is not None:
                 require_run(connection, run)
-            old = pruning.PruneFilter(
-                run, connection.execute(select(now())).scalar_one() - (age or 0), verdicts
-            )
-            going = pruning.count_old(connection, old) if dry_run or not yes else None
-            still_open = status.open_batches(connection)[run] if run else 0
-        if still_open:
-            _say(f"run {run} may be in use; its open batches stay: {still_open}")
+            old = PruneFilter(run, database_time(connection) - (age or 0), verdicts)
+            going = count_old(connection, old) if dry_run or not yes else None
+            open_count = status.open_batches(connection)[run] if run else 0
+        if open_count:
+            _say(f"run {run} may be in use; its open batches stay: {open_count}")
         if going is not None:
             _say(f"would drop: {_listed(going)}")
             if dry_run:
@@ -180,7 +177,7 @@ def prune(run: str | None, age: float | None, verdicts: bool, dry_run: bool, yes
             if not sys.stdin.isatty():
                 raise InputError("nothing was dropped; pass --yes, since there is no terminal to ask at")
             click.confirm("Drop them for good?", abort=True, err=True)
-        _say(f"dropped: {_listed(pruning.prune(database, old))}")
+        _say(f"dropped: {_listed(prune_old(database, old))}")
 
 
 def _queues_served(database: Database) -> set[str]:

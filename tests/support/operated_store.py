@@ -15,7 +15,7 @@ from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import migrate
 from rewardline._pipeline.store.db.tables import metadata
 from rewardline._pipeline.store.queue import leases, poll, singles
-from rewardline._pipeline.store.queue import submit as batches
+from rewardline._pipeline.store.queue.submit import Submission, add_part, resume
 from rewardline._pipeline.store.rows.rollouts import load_groups, load_rollouts
 from rewardline._pipeline.store.rows.rubrics import load_rubric
 from rewardline._pipeline.store.rows.scores import load_scores, score_row
@@ -66,9 +66,9 @@ class OperatedStore:
 
     def submit(self, *groups, run="run", rubric=PLAIN, size=None):
         """With a `size` above that of `groups`, more parts are awaited."""
-        batch = batches.Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, size or len(groups))
-        self.do(batches.resume, batch, True)
-        self.do(batches.add_part, batch, 0, groups, {"default": rubric})
+        batch = Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, size or len(groups))
+        self.do(resume, batch, True)
+        self.do(add_part, batch, 0, groups, {"default": rubric})
         return batch
 
     def scored(self, *groups, **options):
@@ -77,7 +77,7 @@ class OperatedStore:
         return batch.id
 
     def add_single(self, single, size, run="run"):
-        self.do(singles.add_rollouts, [singles.Arrival(run, single, PLAIN, size, None, False)])
+        self.do(singles.add_rollouts, [singles.RolloutSubmission(run, single, PLAIN, size, None, False)])
 
     def collect(self, *names, run="run"):
         return self.do(singles.collect, run, "train", 0, names)[0]

@@ -9,8 +9,8 @@ from rewardline._pipeline.common.counters import BATCH_SECONDS
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.dialects import Record
-from rewardline._pipeline.store.queue import aggregate_queries, singles, submit
-from rewardline._pipeline.store.queue.aggregate import aggregate, finish
+from rewardline._pipeline.store.queue import batches, singles
+from rewardline._pipeline.store.queue.aggregate import aggregate, finish, ready_backlog, take_ready
 from rewardline._pipeline.store.rows.rubrics import UnreadableRubric
 from rewardline._workers.runtime.celery_worker import TaskReport
 from rewardline._workers.runtime.troubles import Troubles, left_for_another
@@ -37,7 +37,7 @@ class Aggregator:
         ready: list[Record] = []
         try:
             with self._database.write() as connection:
-                found = aggregate_queries.take_ready(connection, self._troubles.current())
+                found = take_ready(connection, self._troubles.current())
                 if not (ready := [each for each in found if only_batch in (None, each.batch_id)]):
                     return TaskReport({"groups": 0})
                 aggregate(connection, ready)
@@ -56,10 +56,10 @@ class Aggregator:
         )
 
     def backlog(self, connection: Connection) -> list[Backlog]:
-        return aggregate_queries.ready_backlog(connection, self._troubles.current())
+        return ready_backlog(connection, self._troubles.current())
 
     def heartbeat(self, connection: Connection) -> list[Backlog]:
-        if abandoned := submit.end_abandoned(connection):
+        if abandoned := batches.end_abandoned(connection):
             _finish(connection, abandoned)
         return singles.finish_silent(connection)
 

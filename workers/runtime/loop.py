@@ -106,18 +106,19 @@ class ScoringLoop:
         return None
 
     def _due_lanes(self, connection: Connection) -> dict[Lane, Rubric]:
-        """Not those whose rubric is too new, or whose names meant other things: they wait for others."""
+        """Not those whose rubric is too new, or whose names stand for other resources. They are left."""
         lanes = {}
         for lane in due_lanes(connection, self._queue):
             try:
-                rubric, meant = load_rubric(connection, lane.rubric_hash), lane.meanings or {}
+                rubric = load_rubric(connection, lane.rubric_hash)
             except UnreadableRubric as error:
                 self._troubles.note(str(lane.id), left_for_another(lane.run, error), TROUBLE_SECONDS)
                 continue
             names = [f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses]
             # A judge that lacks some of its endpoints uses those that it has.
             known = [name for name in names if name in self._fingerprints] or names
-            if all(name not in meant or meant[name] == self._fingerprints.get(name) for name in known):
+            stated = lane.resource_fingerprints or {}
+            if all(name not in stated or stated[name] == self._fingerprints.get(name) for name in known):
                 lanes[lane] = rubric
         return lanes
 

@@ -18,7 +18,7 @@ from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.dialects import in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import members, rollouts, scores, work
-from rewardline._pipeline.store.queue import aggregate, aggregate_queries, submit
+from rewardline._pipeline.store.queue import aggregate, submit
 from rewardline._pipeline.store.rows.scores import score_row
 
 GROUP_SIZE = 8
@@ -105,5 +105,5 @@ def _store(
         for name in rubric.components
     ]
     insert_rows(connection, scores, rows)
-    aggregate.aggregate(connection, aggregate_queries.take(connection, [member.id for member in enrolled]))
+    aggregate.aggregate(connection, aggregate.take(connection, [member.id for member in enrolled]))
     aggregate.finish(connection, [batch.id])

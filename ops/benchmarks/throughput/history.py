@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Table, func, select
 from rewardline._pipeline.store.db import tables
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.dialects import insert_rows
-from rewardline._pipeline.store.queue.submit import open_batch
+from rewardline._pipeline.store.queue.batches import BatchState, create_batches, new_batch_id
 
 GROUPS_IN_A_STEP, GROUP_SIZE = 512, 16
 TEXT = "An answer of an earlier step, kept short since only the indexes are read again."
@@ -46,7 +46,8 @@ def _store_step(connection: Connection, step: int) -> None:
         connection, tables.verdicts, [{"request": secrets.token_hex(16), **verdict} for _ in rollout_ids]
     )
 
-    done = {"batch_id": open_batch(connection, str(model["run"]), []), "state": "done", "status": "done"}
+    [batch_id] = create_batches(connection, {new_batch_id(): str(model["run"])}, BatchState.FINAL)
+    done = {"batch_id": batch_id, "state": "done", "status": "done"}
     rows = [{"ordinal": number, "group_id": each, **done} for number, each in enumerate(group_ids)]
     result = {"reward": 0.5, "group_advantage": 0, "advantage": 0, "component_advantages": {"quality": 0}}
     members = _inserted(connection, tables.members, rows)

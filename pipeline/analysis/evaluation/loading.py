@@ -7,44 +7,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection
 
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.dataset_rows import column
-from rewardline._pipeline.store.db.dialects import in_ids
-from rewardline._pipeline.store.db.tables import (
-    groups,
-    members,
-    results,
-    results_with_rollouts,
-    rollouts,
-    scores,
+from rewardline._pipeline.store.queries.evaluation import (
+    NamedRows,
+    RunFilter,
+    aggregated_groups,
+    all_have_lengths,
+    component_scores,
+    metadata_of,
+    rollout_rewards,
 )
-from rewardline._pipeline.store.queries.failures import in_later_batch, superseded
 from rewardline._pipeline.store.queries.status import has_run
-from rewardline._pipeline.store.rows.contents import whole
 from rewardline._pipeline.store.rows.rubrics import load_rubric
+
+__all__ = ["OWN_KEYS", "REWARD", "Run", "RunFilter", "key_values", "load_run"]
 
 REWARD = "(reward)"
 OWN_KEYS = ("split", "step", "rubric", "prompt_id")
 GROUPS_IN_A_PAGE = 1024
-
-_SCORES = (
-    select(*scores.c["rollout_id", "component", "score", "error_kind", "tokens", "cost", "latency"])
-    .join_from(rollouts, scores)
-    .where(in_ids(rollouts.c.group_id))
-)
-_METADATA = select(groups.c.id, whole("metadata")).where(in_ids(groups.c.id))
-
-
-@dataclass(frozen=True)
-class RunFilter:
-    run: str
-    split: str | None = None
-    first_step: int | None = None
-    last_step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -90,38 +75,17 @@ class Run:
 def load_run(connection: Connection, choice: RunFilter) -> Run:
     if not has_run(connection, choice.run):
         raise InputError(f"the store has no run {choice.run!r}")
-    wanted = [groups.c.run == choice.run, ~superseded]
-    wanted += [] if choice.split is None else [groups.c.split == choice.split]
-    wanted += [] if choice.first_step is None else [groups.c.step >= choice.first_step]
-    wanted += [] if choice.last_step is None else [groups.c.step <= choice.last_step]
-    shown = (
-        select(members.c.id.label("member"), *groups.c[("id", "name", "rubric_hash", *OWN_KEYS)])
-        .join_from(groups, members)
-        # As `state || ''`, so that the planner goes by the run and not through all that is done.
-        .where(*wanted, members.c.state.concat("") == "done", ~in_later_batch)
-        .order_by(groups.c.id)
-    )
-    found = _frame(connection, shown).set_index("id")
+    found = _frame(aggregated_groups(connection, choice)).set_index("id")
     if found.empty:
         which = "" if choice == RunFilter(choice.run) else " of that split and those steps"
         raise InputError(f"run {choice.run!r} has no scored group{which}")
     rubrics = {each: load_rubric(connection, each) for each in found["rubric_hash"].unique()}
     names = [*dict.fromkeys(name for rubric in rubrics.values() for name in rubric.weights), REWARD]
 
-    unknown = rollouts.c.length.is_(None), rollouts.c.completion.is_not(None), rollouts.c.position >= 0
-    in_tokens = not connection.scalar(
-        select(exists().where(*wanted, rollouts.c.group_id == groups.c.id, *unknown))
-    )
-    length = rollouts.c.length if in_tokens else func.length(rollouts.c.completion)
-    of_members = (
-        select(rollouts.c.id, rollouts.c.group_id.label("group"), results.c.position, results.c.reward)
-        .add_columns(length.label("length"), results.c.error.is_not(None).label("broken"))
-        .select_from(results_with_rollouts)
-        .where(in_ids(members.c.id))
-    )
+    in_tokens = all_have_lengths(connection, choice)
     each_rollout = (
         pd.concat(
-            _frame(connection, of_members, ids=page).astype({"reward": float, "length": float})
+            _frame(rollout_rewards(connection, page, in_tokens)).astype({"reward": float, "length": float})
             for page in _pages(found["member"])
         )
         .set_index("id")
@@ -130,7 +94,7 @@ def load_run(connection: Connection, choice: RunFilter) -> Run:
     kinds = {"component": pd.CategoricalDtype(names), "error_kind": object}
     kinds |= dict.fromkeys(["score", "tokens", "cost", "latency"], float)
     each_score = pd.concat(
-        _frame(connection, _SCORES, ids=page).astype(kinds) for page in _pages(found.index)
+        _frame(component_scores(connection, page)).astype(kinds) for page in _pages(found.index)
     )
     each_score = _with_rewards(
         each_score.rename(columns={"rollout_id": "rollout", "error_kind": "kind"}), each_rollout
@@ -166,7 +130,7 @@ def key_values(connection: Connection, run: Run, keys: Sequence[str]) -> list[tu
     columns: dict[str, list[Any]] = {key: run.groups[key].tolist() if key in OWN_KEYS else [] for key in keys}
     in_metadata = [key for key in columns if key not in OWN_KEYS]
     for page in _pages(run.groups.index) if in_metadata else ():
-        found = {row[0]: row[1] for row in connection.execute(_METADATA, {"ids": page})}
+        found = metadata_of(connection, page)
         for key in in_metadata:
             values = (column(found.get(group, {}), key.removeprefix("metadata.")) for group in page)
             columns[key] += [to_json(each) if isinstance(each, list | dict) else each for each in values]
@@ -177,8 +141,7 @@ def key_values(connection: Connection, run: Run, keys: Sequence[str]) -> list[tu
     return list(zip(*columns.values(), strict=True)) if keys else [()] * len(run.groups)
 
 
-def _frame(connection: Connection, query: Any, **parameters: Any) -> pd.DataFrame:
-    found = connection.execute(query, parameters)
+def _frame(found: NamedRows) -> pd.DataFrame:
     return pd.DataFrame.from_records([tuple(row) for row in found.all()], columns=list(found.keys()))
 
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
-from rewardline._pipeline.analysis.export.reading import Kinds, Page
 from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.store.queries.export import Kinds, Page
 
 # What a spreadsheet would run. Some look past white space, or take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

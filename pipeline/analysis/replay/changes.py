@@ -1,7 +1,6 @@
 """Which of a stored rubric's scores still hold under another rubric."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from rewardline._pipeline.components.base import Component
@@ -11,32 +10,19 @@ from rewardline._pipeline.config.rubric import Rubric
 _NO_PART_OF_A_SCORE = {"weight", "outputs", "on_failure", "timeout", "give_up_after", "hedge", "cache"}
 
 
-@dataclass(frozen=True)
-class Change:
-    name: str
-    rubric: Rubric
-    owed: dict[str, str]
-    """The components that must be scored, each after those that its `when` needs, with the reason."""
-
-    @property
-    def kept(self) -> list[str]:
-        """The names of the scores to copy."""
-        return [score for score in self.rubric.weights if score.partition(".")[0] not in self.owed]
-
-
-def owed_components(old: Rubric, new: Rubric, known: Mapping[str, str]) -> dict[str, str]:
+def components_to_rescore(old: Rubric, new: Rubric, known: Mapping[str, str]) -> dict[str, str]:
     """`known` has the reasons for changes that the rubrics do not show."""
-    owed: dict[str, str] = {}
+    rescored: dict[str, str] = {}
     for name in TopologicalSorter(new.needs).static_order():
         if name not in old.components:
-            owed[name] = "is new"
+            rescored[name] = "is new"
         elif keys := _differences(old.components[name], new.components[name]):
-            owed[name] = f"has another {', '.join(f'`{key}`' for key in keys)}"
+            rescored[name] = f"has another {', '.join(f'`{key}`' for key in keys)}"
         elif name in known:
-            owed[name] = known[name]
-        elif needed := [need for need in new.needs[name] if need in owed]:
-            owed[name] = f"is gated on `{needed[0]}`"
-    return owed
+            rescored[name] = known[name]
+        elif needed := [need for need in new.needs[name] if need in rescored]:
+            rescored[name] = f"is gated on `{needed[0]}`"
+    return rescored
 
 
 def _differences(old: Component, new: Component) -> Collection[str]:

@@ -5,16 +5,21 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection
 
-from rewardline._pipeline.analysis.replay.changes import Change, owed_components
+from rewardline._pipeline.analysis.replay.changes import components_to_rescore
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import why_lengths_are_needed
-from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts, scores
-from rewardline._pipeline.store.queries.failures import in_later_batch, superseded
+from rewardline._pipeline.store.admin.replay import Change
+from rewardline._pipeline.store.queries.replay import (
+    count_latest_groups,
+    final_members,
+    lacks_lengths,
+    score_fingerprints,
+)
 from rewardline._pipeline.store.rows.rubrics import load_rubric
 from rewardline._pipeline.store.rows.runs import fingerprints_of
 
@@ -63,15 +68,8 @@ def plan(
     rubrics = config.sections.rubrics
     if unknown := set(changed).difference(*(each.components for each in rubrics.values())):
         raise InputError(f"--changed: {config.source} has no component '{min(unknown)}'")
-    found = (
-        select(*members.c["id", "batch_id", "ordinal", "group_id"], groups.c.size)
-        .add_columns(groups.c.rubric, groups.c.rubric_hash, ~superseded & ~in_later_batch)
-        .select_from(groups.join(members).join(batches))
-        .where(groups.c.run == run, batches.c.finished_at.is_not(None))
-        .order_by(members.c.id)
-    )
     by_batch = defaultdict(list)
-    for row in connection.execute(found):
+    for row in final_members(connection, run):
         by_batch[row.batch_id].append(tuple(row))
     shown = [rows for rows in by_batch.values() if any(row[-1] for row in rows)]
     if not shown:
@@ -85,20 +83,17 @@ def plan(
         _check_lengths(connection, run, stored, new)
         old = load_rubric(connection, stored)
         known = resources.changed(stored, old) | dict.fromkeys(changed, "is named by --changed")
-        changes[name, stored] = Change(rubric or name, new, owed_components(old, new, known))
+        changes[name, stored] = Change(rubric or name, new, components_to_rescore(old, new, known))
 
     planned = [[Member._make((*row[:5], changes[row[5:7]], bool(row[7]))) for row in rows] for rows in shown]
-    latest = connection.execute(select(func.count()).where(groups.c.run == run, ~superseded)).scalar_one()
+    latest = count_latest_groups(connection, run)
     current = sum(member.current for batch in planned for member in batch)
     return ReplayPlan(planned, list(changes.values()), max(0, latest - current))
 
 
 def _check_lengths(connection: Connection, run: str, stored: str, new: Rubric) -> None:
-    if why := why_lengths_are_needed(new):
-        ours = groups.c.run == run, groups.c.rubric_hash == stored, rollouts.c.group_id == groups.c.id
-        lacking = exists().where(*ours, rollouts.c.length.is_(None), rollouts.c.completion.is_not(None))
-        if connection.scalar(select(lacking)):
-            raise InputError(f"run '{run}' has rollouts without `lengths`, which are required{why}")
+    if (why := why_lengths_are_needed(new)) and lacks_lengths(connection, run, stored):
+        raise InputError(f"run '{run}' has rollouts without `lengths`, which are required{why}")
 
 
 class _Resources:
@@ -125,13 +120,8 @@ class _Resources:
         }
         if not allowed:
             return {}
-        used = (
-            select(scores.c.component, scores.c.fingerprint)
-            .select_from(groups.join(rollouts).join(scores))
-            .where(groups.c.run == self._run, groups.c.rubric_hash == stored, scores.c.fingerprint != "")
-        )
         found = {}
-        for score, fingerprint in self._connection.execute(used.distinct()):
+        for score, fingerprint in score_fingerprints(self._connection, self._run, stored):
             name, model = score.partition(".")[0], fingerprint.rpartition("@")[0]
             if name in allowed and model not in allowed[name]:
                 found[name] = f"was scored by the model {model}"

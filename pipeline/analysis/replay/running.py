@@ -1,37 +1,28 @@
 """A plan's way into the store, and its results."""
 
-import uuid
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection
 
-from rewardline._pipeline.analysis.replay.copying import copy_groups
 from rewardline._pipeline.analysis.replay.planning import Member, ReplayPlan, pages
 from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.store.admin.replay import copy_groups, copy_members
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import in_ids, insert_rows, now
 from rewardline._pipeline.store.db.pacing import Pace
-from rewardline._pipeline.store.db.tables import batches, members, results
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
-from rewardline._pipeline.store.queue import aggregate, aggregate_queries, poll
+from rewardline._pipeline.store.queries.replay import advantages_of
+from rewardline._pipeline.store.queue import aggregate, poll
+from rewardline._pipeline.store.queue.batches import BatchState, create_batches, new_batch_id, set_state
 from rewardline._pipeline.store.queue.work import advance, lock_groups
 from rewardline._pipeline.store.rows.rubrics import save_rubric
 
 # Smaller advantages are rounding error.
 ZERO = 1e-9
-
-_FILLED = update(batches).where(in_ids(batches.c.id)).values(filling_at=None)
-_HEARD_FROM = update(batches).where(in_ids(batches.c.id)).values(filling_at=now())
-_ADVANTAGES = (
-    select(results.c.member_id, results.c.advantage)
-    .where(in_ids(results.c.member_id))
-    .order_by(results.c.member_id, results.c.position)
-)
 
 
 @dataclass
@@ -55,12 +46,12 @@ class Signs:
 
 
 class Replay:
-    """Groups that owe no score are aggregated here, so only rescoring needs workers."""
+    """Groups that need no new score are aggregated here, so only rescoring needs workers."""
 
     def __init__(self, database: Database, plan: ReplayPlan, run: str) -> None:
         self.signs, self.stored = Signs(), 0
         self._database, self._plan, self._run = database, plan, run
-        self._rescoring = any(change.owed for change in plan.changes)
+        self._rescoring = any(change.rescored for change in plan.changes)
         self._groups = plan.groups()
         self._last = {batch[-1].id for batch in plan.batches}
         self._batch_ids: dict[str, str] = {}
@@ -99,11 +90,9 @@ class Replay:
     def results(self) -> Iterator[GroupResult]:
         """Of the groups that the views show, batch by batch. Fills `signs`."""
         for page in pages(member for batch in self._plan.batches for member in batch if member.current):
-            before: dict[int, list[float]] = {member.id: [] for member in page}
             with self._database.read() as connection:
-                found = poll.group_results(connection, [self._member_ids[old] for old in before])
-                for member_id, advantage in connection.execute(_ADVANTAGES, {"ids": before}).all():
-                    before[member_id].append(advantage)
+                found = poll.group_results(connection, [self._member_ids[member.id] for member in page])
+                before = advantages_of(connection, [member.id for member in page])
             for old, result in zip(before.values(), found, strict=True):
                 if old:  # unless it has just been pruned
                     self.signs.add(old, result.advantages or [])
@@ -112,36 +101,31 @@ class Replay:
     def _copy(self, connection: Connection, groups: list[Member]) -> list[Backlog]:
         if not groups:
             return []
-        copies, backlog = copy_groups(connection, self._run, groups)
+        changes = {member.group_id: member.change for member in groups}
+        copies, backlog = copy_groups(connection, self._run, changes)
         self._group_ids |= copies
         return backlog
 
     def _enrol(self, connection: Connection, page: list[Member]) -> list[Backlog]:
         self._open_batches(connection, page)
         places = {(self._batch_ids[member.batch_id], member.ordinal): member for member in page}
-        rows = [
-            {"batch_id": batch_id, "ordinal": ordinal, "group_id": self._group_ids[member.group_id]}
-            for (batch_id, ordinal), member in places.items()
-        ]
-        inserted = insert_rows(connection, members, rows, returning=("batch_id", "ordinal", "id")).all()
+        copies = {place: self._group_ids[member.group_id] for place, member in places.items()}
+        inserted = copy_members(connection, copies)
         self._member_ids |= {places[batch_id, ordinal].id: new for batch_id, ordinal, new in inserted}
         whole = [self._batch_ids[member.batch_id] for member in page if member.id in self._last]
-        connection.execute(_FILLED, {"ids": whole})
+        set_state(connection, whole, BatchState.FILLED)
         if self._rescoring:
             return advance(
                 connection, lock_groups(connection, [self._group_ids[each.group_id] for each in page])
             )
-        aggregate.aggregate(connection, aggregate_queries.take(connection, [row.id for row in inserted]))
+        aggregate.aggregate(connection, aggregate.take(connection, [row.id for row in inserted]))
         aggregate.finish(connection, whole)
         return []
 
     def _open_batches(self, connection: Connection, page: list[Member]) -> None:
         old = dict.fromkeys(member.batch_id for member in page)
-        connection.execute(
-            _HEARD_FROM, {"ids": [self._batch_ids[each] for each in old if each in self._batch_ids]}
-        )
-        if new := {each: uuid.uuid4().hex for each in old if each not in self._batch_ids}:
-            time = connection.execute(select(now())).scalar_one()
-            row = {"run": self._run, "created_at": time, "filling_at": time}
-            insert_rows(connection, batches, [{"id": each, **row} for each in new.values()])
+        begun = [self._batch_ids[each] for each in old if each in self._batch_ids]
+        set_state(connection, begun, BatchState.FILLING)
+        if new := {each: new_batch_id() for each in old if each not in self._batch_ids}:
+            create_batches(connection, dict.fromkeys(new.values(), self._run), BatchState.FILLING)
             self._batch_ids |= new

@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.evaluation.loading import Run, RunFilter
 from rewardline._pipeline.analysis.report.trends import MOST_MISSING
 from rewardline._pipeline.analysis.report.warnings import Check
-from rewardline._pipeline.store.db.tables import groups
-from rewardline._pipeline.store.queries.failures import superseded
+from rewardline._pipeline.store.queries.evaluation import count_groups
 from rewardline._pipeline.store.queries.status import open_batches
 
 
 def caveats(connection: Connection, choice: RunFilter, run: Run, checks: Sequence[Check]) -> Iterator[str]:
     """Any of these rules out an all-clear."""
-    if (sent := _groups_sent(connection, choice)) > len(run.groups):
+    if (sent := count_groups(connection, choice)) > len(run.groups):
         yield (
             f"The run is unfinished: {sent - len(run.groups):,} of its {sent:,} groups are still waiting for "
             "rollouts or scores, and are left out."
@@ -41,11 +40,3 @@ def check_rows(checks: Sequence[Check]) -> dict[str, dict[tuple[str, str], list[
         reason = "" if check.result == "warning" else check.text  # a warning stands at the top
         rows[check.question][check.result, reason].append(check.subject)
     return rows
-
-
-def _groups_sent(connection: Connection, choice: RunFilter) -> int:
-    wanted = [groups.c.run == choice.run, ~superseded]
-    wanted += [] if choice.split is None else [groups.c.split == choice.split]
-    wanted += [] if choice.first_step is None else [groups.c.step >= choice.first_step]
-    wanted += [] if choice.last_step is None else [groups.c.step <= choice.last_step]
-    return connection.execute(select(func.count()).select_from(groups).where(*wanted)).scalar_one()

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.evaluation.loading import Run
 from rewardline._pipeline.analysis.report.roles import Roles
 from rewardline._pipeline.common.json_values import shortened
-from rewardline._pipeline.store.db.tables import groups, rollouts, scores
-from rewardline._pipeline.store.rows.contents import whole
+from rewardline._pipeline.store.queries.evaluation import rollout_texts, score_details
 
 EXAMPLES = 4
 LONGEST_TEXT = 6000
@@ -77,17 +76,9 @@ def _reversed_pairs(both: pd.DataFrame) -> tuple[int, int]:
 def _examples(connection: Connection, found: pd.DataFrame, opinion: str, rule: str) -> list[dict[str, Any]]:
     examples = []
     for rollout_id, row in found.drop_duplicates("group").head(EXAMPLES).iterrows():
-        texts = select(
-            *map(whole, ["name", "step", "split", "prompt", "reference"]),
-            *rollouts.c["position", "completion"],
-        )
-        stored = connection.execute(
-            texts.join_from(rollouts, groups).where(rollouts.c.id == rollout_id)
-        ).first()
-        said = select(scores.c.component, scores.c.detail).where(scores.c.rollout_id == rollout_id)
-        details = {each[0]: each[1] for each in connection.execute(said)}
-        if stored:  # unless it has just been pruned
-            fields = stored._asdict() | {"words": details.get(opinion), "found": details.get(rule)}
+        if stored := rollout_texts(connection, rollout_id):  # unless it has just been pruned
+            details = score_details(connection, rollout_id)
+            fields = stored | {"words": details.get(opinion), "found": details.get(rule)}
             examples.append(
                 {key: _shortened(value) for key, value in fields.items()} | {"score": row["score"]}
             )

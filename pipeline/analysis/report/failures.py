@@ -4,11 +4,10 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.evaluation.loading import REWARD, Run
-from rewardline._pipeline.store.db.dialects import in_ids
-from rewardline._pipeline.store.db.tables import results, results_with_rollouts, rollouts, scores
+from rewardline._pipeline.store.queries.evaluation import reward_errors, score_errors
 
 ROLLOUTS_IN_A_PAGE = 4096
 LONGEST_MESSAGE = 500
@@ -42,14 +41,11 @@ def failure_examples(connection: Connection, run: Run) -> dict[tuple[str, str, s
 
 
 def _messages(connection: Connection, component: str, ids: list[int]) -> dict[int, str]:
-    if component == REWARD:
-        query = select(rollouts.c.id, results.c.error).select_from(results_with_rollouts)
-        query = query.where(in_ids(rollouts.c.id), results.c.error.is_not(None))
-    else:
-        query = select(scores.c.rollout_id, scores.c.error)
-        query = query.where(in_ids(scores.c.rollout_id), scores.c.component == component)
     messages = dict.fromkeys(ids, "")  # some may just have been pruned
     for start in range(0, len(ids), ROLLOUTS_IN_A_PAGE):
-        page = connection.execute(query, {"ids": ids[start : start + ROLLOUTS_IN_A_PAGE]})
-        messages.update((rollout, message or "") for rollout, message in page)
+        page = ids[start : start + ROLLOUTS_IN_A_PAGE]
+        if component == REWARD:
+            messages |= reward_errors(connection, page)
+        else:
+            messages |= score_errors(connection, page, component)
     return messages

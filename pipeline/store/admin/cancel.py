@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select, update
 
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import in_ids
+from rewardline._pipeline.store.db.dialects import in_ids, is_set, unindexed
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, groups, lanes, work
 from rewardline._pipeline.store.queue import singles
@@ -16,7 +16,7 @@ from rewardline._pipeline.store.queue.work import advance, cancel, lock_groups
 @dataclass(frozen=True)
 class Cancelled:
     groups: int
-    """Those that still owed a score."""
+    """Those that still had a score pending."""
     sealed: int
     batch_ids: list[str]
     """Those that were open. An aggregator makes them final."""
@@ -58,11 +58,13 @@ def _open_batches(connection: Connection, run: str, only_unsubmitted: bool = Fal
 
 
 def _cancel_work(database: Database, pace: Pace, run: str, newest: int) -> int:
-    owing = select(work.c.group_id).join(lanes).where(lanes.c.run == run, work.c.group_id + 0 <= newest)
+    pending = (
+        select(work.c.group_id).join(lanes).where(lanes.c.run == run, unindexed(work.c.group_id) <= newest)
+    )
     count = 0
     while True:
         with database.read() as connection:
-            group_ids = set(connection.scalars(owing.limit(pace.rows)))
+            group_ids = set(connection.scalars(pending.limit(pace.rows)))
         if not group_ids:
             return count
         with pace.write() as connection:
@@ -77,9 +79,8 @@ def _cancel_work(database: Database, pace: Pace, run: str, newest: int) -> int:
 
 def _seal(pace: Pace, run: str, newest: int) -> int:
     """Unlike `collect`, this reaches superseded groups too."""
-    # `>= 0` and `|| ''` make the planner go through assembling groups, and not through the run's.
-    ours = groups.c.run.concat("") == run, groups.c.id + 0 <= newest
-    assembling = select(groups.c.id).where(groups.c.assembling_at >= 0, *ours).limit(32)
+    ours = unindexed(groups.c.run) == run, unindexed(groups.c.id) <= newest
+    assembling = select(groups.c.id).where(is_set(groups.c.assembling_at), *ours).limit(32)
     sealed = 0
     while True:
         with pace.write() as connection:

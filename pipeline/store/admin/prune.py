@@ -21,7 +21,7 @@ from sqlalchemy import (
 from rewardline._pipeline.store.admin.prune_orphans import drop_unused_rubrics, drop_unused_runs
 from rewardline._pipeline.store.db import tables
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import Record, in_ids
+from rewardline._pipeline.store.db.dialects import Record, in_ids, unindexed
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, groups, members, results, rollouts, scores, verdicts
 from rewardline._pipeline.store.queries.failures import KEY
@@ -34,15 +34,14 @@ CONTENTS_IN_A_PAGE = 64
 
 @dataclass(frozen=True)
 class PruneFilter:
-    """The batches that were final by `cutoff`, of one run or all. `verdicts`: those bought by then too."""
+    """The batches that were final by `cutoff`, of one run or all. `verdicts`: those cached by then too."""
 
     run: str | None
     cutoff: float
     verdicts: bool = False
 
     def _is_old(self, batch: FromClause) -> ColumnElement[bool]:
-        # `|| ''`, so that pages follow the primary key and are not each sorted from the run's batches.
-        of_run = [batch.c.run.concat("") == self.run] if self.run else []
+        of_run = [unindexed(batch.c.run) == self.run] if self.run else []
         return and_(batch.c.finished_at.is_not(None), batch.c.finished_at <= self.cutoff, *of_run)
 
     def condition(self) -> ColumnElement[bool]:
@@ -63,7 +62,7 @@ class PruneFilter:
 
 
 def count_old(connection: Connection, old: PruneFilter) -> Counter[str]:
-    """What `prune` would drop."""
+    """What `prune_old` would drop."""
     going = select(batches.c.id).where(old.condition()).cte("going").prefix_with("MATERIALIZED")
     theirs = (
         select(members.c.group_id, func.count().label("places"))
@@ -83,12 +82,12 @@ def count_old(connection: Connection, old: PruneFilter) -> Counter[str]:
         {name: int(n or 0) for name, n in zip(("batches", "groups", "rollouts"), counts, strict=True)}
     )
     if old.verdicts:
-        bought = select(func.count()).where(verdicts.c.created_at <= old.cutoff)
-        found["verdicts"] = connection.execute(bought).scalar_one()
+        expired = select(func.count()).where(verdicts.c.created_at <= old.cutoff)
+        found["verdicts"] = connection.execute(expired).scalar_one()
     return found
 
 
-def prune(database: Database, old: PruneFilter) -> Counter[str]:
+def prune_old(database: Database, old: PruneFilter) -> Counter[str]:
     dropped = Counter(batches=0, groups=0, rollouts=0)
     pace, runs = Pace(database), set()
     going = select(batches.c.id, batches.c.run).where(old.condition())
@@ -144,12 +143,12 @@ def _drop_batches(pace: Pace, batch_ids: list[str], dropped: Counter[str]) -> No
 
 def _drop_verdicts(database: Database, cutoff: float) -> int:
     pace, count = Pace(database), 0
-    bought = verdicts.c.created_at <= cutoff
+    expired = verdicts.c.created_at <= cutoff
     for page in _pages(
-        database, select(verdicts.c.request).where(bought), verdicts.c.request, lambda: pace.rows
+        database, select(verdicts.c.request).where(expired), verdicts.c.request, lambda: pace.rows
     ):
         with pace.write() as connection:
-            gone = delete(verdicts).where(in_ids(verdicts.c.request), bought)
+            gone = delete(verdicts).where(in_ids(verdicts.c.request), expired)
             count += connection.execute(gone, {"ids": [row.request for row in page]}).rowcount
     return count
 

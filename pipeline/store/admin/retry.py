@@ -4,18 +4,23 @@ The new batch has a new version of each group that failed, and shares the others
 so batch-wide scaling runs over the same groups. It is stored in parts, like any large batch.
 """
 
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, select, update
+from sqlalchemy import Connection, Select, select
 
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.admin.retry_copies import copy_groups
 from rewardline._pipeline.store.db.connection import Database
-from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, now, upsert
+from rewardline._pipeline.store.db.dialects import (
+    Record,
+    database_time,
+    has_prefix,
+    in_ids,
+    unindexed,
+)
 from rewardline._pipeline.store.db.pacing import Pace
 from rewardline._pipeline.store.db.tables import batches, groups, members
 from rewardline._pipeline.store.queries.failures import (
@@ -24,6 +29,14 @@ from rewardline._pipeline.store.queries.failures import (
     failed_groups,
     in_later_batch,
     superseded,
+)
+from rewardline._pipeline.store.queue.batches import (
+    BatchState,
+    add_members,
+    create_batches,
+    new_batch_id,
+    set_state,
+    state_of,
 )
 from rewardline._pipeline.store.queue.work import advance, lock_groups
 
@@ -38,7 +51,7 @@ class Retried:
     scores: int = 0
 
 
-def retry(database: Database, wanted: Selection, send: Callable[[list[Backlog]], None]) -> Retried:
+def retry_failures(database: Database, wanted: Selection, send: Callable[[list[Backlog]], None]) -> Retried:
     """Also completes the run's retries whose command died before it had stored them whole."""
     tally, pace = Retried(), Pace(database)
     for old in _batches_to_retry(database, wanted):
@@ -54,16 +67,15 @@ def retry(database: Database, wanted: Selection, send: Callable[[list[Backlog]],
 
 
 def open_retries(connection: Connection, run: str) -> list[Record]:
-    # The range and `|| ''` make the planner go through open batches, and not through the run's.
-    marked = batches.c.open_digest > _MARK, batches.c.open_digest.startswith(_MARK)
-    found = select(*batches.c["open_digest", "filling_at"]).where(*marked, batches.c.run.concat("") == run)
+    found = select(batches).where(has_prefix(batches.c.open_digest, _MARK), unindexed(batches.c.run) == run)
     return list(connection.execute(found))
 
 
 def _batches_to_retry(database: Database, wanted: Selection) -> Iterator[str]:
     with database.read() as connection:
-        started = connection.execute(select(now())).scalar_one()
-        unfinished = [each.open_digest for each in open_retries(connection, wanted.run) if each.filling_at]
+        started = database_time(connection)
+        retries = open_retries(connection, wanted.run)
+    unfinished = [each.open_digest for each in retries if state_of(each) is BatchState.FILLING]
     yield from (digest.removeprefix(_MARK) for digest in unfinished)
     last = None
     while True:
@@ -81,16 +93,14 @@ def _batches_to_retry(database: Database, wanted: Selection) -> Iterator[str]:
 
 def _open(connection: Connection, wanted: Selection, old: str) -> str | None:
     """The batch to fill, or None if another command has done it."""
-    twin = select(batches.c.id, batches.c.filling_at).where(batches.c.open_digest == _MARK + old)
+    twin = select(batches).where(batches.c.open_digest == _MARK + old)
     if found := connection.execute(twin).first():
-        return found.id if found.filling_at else None
+        return found.id if state_of(found) is BatchState.FILLING else None
     failed = _members_of(old, members.c.id).where(wanted.member_failed())
     if connection.scalar(failed.limit(1)) is None:
         return None
-    row = {"id": uuid.uuid4().hex, "run": wanted.run, "open_digest": _MARK + old}
-    create = upsert(connection.dialect.name, batches).values(**row, created_at=now(), filling_at=now())
-    new: str | None = connection.scalar(create.on_conflict_do_nothing().returning(batches.c.id))
-    return new
+    created = create_batches(connection, {new_batch_id(): wanted.run}, BatchState.FILLING, _MARK + old)
+    return created[0] if created else None
 
 
 def _add_part(
@@ -98,10 +108,10 @@ def _add_part(
 ) -> tuple[list[Backlog], bool]:
     """Returns the work now due, and whether more parts follow."""
     this = batches.c.id == new
-    state = connection.execute(select(batches).where(this).with_for_update(key_share=True)).one()
-    if state.filling_at is None:
+    batch = connection.execute(select(batches).where(this).with_for_update(key_share=True)).one()
+    if state_of(batch) in (BatchState.FILLED, BatchState.FINAL):
         return [], False
-    if state.open_digest is None:
+    if batch.open_digest is None:
         raise RewardlineError(f"run {wanted.run} was cancelled before all its failures had been queued")
 
     stored, after = _reached(connection, old, new)
@@ -115,18 +125,15 @@ def _add_part(
     group_ids = [member.group_id for member in part if member.group_id in present]
     failed = select(members.c.group_id).join(groups).where(in_ids(members.c.id), wanted.member_failed())
     if failed_ids := connection.scalars(failed, {"ids": [member.id for member in part]}).all():
-        copies, owed = copy_groups(connection, wanted, failed_ids)
+        copies, queued = copy_groups(connection, wanted, failed_ids)
         group_ids = [copies.get(group_id, group_id) for group_id in group_ids]
-        tally.groups, tally.scores = tally.groups + len(copies), tally.scores + owed
-    if group_ids:
-        rows = [{"batch_id": new, "ordinal": n, "group_id": each} for n, each in enumerate(group_ids, stored)]
-        insert_rows(connection, members, rows)
+        tally.groups, tally.scores = tally.groups + len(copies), tally.scores + queued
+    add_members(connection, new, group_ids, stored)
 
     more = len(part) < len(coming)
-    # With no group left to end it, it is made to look abandoned, and an aggregator ends it.
-    connection.execute(
-        update(batches).where(this).values(filling_at=now() if more else None if group_ids else 0)
-    )
+    # With no group left whose aggregation would end it, an aggregator has to be told to.
+    complete = BatchState.FILLED if group_ids else BatchState.ABANDONED
+    set_state(connection, [new], BatchState.FILLING if more else complete)
     return advance(connection, lock_groups(connection, group_ids)), more
 
 
@@ -141,6 +148,6 @@ def _reached(connection: Connection, old: str, new: str) -> tuple[int, int]:
         return 0, -1
     versions = select(groups.c.id).where(*(groups.c[key] == getattr(last, key) for key in KEY))
     place = select(members.c.ordinal).where(
-        members.c.group_id.in_(versions), members.c.batch_id.concat("") == old
+        members.c.group_id.in_(versions), unindexed(members.c.batch_id) == old
     )
     return last.ordinal + 1, connection.scalar(place) or 0

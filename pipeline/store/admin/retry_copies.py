@@ -1,4 +1,4 @@
-"""New versions of groups, which keep the scores that still hold and owe the rest."""
+"""New versions of groups, which keep the scores that still hold and have the rest scored again."""
 
 import time
 from collections import defaultdict
@@ -15,14 +15,14 @@ from rewardline._pipeline.store.queries.failures import KEY, Selection
 from rewardline._pipeline.store.rows.rollouts import copy_rollouts
 from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric, save_rubric
 
-Owed = dict[str, set[int]]
+ToRescore = dict[str, set[int]]
 """For each component of a group, the positions to score again."""
 
 
 def copy_groups(
     connection: Connection, wanted: Selection, ids: Collection[int]
 ) -> tuple[dict[int, int], int]:
-    """Returns each group's new id, and the scores owed. All the work is blocked until `advance`."""
+    """Returns each group's new id, and how many scores are queued. The work is blocked until `advance`."""
     chosen = {"ids": ids}
     old = {row.id: row for row in connection.execute(select(groups).where(in_ids(groups.c.id)), chosen)}
     rubrics = {group.id: load_rubric(connection, group.rubric_hash) for group in old.values()}
@@ -42,13 +42,13 @@ def copy_groups(
     copied = connection.execute(places.where(*placed), {"ids": new.values()})
     copies = {(each.group_id, each.position): each.id for each in copied}
 
-    owed = _owed(connection, wanted, rubrics, originals)
+    pending = _to_rescore(connection, wanted, rubrics, originals)
     stored = select(*rollouts.c["group_id", "position"], scores).join_from(rollouts, scores).where(*placed)
     names = scores.c.keys()
     kept = [
         dict(zip(names, row[2:], strict=True), rollout_id=copies[new[row.group_id], row.position])
         for row in connection.execute(stored, chosen).all()
-        if row.position not in owed[row.group_id][_component_of(row.component)]
+        if row.position not in pending[row.group_id][_component_of(row.component)]
     ]
     if kept:
         insert_rows(connection, scores, kept)
@@ -64,34 +64,34 @@ def copy_groups(
             "created_at": now,
         }
         for group in old.values()
-        for name, positions in owed[group.id].items()
+        for name, positions in pending[group.id].items()
         if positions
         for position in ([None] if rubrics[group.id].components[name].whole_group else sorted(positions))
     ]
     insert_rows(connection, work, rows)
-    return new, sum(len(positions) for group in owed.values() for positions in group.values())
+    return new, sum(len(positions) for group in pending.values() for positions in group.values())
 
 
-def _owed(
+def _to_rescore(
     connection: Connection, wanted: Selection, rubrics: Mapping[int, Rubric], originals: Sequence[Record]
-) -> dict[int, Owed]:
+) -> dict[int, ToRescore]:
     arrived = defaultdict(set)
     for rollout in originals:
         if rollout.arrived:
             arrived[rollout.group_id].add(rollout.position)
-    owed = {group_id: {name: set[int]() for name in each.components} for group_id, each in rubrics.items()}
+    pending = {group_id: {name: set[int]() for name in each.components} for group_id, each in rubrics.items()}
     failed = select(*rollouts.c["group_id", "position"], scores.c.component).join_from(rollouts, scores)
     failed = failed.where(in_ids(rollouts.c.group_id), *wanted.score_failed())
     for score in connection.execute(failed, {"ids": rubrics}).all():
-        owed[score.group_id][_component_of(score.component)].add(score.position)
+        pending[score.group_id][_component_of(score.component)].add(score.position)
 
     for group_id, rubric in rubrics.items():
-        positions = owed[group_id]
+        positions = pending[group_id]
         for name in TopologicalSorter(rubric.needs).static_order():
             positions[name].update(*(positions[need] for need in rubric.needs[name]))
             if positions[name] and rubric.components[name].whole_group:
                 positions[name] = set(arrived[group_id])
-    return owed
+    return pending
 
 
 def _component_of(score: str) -> str:

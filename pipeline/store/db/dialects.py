@@ -1,4 +1,4 @@
-"""The few pieces of SQL that differ between SQLite and PostgreSQL.
+"""The few pieces of SQL that differ between SQLite and PostgreSQL, or that steer their query planners.
 
 Lists travel as one parameter. That lifts the limit on a statement's parameters, and lets the
 statements of the hot paths be built once: building one costs more than running it.
@@ -7,7 +7,7 @@ statements of the hot paths be built once: building one costs more than running 
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import (
     BigInteger,
@@ -36,6 +36,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from rewardline._pipeline.common.json_values import to_json
 
 Record = Row[*tuple[Any, ...]]
+_Value = TypeVar("_Value")
 
 
 class now(FunctionElement[float]):
@@ -55,6 +56,39 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
     return "date_part('epoch', statement_timestamp())"
 
 
+_NOW = select(now())
+
+
+def database_time(connection: Connection) -> float:
+    return connection.execute(_NOW).scalar_one()
+
+
+def unindexed(column: ColumnElement[_Value]) -> ColumnElement[_Value]:
+    """The same value, as `column + 0` or `column || ''`, for which a planner cannot use an index.
+
+    Neither database takes hints, and both may choose an index that walks a whole run, or all finished
+    work, where another leads straight to a few rows. This hides the bad index in a filter or an order.
+    """
+    if isinstance(column.type, Integer):
+        return column + literal_column("0")
+    return column.concat(literal_column("''"))
+
+
+def inlined(constant: str) -> ColumnElement[str]:
+    """One of our own constants as SQL text, so that a prepared plan knows how few rows have it."""
+    return literal_column(f"'{constant}'", Text)
+
+
+def is_set(column: ColumnElement[Any]) -> ColumnElement[bool]:
+    """IS NOT NULL for a number that is never negative. As a range, it leads a planner to the index."""
+    return column >= 0
+
+
+def has_prefix(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
+    """Whether it is `prefix` and more. LIKE alone would use no index, so a range goes with it."""
+    return (column > prefix) & column.startswith(prefix)
+
+
 class _Keys(TypeDecorator[Any]):
     impl = Text
     cache_ok = True
@@ -64,23 +98,23 @@ class _Keys(TypeDecorator[Any]):
         return listed if dialect.name == "sqlite" else "{" + listed[1:-1] + "}"
 
 
-class _Among(FunctionElement[bool]):
+class _InIds(FunctionElement[bool]):
     inherit_cache = True
 
 
 def in_ids(column: ColumnElement[Any], parameter: str = "ids") -> ColumnElement[bool]:
     """`column IN` the integers or hashes that are passed as `parameter`."""
-    return _Among(column, bindparam(parameter, type_=_Keys()))
+    return _InIds(column, bindparam(parameter, type_=_Keys()))
 
 
-@compiles(_Among, "sqlite")
-def _sqlite_among(element: _Among, compiler: Any, **options: Any) -> str:
+@compiles(_InIds, "sqlite")
+def _sqlite_in_ids(element: _InIds, compiler: Any, **options: Any) -> str:
     column, keys = (compiler.process(clause, **options) for clause in element.clauses)
     return f"{column} IN (SELECT value FROM json_each({keys}))"
 
 
-@compiles(_Among, "postgresql")
-def _postgresql_among(element: _Among, compiler: Any, **options: Any) -> str:
+@compiles(_InIds, "postgresql")
+def _postgresql_in_ids(element: _InIds, compiler: Any, **options: Any) -> str:
     column, keys = (compiler.process(clause, **options) for clause in element.clauses)
     kind = "bigint" if isinstance(next(iter(element.clauses)).type, Integer) else "text"
     return f"{column} = ANY(CAST({keys} AS {kind}[]))"
@@ -90,9 +124,14 @@ class _Entries(FunctionElement[Any]):
     inherit_cache = True
 
 
+def text_pairs(parameter: str) -> FromClause:
+    """A table, with the columns `key` and `value`, of the map that is passed as JSON text."""
+    return _Entries(bindparam(parameter, type_=Text)).table_valued("key", "value", name=parameter)
+
+
 def id_pairs(parameter: str) -> tuple[FromClause, ColumnElement[int], ColumnElement[int]]:
     """A table, and its two columns, of the map from id to id that is passed as JSON text."""
-    entries = _Entries(bindparam(parameter, type_=Text)).table_valued("key", "value", name=parameter)
+    entries = text_pairs(parameter)
     return entries, cast(entries.c.key, BigInteger), cast(entries.c.value, BigInteger)
 
 

@@ -1,5 +1,7 @@
 """The private tables. A change here needs a revision in `migrations/versions`. Times are Unix seconds."""
 
+from enum import StrEnum
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -27,6 +29,14 @@ Id = BigInteger().with_variant(Integer, "sqlite")
 Json = JSON(none_as_null=True)
 
 
+class MemberState(StrEnum):
+    """How far a group has come in one batch."""
+
+    WAITING = "waiting"  # for scores
+    READY = "ready"  # for the aggregator
+    DONE = "done"  # its results are stored
+
+
 def _where_set(name: str, column: str) -> Index:
     is_set = text(f"{column} IS NOT NULL")
     return Index(name, column, sqlite_where=is_set, postgresql_where=is_set)
@@ -44,7 +54,8 @@ runs = Table(
     "runs",
     metadata,
     Column("name", Text, primary_key=True),
-    # Set by a client of the embedded stack, whose next workers may have another file with the same names.
+    # The resources' fingerprints. Set by a client of the embedded stack, whose next workers may have
+    # another file with the same names.
     Column("meanings", Json),
     Column("budget_tokens", BigInteger),
     Column("budget_cost", Double),
@@ -53,6 +64,7 @@ runs = Table(
     Column("funded_rollouts", BigInteger, nullable=False, server_default="0"),
 )
 
+# `queue.batches.BatchState` names what its times stand for.
 batches = Table(
     "batches",
     metadata,
@@ -151,7 +163,7 @@ lanes = Table(
     Column("component", Text, nullable=False),
 )
 
-# A score still owed. The row is deleted in the transaction that records it.
+# A pending score. The row is deleted in the transaction that records it.
 work = Table(
     "work",
     metadata,
@@ -173,7 +185,7 @@ work = Table(
     sqlite_autoincrement=True,
 )
 
-# A group's place in a batch. Its state goes from waiting to ready (all scored) to done (aggregated).
+# A group's place in a batch. Its `state` is a MemberState.
 members = Table(
     "members",
     metadata,
@@ -181,7 +193,7 @@ members = Table(
     Column("batch_id", ForeignKey("batches.id"), nullable=False),
     Column("ordinal", Integer, nullable=False),
     Column("group_id", ForeignKey("groups.id"), nullable=False),
-    Column("state", Text, nullable=False, server_default="waiting"),
+    Column("state", Text, nullable=False, server_default=MemberState.WAITING.value),
     Column("status", Text),
     UniqueConstraint("batch_id", "ordinal"),
     Index("ix_members_state", "state", "batch_id"),

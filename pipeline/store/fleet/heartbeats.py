@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, exists, false, select
 from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.store.db.dialects import now, upsert
-from rewardline._pipeline.store.db.tables import lanes, members, work, workers
+from rewardline._pipeline.store.db.tables import MemberState, lanes, members, work, workers
 
 GONE_AFTER_SECONDS = 10
 
@@ -33,6 +33,6 @@ def live_workers(connection: Connection) -> list[dict[str, Any]]:
 def waiting_queues(connection: Connection, run: str) -> set[str]:
     has_work = exists().where(work.c.lane_id == lanes.c.id, work.c.blocked == false())
     needed = set(connection.scalars(select(lanes.c.queue).where(lanes.c.run == run, has_work)))
-    if connection.scalar(select(members.c.id).where(members.c.state == "ready").limit(1)):
+    if connection.scalar(select(members.c.id).where(members.c.state == MemberState.READY).limit(1)):
         needed.add(AGGREGATOR_QUEUE)
     return needed

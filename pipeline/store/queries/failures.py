@@ -5,11 +5,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, select, tuple_
 
+from rewardline._pipeline.rollouts.results import Status
 from rewardline._pipeline.store.db.dialects import Record
 from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts, runs, scores
 
 KEY = ("run", "split", "step", "name")
 GROUPS_IN_A_PAGE = 1000
+_NO_FAILURE: Status = "done"
 
 _newer, _later = groups.alias(), members.alias()
 superseded = exists().where(*(_newer.c[key] == groups.c[key] for key in KEY), _newer.c.id > groups.c.id)
@@ -37,7 +39,7 @@ class Selection:
         place = [groups.c[key] == value for key, value in wanted.items() if value is not None]
         failure = select(scores.c.component).join_from(scores, rollouts)
         found = failure.where(rollouts.c.group_id == groups.c.id, *self.score_failed()).correlate(groups)
-        return and_(*place, members.c.status != "done", ~superseded, ~in_later_batch, found.exists())
+        return and_(*place, members.c.status != _NO_FAILURE, ~superseded, ~in_later_batch, found.exists())
 
     def failed_members(self, *columns: Any) -> Select[*tuple[Any, ...]]:
         final = batches.c.finished_at.is_not(None)

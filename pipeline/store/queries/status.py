@@ -1,7 +1,7 @@
 """What `status`, `show` and the metrics report."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import (
     ColumnElement,
@@ -11,20 +11,29 @@ from sqlalchemy import (
     column,
     exists,
     func,
-    literal_column,
     select,
     table,
 )
 
-from rewardline._pipeline.store.db.dialects import Record, now
-from rewardline._pipeline.store.db.tables import batches, groups, lanes, members, rollouts, runs, scores, work
+from rewardline._pipeline.rollouts.results import Status
+from rewardline._pipeline.store.db.dialects import Record, inlined, is_set, now, unindexed
+from rewardline._pipeline.store.db.tables import (
+    MemberState,
+    batches,
+    groups,
+    lanes,
+    members,
+    rollouts,
+    runs,
+    scores,
+    work,
+)
 from rewardline._pipeline.store.queries.failures import superseded
 from rewardline._pipeline.store.rows.contents import whole
 
 OUTCOMES_COUNTED = 100_000
 
-# As literal text, so that a prepared plan knows how few such rows there are.
-_unfinished = members.c.state.in_([literal_column("'waiting'"), literal_column("'ready'")])
+_unfinished = members.c.state.in_([inlined(MemberState.WAITING), inlined(MemberState.READY)])
 _last_first = [each.desc() for each in groups.c["step", "name", "id"]]
 
 
@@ -44,7 +53,7 @@ def run_progress(connection: Connection, run: str | None, most: int) -> list[dic
     """
     names = ([run] if has_run(connection, run) else []) if run else _recent_runs(connection, most)
     unfinished = groups.c.id.in_(select(members.c.group_id).where(_unfinished))
-    scoring, assembling = (_by_run(connection, each) for each in (unfinished, groups.c.assembling_at >= 0))
+    scoring, assembling = (_by_run(connection, each) for each in (unfinished, is_set(groups.c.assembling_at)))
     still_open = open_batches(connection)
     spent = {row.name: row for row in connection.execute(select(runs).where(runs.c.name.in_(names)))}
     found = []
@@ -61,7 +70,7 @@ def run_progress(connection: Connection, run: str | None, most: int) -> list[dic
                 "groups": all_groups,
                 "assembling": assembling[name],
                 "scoring": scoring[name],
-                **{status: outcomes[status] for status in ("done", "partial", "failed", "superseded")},
+                **{status: outcomes[status] for status in (*get_args(Status), "superseded")},
                 "counted": outcomes.total(),
                 "open_batches": still_open[name],
                 "final_batches": all_batches - still_open[name],
@@ -75,13 +84,12 @@ def run_progress(connection: Connection, run: str | None, most: int) -> list[dic
 def open_batches(connection: Connection) -> Counter[str]:
     """By run. Found from what they wait for, since final batches are far more."""
     waiting = select(members.c.batch_id).where(_unfinished)
-    ids = waiting.union(select(batches.c.id).where(batches.c.filling_at >= 0).correlate(None))
+    ids = waiting.union(select(batches.c.id).where(is_set(batches.c.filling_at)).correlate(None))
     return _by_run(connection, batches.c.id.in_(ids), batches)
 
 
 def _by_run(connection: Connection, which: ColumnElement[bool], rows: Table = groups) -> Counter[str]:
-    # `|| ''`, or the planner walks the whole index of runs to save itself a sort.
-    runs_of = select(rows.c.run.concat(literal_column("''")).label("name")).where(which).subquery()
+    runs_of = select(unindexed(rows.c.run).label("name")).where(which).subquery()
     return Counter(dict(connection.execute(select(runs_of, func.count()).group_by(runs_of.c.name)).all()))
 
 
@@ -113,7 +121,7 @@ def _latest_outcomes(connection: Connection, run: str, most: int) -> tuple[int |
         latest = (
             select(members.c.status)
             .where(members.c.group_id == some.c.id)
-            .order_by((members.c.id + 0).desc())
+            .order_by(unindexed(members.c.id).desc())
         )
         outcome = case((some.c.superseded, "superseded"), else_=latest.limit(1).scalar_subquery())
         each = select(some.c.step, outcome.label("status")).subquery()

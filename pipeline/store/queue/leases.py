@@ -40,7 +40,7 @@ class Lane:
     component: str
     step: int
     expiries: int
-    meanings: dict[str, str] | None = field(compare=False)
+    resource_fingerprints: dict[str, str] | None = field(compare=False)
 
     @property
     def suspect(self) -> bool:
@@ -77,7 +77,7 @@ Settlement = tuple[Lease, list[dict[str, Any]] | Release]
 
 _head = select(work.c.step).where(work.c.lane_id == lanes.c.id, _due).order_by(*_oldest_first).limit(1)
 _LANES = (
-    select(*lanes.c["id", "run", "rubric_hash", "component"], runs.c.meanings)
+    select(*lanes.c["id", "run", "rubric_hash", "component"], runs.c.meanings.label("resource_fingerprints"))
     .add_columns(_head.label("step"), _head.with_only_columns(_expiries).label("expiries"))
     .outerjoin_from(lanes, runs, runs.c.name == lanes.c.run)
     .where(lanes.c.queue == bindparam("queue"), _head.scalar_subquery().is_not(None))

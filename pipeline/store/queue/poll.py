@@ -12,6 +12,7 @@ from rewardline._pipeline.rollouts.types import Failure, Score
 from rewardline._pipeline.scoring.rewards import rewards_of
 from rewardline._pipeline.store.db.dialects import Record, in_ids
 from rewardline._pipeline.store.db.tables import (
+    MemberState,
     batches,
     groups,
     members,
@@ -27,14 +28,14 @@ from rewardline._pipeline.store.rows.scores import load_scores
 _BATCH = select(batches.c.run, batches.c.finished_at).where(batches.c.id == bindparam("id"))
 _DONE = (
     select(members.c.id)
-    .where(members.c.batch_id == bindparam("id"), members.c.state == "done")
+    .where(members.c.batch_id == bindparam("id"), members.c.state == MemberState.DONE)
     .order_by(members.c.ordinal)
 )
 _PAGE = _DONE.where(members.c.ordinal >= bindparam("start"), members.c.ordinal < bindparam("stop"))
-_OWED = (
+_PENDING = (
     select(func.count())
     .join_from(members, work, work.c.group_id == members.c.group_id)
-    .where(members.c.state == "waiting", in_ids(members.c.batch_id))
+    .where(members.c.state == MemberState.WAITING, in_ids(members.c.batch_id))
 )
 _RESULTS = (
     select(results, members.c.status, *groups.c["name", "step", "rubric_hash"], rollouts.c.id)
@@ -44,7 +45,7 @@ _RESULTS = (
 )
 _PLACES = (
     select(*rollouts.c["id", "group_id", "position"], groups.c.rubric_hash)
-    .add_columns(exists().where(work.c.rollout_id == rollouts.c.id).label("owes"))
+    .add_columns(exists().where(work.c.rollout_id == rollouts.c.id).label("pending"))
     .join_from(rollouts, groups)
     .where(in_ids(rollouts.c.id))
 )
@@ -85,7 +86,7 @@ def done_members_between(connection: Connection, batch_id: str, start: int, stop
 
 
 def pending_in_batches(connection: Connection, batch_ids: Collection[str]) -> int:
-    return connection.execute(_OWED, {"ids": batch_ids}).scalar_one()
+    return connection.execute(_PENDING, {"ids": batch_ids}).scalar_one()
 
 
 def group_results(connection: Connection, member_ids: Sequence[int]) -> list[GroupResult]:
@@ -124,9 +125,9 @@ def _group_result(rubric: Rubric, rows: list[Record], scores: list[dict[str, Sco
 def rollout_results(
     connection: Connection, refs: Sequence[RolloutRef]
 ) -> list[RolloutResult | RewardlineError | None]:
-    """None for those that are not ready. The number of statements does not grow with the tickets."""
+    """None for those that are not ready. The number of statements does not grow with `refs`."""
     places = {row[0]: row for row in connection.execute(_PLACES, {"ids": [id for id, _ in refs]}).all()}
-    scored = {id: place for id, place in places.items() if not place.owes}
+    scored = {id: place for id, place in places.items() if not place.pending}
     compared = {scored[id].group_id for id, in_group in refs if in_group and id in scored}
     rows = connection.execute(_IN_FIRST_BATCH, {"ids": compared}).all() if compared else []
     in_batch = {(row.group_id, row.position): row for row in rows}

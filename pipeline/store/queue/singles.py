@@ -15,10 +15,16 @@ from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import NEVER_ARRIVED, Backlog
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import Record, in_ids, now
+from rewardline._pipeline.store.db.dialects import Record, database_time, in_ids, now
 from rewardline._pipeline.store.db.tables import groups, rollouts, scores, work
+from rewardline._pipeline.store.queue.batches import (
+    SILENCE_SECONDS,
+    BatchState,
+    add_members,
+    create_batches,
+    new_batch_id,
+)
 from rewardline._pipeline.store.queue.singles_bulk import GroupKey, RolloutSubmission, add_in_bulk
-from rewardline._pipeline.store.queue.submit import SILENCE_SECONDS, open_batch
 from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 from rewardline._pipeline.store.rows.rubrics import is_readable, load_rubric, save_rubric
@@ -35,7 +41,7 @@ def add_rollouts(
 ) -> tuple[list[int | InputError], list[Backlog]]:
     """Each rollout's id, and the work now due. A rollout that contradicts its group is refused alone.
 
-    `unconfirmed` is what this returned for the same arrivals, in a transaction that may have committed.
+    `unconfirmed` is what this returned for the same submissions, in a transaction that may have committed.
     """
     _lock_keys(connection, [submission.key for submission in submissions])
     if _was_committed(connection, submissions, unconfirmed):
@@ -94,7 +100,7 @@ def _add_rollout(
 ) -> tuple[int, list[Backlog]]:
     fields = group_row(run, single, rubric) | {"size": size}
     content = rollout_content(single, 0)
-    owed = NewWork(run)
+    new_work = NewWork(run)
 
     group = _latest(connection, run, single.split, single.step, str(fields["name"]))
     present = _present(connection, group.id) if group and _is_same_group(group, fields) else {}
@@ -110,22 +116,23 @@ def _add_rollout(
 
     if group and (present or old) and group.assembling_at is not None:
         group_id = group.id
+        connection.execute(update(groups).where(groups.c.id == group_id).values(assembling_at=now()))
         if old:
             cancel(connection, group, "another rollout took its position", old.id)
             connection.execute(update(rollouts).where(rollouts.c.id == old.id).values(position=None))
     else:
-        [group_id] = insert_groups(connection, [(single, fields | {"assembling_at": 0})]).values()
-        owed.for_group(rubric, group_id, single.step, assembling=True)
+        assembling = fields | {"assembling_at": database_time(connection)}
+        [group_id] = insert_groups(connection, [(single, assembling)]).values()
+        new_work.for_group(rubric, group_id, single.step, assembling=True)
         if old and compared:
             # A trainer that resumes sends the whole group anew, and the old siblings are another policy's.
             present = {at: sibling for at, sibling in present.items() if sibling.sent_again}
         for sibling in present.values():
-            _carry_over(connection, sibling, group_id, single.step, rubric, owed)
+            _carry_over(connection, sibling, group_id, single.step, rubric, new_work)
 
-    connection.execute(update(groups).where(groups.c.id == group_id).values(assembling_at=now()))
     rollout_id = _insert_rollout(connection, group_id, position, content)
-    owed.for_rollout(rubric, group_id, single.step, rollout_id)
-    backlog = owed.insert(connection)
+    new_work.for_rollout(rubric, group_id, single.step, rollout_id)
+    backlog = new_work.insert(connection)
     if len(present) + 1 == size:
         backlog += into_batch(connection, run, [group_id])[1]
     return rollout_id, backlog
@@ -174,7 +181,9 @@ def into_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> tu
     for group in lock_groups(connection, group_ids).values():
         if group.assembling_at is not None:
             _seal(connection, group)
-    batch_id = open_batch(connection, run, group_ids)
+    batch_id = new_batch_id()
+    create_batches(connection, {batch_id: run}, BatchState.FILLED if group_ids else BatchState.FINAL)
+    add_members(connection, batch_id, group_ids)
     return batch_id, advance(connection, lock_groups(connection, group_ids))
 
 
@@ -226,13 +235,13 @@ def _insert_rollout(connection: Connection, group_id: int, position: int, conten
 
 
 def _carry_over(
-    connection: Connection, sibling: Record, group_id: int, step: int, rubric: Rubric, owed: NewWork
+    connection: Connection, sibling: Record, group_id: int, step: int, rubric: Rubric, new_work: NewWork
 ) -> None:
     """Copy a rollout into a new version of its group, with its scores if they still hold."""
     copy = _insert_rollout(connection, group_id, sibling.position, {k: getattr(sibling, k) for k in _CONTENT})
     unfinished = select(work.c.id).where(work.c.group_id == sibling.group_id, work.c.rollout_id == sibling.id)
     if any(each.whole_group for each in rubric.components.values()) or connection.scalar(unfinished.limit(1)):
-        owed.for_rollout(rubric, group_id, step, copy)
+        new_work.for_rollout(rubric, group_id, step, copy)
     else:
         stored = connection.execute(select(scores).where(scores.c.rollout_id == sibling.id)).mappings()
         connection.execute(insert(scores), [{**row, "rollout_id": copy} for row in stored])

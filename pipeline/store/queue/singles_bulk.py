@@ -1,9 +1,8 @@
 """Single rollouts that only fill free places in their groups, stored with a fixed number of statements.
 
-That is nearly all of them. Retries, replacements and contradictions are left to `assembly`.
+That is nearly all of them. Retries, replacements and contradictions are left to `singles`.
 """
 
-import uuid
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,9 @@ from sqlalchemy import Connection, bindparam, func, select, update
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, now
-from rewardline._pipeline.store.db.tables import batches, groups, members, rollouts
+from rewardline._pipeline.store.db.dialects import Record, database_time, in_ids, insert_rows
+from rewardline._pipeline.store.db.tables import groups, members, rollouts
+from rewardline._pipeline.store.queue.batches import BatchState, create_batches, new_batch_id
 from rewardline._pipeline.store.queue.work import NewWork, advance, lock_groups
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 
@@ -32,7 +32,6 @@ _LOCKED = WHOLE_GROUPS.where(in_ids(groups.c.id)).order_by(groups.c.id).with_for
 _TAKEN = select(*rollouts.c["group_id", "position"]).where(
     in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None)
 )
-_NOW = select(now())
 _HEARD_FROM = update(groups).where(in_ids(groups.c.id)).values(assembling_at=bindparam("at"))
 
 
@@ -54,7 +53,7 @@ class RolloutSubmission:
 
 @dataclass
 class _Filling:
-    """A group, and the arrivals that it takes, as their indices by position."""
+    """A group, and the submissions that it takes, as their indices by position."""
 
     first: RolloutSubmission
     row: dict[str, Any]
@@ -132,8 +131,8 @@ def _shared(submission: RolloutSubmission) -> tuple[Any, ...]:
 def _store(
     connection: Connection, submissions: Sequence[RolloutSubmission], fillings: dict[GroupKey, _Filling]
 ) -> tuple[dict[int, int], list[Backlog]]:
-    time = connection.execute(_NOW).scalar_one()
-    owed = {run: NewWork(run) for run, *_ in fillings}
+    time = database_time(connection)
+    new_work = {run: NewWork(run) for run, *_ in fillings}
     for complete in (False, True):
         if ids := [each.id for each in fillings.values() if each.id and each.complete == complete]:
             connection.execute(_HEARD_FROM, {"ids": ids, "at": None if complete else time})
@@ -146,7 +145,7 @@ def _store(
         for (run, split, step, name), group_id in insert_groups(connection, new).items():
             each = fillings[run, split, step, name]
             each.id = group_id
-            owed[run].for_group(each.first.rubric, group_id, step, assembling=not each.complete)
+            new_work[run].for_group(each.first.rubric, group_id, step, assembling=not each.complete)
 
     indices = {(each.id, at): index for each in fillings.values() for at, index in each.positions.items()}
     rows = [
@@ -157,12 +156,11 @@ def _store(
     inserted = insert_rows(connection, rollouts, rows, ("id", "group_id", "position"))
     for rollout_id, group_id, at in sorted(map(tuple, inserted)):
         placed[indices[group_id, at]], submission = rollout_id, submissions[indices[group_id, at]]
-        owed[submission.run].for_rollout(submission.rubric, group_id, submission.single.step, rollout_id)
-    backlog = [due for each in owed.values() for due in each.insert(connection)]
+        new_work[submission.run].for_rollout(submission.rubric, group_id, submission.single.step, rollout_id)
+    backlog = [due for each in new_work.values() for due in each.insert(connection)]
 
-    if whole := {uuid.uuid4().hex: each for each in fillings.values() if each.complete}:
-        rows = [{"id": id, "run": each.first.run, "created_at": time} for id, each in whole.items()]
-        insert_rows(connection, batches, rows)
+    if whole := {new_batch_id(): each for each in fillings.values() if each.complete}:
+        create_batches(connection, {id: each.first.run for id, each in whole.items()}, BatchState.FILLED)
         rows = [{"batch_id": id, "ordinal": 0, "group_id": each.id} for id, each in whole.items()]
         insert_rows(connection, members, rows)
         # The others have just been given work, and have nothing that waits for their last rollout.

@@ -1,24 +1,28 @@
 """Accepting whole groups as a batch, and closing a batch early."""
 
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
-from sqlalchemy import Connection, Executable, bindparam, case, exists, false, func, insert, select, update
+from sqlalchemy import Connection, bindparam, case, exists, false, func, select, update
 
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import insert_rows, now, upsert
-from rewardline._pipeline.store.db.tables import batches, lanes, members, rollouts, work
+from rewardline._pipeline.store.db.dialects import insert_rows, now
+from rewardline._pipeline.store.db.tables import MemberState, batches, lanes, members, rollouts, work
+from rewardline._pipeline.store.queue.batches import (
+    BatchState,
+    add_members,
+    awaits_parts,
+    create_batches,
+    set_state,
+    stop_filling,
+)
 from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
 from rewardline._pipeline.store.rows.rollouts import group_row, insert_groups, rollout_content
 from rewardline._pipeline.store.rows.rubrics import save_rubric
-
-SILENCE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,8 @@ class Submission:
     size: int
 
 
-@cache
-def _create(dialect: str) -> Executable:
-    batch = upsert(dialect, batches).values(created_at=now(), filling_at=now())
-    return batch.on_conflict_do_nothing().returning(batches.c.id)
-
-
 _this = batches.c.id == bindparam("batch")
-_still_open = batches.c.open_digest.is_not(None) & batches.c.filling_at.is_not(None)
+_still_open = batches.c.open_digest.is_not(None) & awaits_parts
 _RESUME = (
     update(batches)
     .where(_this | (batches.c.open_digest == bindparam("content")))
@@ -48,17 +46,17 @@ _RESUME = (
 _STORED = select(func.coalesce(func.max(members.c.ordinal) + 1, 0)).where(
     members.c.batch_id == bindparam("batch")
 )
-_FILLED = update(batches).where(_this).values(filling_at=None)
-_owed = select(work.c.id).join(lanes).where(lanes.c.run == bindparam("run")).limit(bindparam("most"))
-_OWED = select(func.count()).select_from(_owed.subquery())
-_UNBLOCKED = select(func.count()).select_from(_owed.where(work.c.blocked == false()).subquery())
+_pending = select(work.c.id).join(lanes).where(lanes.c.run == bindparam("run")).limit(bindparam("most"))
+_PENDING = select(func.count()).select_from(_pending.subquery())
+_UNBLOCKED = select(func.count()).select_from(_pending.where(work.c.blocked == false()).subquery())
 
 
 def resume(connection: Connection, batch: Submission, create: bool) -> tuple[Submission | None, int]:
     """Lock the batch, or an open one of the same content, and tell how many of its groups are stored."""
-    new = {"id": batch.id, "run": batch.run, "open_digest": batch.content}
     # The twin may become final between the two statements, hence the loop.
-    while not (create and connection.scalar(_create(connection.dialect.name), new)):
+    while not (
+        create and create_batches(connection, {batch.id: batch.run}, BatchState.FILLING, batch.content)
+    ):
         twins = connection.execute(_RESUME, {"batch": batch.id, "content": batch.content})
         found = {twin[0]: twin[1] for twin in twins}
         if found:
@@ -81,31 +79,22 @@ def add_part(
 ) -> list[Backlog]:
     """Store the groups from `start` on in a batch that `resume` has locked. Returns the work now due."""
     if not part:
-        empty = {"filling_at": None, "open_digest": None, "finished_at": now()}
-        connection.execute(update(batches).where(batches.c.id == batch.id).values(empty))
+        set_state(connection, [batch.id], BatchState.FINAL)
         return []
     for _, rubric in sorted({rubrics[group.rubric].hash: rubrics[group.rubric] for group in part}.items()):
         save_rubric(connection, batch.run, rubric)
-    owed = NewWork(batch.run)
-    _enrol(connection, batch.id, _insert(connection, batch.run, part, rubrics, owed), start)
+    new_work = NewWork(batch.run)
+    add_members(connection, batch.id, _insert(connection, batch.run, part, rubrics, new_work), start)
     if start + len(part) == batch.size:
-        connection.execute(_FILLED, {"batch": batch.id})
-    return owed.insert(connection)
+        set_state(connection, [batch.id], BatchState.FILLED)
+    return new_work.insert(connection)
 
 
 def pending_in_run(connection: Connection, run: str, most: int, blocked_too: bool = True) -> int:
     """Counted no further than `most`."""
-    return connection.execute(_OWED if blocked_too else _UNBLOCKED, {"run": run, "most": most}).scalar_one()
-
-
-def end_abandoned(connection: Connection) -> Sequence[str]:
-    """Stop awaiting the parts of batches that were closed, or whose submitter is long gone."""
-    silent = select(batches.c.id).where(batches.c.filling_at < now() - SILENCE_SECONDS)
-    ids = connection.scalars(silent.with_for_update(key_share=True, skip_locked=True)).all()
-    if ids:
-        ended = update(batches).where(batches.c.id.in_(ids)).values(filling_at=None, open_digest=None)
-        connection.execute(ended)
-    return ids
+    return connection.execute(
+        _PENDING if blocked_too else _UNBLOCKED, {"run": run, "most": most}
+    ).scalar_one()
 
 
 def _insert(
@@ -113,7 +102,7 @@ def _insert(
     run: str,
     given: Sequence[CheckedGroup],
     rubrics: Mapping[str, Rubric],
-    owed: NewWork,
+    new_work: NewWork,
 ) -> list[int]:
     rows = [group_row(run, group, rubrics[group.rubric]) for group in given]
     ids = insert_groups(connection, list(zip(given, rows, strict=True)))
@@ -134,38 +123,18 @@ def _insert(
         for each in insert_rows(connection, rollouts, part, returning=("id", "group_id"))
     ]
     for rollout_id, group_id in sorted(map(tuple, inserted)):
-        owed.for_rollout(rubrics[by_id[group_id].rubric], group_id, by_id[group_id].step, rollout_id)
+        new_work.for_rollout(rubrics[by_id[group_id].rubric], group_id, by_id[group_id].step, rollout_id)
     for group_id, group in by_id.items():
-        owed.for_group(rubrics[group.rubric], group_id, group.step, assembling=False)
+        new_work.for_group(rubrics[group.rubric], group_id, group.step, assembling=False)
     return list(by_id)
 
 
-def open_batch(connection: Connection, run: str, group_ids: Sequence[int]) -> str:
-    """A batch of stored groups. The caller has locked them, and advances them next."""
-    batch_id = uuid.uuid4().hex
-    finished_at = None if group_ids else now()
-    connection.execute(
-        insert(batches).values(id=batch_id, run=run, created_at=now(), finished_at=finished_at)
-    )
-    if group_ids:
-        _enrol(connection, batch_id, group_ids)
-    return batch_id
-
-
-def _enrol(connection: Connection, batch_id: str, group_ids: Sequence[int], start: int = 0) -> None:
-    rows = [
-        {"batch_id": batch_id, "ordinal": n, "group_id": group_id}
-        for n, group_id in enumerate(group_ids, start)
-    ]
-    insert_rows(connection, members, rows)
-
-
 def close(connection: Connection, batch_id: str) -> list[Backlog]:
-    """Cancel whatever the batch still owes, so that it becomes final with what it has."""
-    # If parts were still awaited, it now looks abandoned, and an aggregator ends it.
-    closed = {"open_digest": None, "filling_at": batches.c.filling_at * 0}
-    connection.execute(update(batches).where(batches.c.id == batch_id).values(closed))
-    waiting = select(members.c.group_id).where(members.c.batch_id == batch_id, members.c.state == "waiting")
+    """Cancel the batch's pending work, so that it becomes final with what it has."""
+    stop_filling(connection, batch_id)
+    waiting = select(members.c.group_id).where(
+        members.c.batch_id == batch_id, members.c.state == MemberState.WAITING
+    )
     other = members.alias()
     submitted = other.join(batches, other.c.batch_id == batches.c.id)
     # A collected group may belong to a submitted batch too, and that one has not been closed.

@@ -1,4 +1,4 @@
-"""How a group moves on: work is owed, unblocked and cancelled, and then the group is ready."""
+"""How a group moves on: work is created, unblocked and cancelled, and then the group is ready."""
 
 import time
 from collections import Counter, defaultdict
@@ -10,8 +10,8 @@ from sqlalchemy import Connection, delete, select, update
 from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Backlog, Failure
-from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows
-from rewardline._pipeline.store.db.tables import groups, members, rollouts, scores, work
+from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, unindexed
+from rewardline._pipeline.store.db.tables import MemberState, groups, members, rollouts, scores, work
 from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric
 from rewardline._pipeline.store.rows.scores import score_row
 
@@ -23,13 +23,14 @@ _LOCK = (
     .order_by(groups.c.id)
     .with_for_update(key_share=True)
 )
-_OWED = select(*work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]).where(in_ids(work.c.group_id))
+_PENDING = select(*work.c["id", "group_id", "rollout_id", "lane_id", "blocked"]).where(
+    in_ids(work.c.group_id)
+)
 _UNBLOCK = update(work).where(in_ids(work.c.id)).values(blocked=False)
 _MAKE_READY = (
     update(members)
-    # Compared as `state || ''`, so that the planner goes by group and not through all that waits.
-    .where(in_ids(members.c.group_id), members.c.state.concat("") == "waiting")
-    .values(state="ready")
+    .where(in_ids(members.c.group_id), unindexed(members.c.state) == MemberState.WAITING)
+    .values(state=MemberState.READY)
     .returning(members.c.group_id)
 )
 
@@ -39,7 +40,7 @@ def lock_groups(connection: Connection, group_ids: Collection[int]) -> LockedGro
 
 
 class NewWork:
-    """Collects the work that new groups and rollouts owe, to insert it at once."""
+    """Collects the work for new groups and rollouts, to insert it at once."""
 
     def __init__(self, run: str) -> None:
         self._run, self._created_at = run, time.time()
@@ -89,14 +90,14 @@ class NewWork:
 
 
 def advance(connection: Connection, locked: LockedGroups) -> list[Backlog]:
-    """Unblock what no longer waits, and hand groups that owe nothing to the aggregator."""
+    """Unblock what no longer waits, and hand groups with no work left to the aggregator."""
     due: Counter[tuple[str, str, int, str | None]] = Counter()
-    owed = defaultdict(list)
-    for row in connection.execute(_OWED, {"ids": locked}).all():
-        owed[row.group_id].append(row)
+    remaining = defaultdict(list)
+    for row in connection.execute(_PENDING, {"ids": locked}).all():
+        remaining[row.group_id].append(row)
 
     freed = []
-    for group_id, rows in owed.items():
+    for group_id, rows in remaining.items():
         if any(row.blocked for row in rows):
             group = locked[group_id]
             rubric = load_rubric(connection, group.rubric_hash)
@@ -106,7 +107,7 @@ def advance(connection: Connection, locked: LockedGroups) -> list[Backlog]:
     if freed:
         connection.execute(_UNBLOCK, {"ids": freed})
 
-    if scored := locked.keys() - owed.keys():
+    if scored := locked.keys() - remaining.keys():
         for group_id in connection.scalars(_MAKE_READY, {"ids": scored}):
             due[AGGREGATOR_QUEUE, locked[group_id].run, locked[group_id].step, None] += 1
     return [Backlog(*key, count) for key, count in due.items()]
@@ -116,11 +117,11 @@ def _component_by_lane(group: Record, rubric: Rubric) -> dict[int, str]:
     return {lane_id(group.run, group.rubric_hash, name): name for name in rubric.components}
 
 
-def _unblocked(group: Record, rubric: Rubric, owed: list[Record]) -> Iterable[tuple[int, str]]:
+def _unblocked(group: Record, rubric: Rubric, remaining: list[Record]) -> Iterable[tuple[int, str]]:
     names = _component_by_lane(group, rubric)
-    pending = {(names[row.lane_id], row.rollout_id) for row in owed}
+    pending = {(names[row.lane_id], row.rollout_id) for row in remaining}
     pending_for_anyone = {name for name, _ in pending}
-    for row in owed:
+    for row in remaining:
         if not row.blocked:
             continue
         needs = rubric.needs[names[row.lane_id]]
@@ -133,7 +134,7 @@ def _unblocked(group: Record, rubric: Rubric, owed: list[Record]) -> Iterable[tu
 
 
 def cancel(connection: Connection, group: Record, reason: str, rollout_id: int | None = None) -> None:
-    """Record all that a locked group, or one of its rollouts, still owes as cancelled."""
+    """Record the pending work of a locked group, or of one of its rollouts, as cancelled."""
     which = [work.c.group_id == group.id, *([work.c.rollout_id == rollout_id] if rollout_id else [])]
     dropped = connection.execute(
         delete(work).where(*which).returning(work.c.lane_id, work.c.rollout_id)

@@ -1,4 +1,4 @@
-"""The terms under which a run's work is done, as its latest client stated them."""
+"""A run's budget and its resources' fingerprints, as its latest client stated them."""
 
 from collections.abc import Mapping
 
@@ -10,15 +10,15 @@ from rewardline._pipeline.store.db.tables import runs
 
 
 def register_run(
-    connection: Connection, run: str, budget: Budget | None, meanings: Mapping[str, str] | None
+    connection: Connection, run: str, budget: Budget | None, fingerprints: Mapping[str, str] | None
 ) -> None:
-    terms = {
+    settings = {
         "budget_tokens": budget and budget.tokens,
         "budget_cost": budget and budget.cost,
-        "meanings": meanings,
+        "meanings": fingerprints,
     }
-    row = upsert(connection.dialect.name, runs).values(name=run, **terms)
-    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=terms))
+    row = upsert(connection.dialect.name, runs).values(name=run, **settings)
+    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=settings))
 
 
 def fingerprints_of(connection: Connection, run: str) -> dict[str, str]:

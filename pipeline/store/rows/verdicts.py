@@ -1,4 +1,4 @@
-"""Verdicts that have been paid for."""
+"""The cache of verdicts."""
 
 import time
 from collections.abc import Collection
@@ -22,13 +22,13 @@ def find_verdicts(
     return {row.request: Verdict(*row) for row in rows if row.fingerprint in fingerprints}
 
 
-def save_verdicts(connection: Connection, bought: Collection[Verdict]) -> None:
+def save_verdicts(connection: Connection, fresh: Collection[Verdict]) -> None:
     # In key order, so that two workers with the same verdicts cannot deadlock.
-    unique = sorted({(verdict.request, verdict.fingerprint): verdict for verdict in bought}.items())
+    unique = sorted({(verdict.request, verdict.fingerprint): verdict for verdict in fresh}.items())
     rows = [
         {key: getattr(each, key) for key in _FIELDS}
         | {"reply": sanitize_text(each.reply), "created_at": time.time()}
         for _, each in unique
     ]
-    # A verdict is bought again only if the stored reply does not serve, so the newer one wins.
+    # A verdict is requested again only if the stored reply does not serve, so the newer one wins.
     insert_rows(connection, verdicts, rows, replace=True)

@@ -36,7 +36,7 @@ def test_superseded_groups_and_replaced_rollouts_do_not_count(store):
     store.collect("g")
     for completion in ("1", "0"):
         single = checked("s", completion, prompt_id="single")
-        store.do(singles.add_rollouts, [singles.Arrival("run", single, PLAIN, 2, 0, False)])
+        store.do(singles.add_rollouts, [singles.RolloutSubmission("run", single, PLAIN, 2, 0, False)])
         store.work()
     assert visits(store, "q", "gone", "single") == {"q": [(1, 3)], "single": [(0, 1)]}
 

@@ -2,7 +2,7 @@ import pytest
 
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.store.admin import cancel as cancelling
+from rewardline._pipeline.store import admin
 from rewardline._pipeline.store.queue import leases, singles, submit
 from rewardline._pipeline.store.rows.scores import score_row
 from rewardline.cli._amend import cancel, retry
@@ -54,11 +54,11 @@ def test_a_rollout_that_arrives_during_cancel_leaves_readable_batches(store, mon
     def arrive(completion):
         store.do(
             singles.add_rollouts,
-            [singles.Arrival("run", checked("g", completion), together, 3, None, True)],
+            [singles.RolloutSubmission("run", checked("g", completion), together, 3, None, True)],
         )
 
-    step = getattr(cancelling, after)
-    monkeypatch.setattr(cancelling, after, lambda *arguments: (step(*arguments), arrive("2"))[0])
+    step = getattr(admin.cancel, after)
+    monkeypatch.setattr(admin.cancel, after, lambda *arguments: (step(*arguments), arrive("2"))[0])
     arrive("1")
     store.command(cancel, "run")
     store.work()

@@ -6,7 +6,7 @@ import pytest
 
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.rollouts.types import Verdict
-from rewardline._pipeline.store.admin import prune as pruning
+from rewardline._pipeline.store import admin
 from rewardline._pipeline.store.db import pacing
 from rewardline._pipeline.store.db.tables import metadata
 from rewardline._pipeline.store.queue import submit
@@ -25,7 +25,7 @@ def age(store, *batch_ids):
 
 def test_a_pruned_run_leaves_no_row_and_its_name_can_be_used_again(store, monkeypatch):
     monkeypatch.setattr(pacing, "FIRST_ROWS", 1)
-    monkeypatch.setattr(pruning, "BATCHES_IN_A_PAGE", 1)
+    monkeypatch.setattr(admin.prune, "BATCHES_IN_A_PAGE", 1)
     store.scored(checked("g0", "1", "timeout"), checked("g1", "1", "2"))
     store.command(retry, "run")
     store.work()

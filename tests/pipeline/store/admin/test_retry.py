@@ -2,8 +2,8 @@ import pytest
 
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.store.admin import retry as retrying
 from rewardline._pipeline.store.admin.cancel import cancel_run
+from rewardline._pipeline.store.admin.retry import retry_failures
 from rewardline._pipeline.store.db import pacing
 from rewardline._pipeline.store.queries.failures import Selection
 from rewardline.cli._amend import retry
@@ -99,7 +99,7 @@ def dying(backlog):
 def test_a_retry_that_died_halfway_is_completed_by_the_next(store, small_parts):
     store.scored(checked("g0", "timeout", "1"), checked("g1", "1", "2"), checked("g2", "1", "3"))
     with pytest.raises(KeyboardInterrupt):
-        retrying.retry(store.database, Selection("run"), dying)
+        retry_failures(store.database, Selection("run"), dying)
     store.work(healed)
     assert store.count("batches WHERE finished_at IS NULL") == 1
     store.command(retry, "run")
@@ -110,9 +110,9 @@ def test_a_retry_that_died_halfway_is_completed_by_the_next(store, small_parts):
 
 def test_what_fails_again_at_once_is_not_retried_twice_and_cancel_stops_a_retry(store, small_parts):
     store.scored(checked("g0", "timeout", "1"), checked("g1", "crash", "2"))
-    assert retrying.retry(store.database, Selection("run"), lambda _: store.work()).batches == 1
+    assert retry_failures(store.database, Selection("run"), lambda _: store.work()).batches == 1
     with pytest.raises(RewardlineError, match="was cancelled"):
-        retrying.retry(store.database, Selection("run"), lambda _: cancel_run(store.database, "run"))
+        retry_failures(store.database, Selection("run"), lambda _: cancel_run(store.database, "run"))
     store.aggregate()
     assert store.count("batches WHERE finished_at IS NULL") == 0
 

@@ -9,7 +9,7 @@ from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import migrate
 from rewardline._pipeline.store.queue import leases, poll
-from rewardline._pipeline.store.queue import submit as batches
+from rewardline._pipeline.store.queue.submit import Submission, add_part, resume
 from rewardline._pipeline.store.rows.scores import score_row
 from rewardline._workers.runtime.aggregator import Aggregator
 
@@ -31,9 +31,9 @@ class Store:
     def submit(self, count=1, step=0, components="a", run="run"):
         rubric = Rubric(components={name: {"type": "given"} for name in components})
         groups = [CheckedGroup(prompt="p", completions=["c"], step=step)] * count
-        batch = batches.Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, count)
-        self.do(batches.resume, batch, True)
-        self.do(batches.add_part, batch, 0, groups, {"default": rubric})
+        batch = Submission(uuid.uuid4().hex, run, uuid.uuid4().hex, count)
+        self.do(resume, batch, True)
+        self.do(add_part, batch, 0, groups, {"default": rubric})
         return batch.id
 
     def claim(self, holder, most=64, component="a"):

@@ -7,7 +7,7 @@ import pytest
 
 from rewardline._pipeline.analysis.export.reading import Export
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.store.admin.prune import PruneFilter, prune
+from rewardline._pipeline.store.admin.prune import PruneFilter, prune_old
 from rewardline._pipeline.store.queue import leases, singles
 from rewardline._pipeline.store.rows.rollouts import load_groups
 from tests.support.operated_store import PLAIN, checked
@@ -52,16 +52,18 @@ def test_a_large_value_is_stored_once_and_read_whole(store, name):
 def test_it_is_pruned_with_its_last_user(store):
     for run in ("first", "second"):
         store.scored(checked("g", "1", reference=LONG), run=run)
-    prune(store.database, PruneFilter("first", time.time() + 60))
+    prune_old(store.database, PruneFilter("first", time.time() + 60))
     assert store.shown("reference", run="second") == [(LONG,)]
-    prune(store.database, PruneFilter("second", time.time() + 60))
+    prune_old(store.database, PruneFilter("second", time.time() + 60))
     assert store.count("contents") == 0
 
 
 def test_single_rollouts_are_compared_by_their_whole_values(store):
     store.add_single(checked("g", "1", metadata={"tests": TESTS, "prompt": LONG}), 3)
     store.add_single(checked("g", "2", metadata={"prompt": LONG, "tests": TESTS}), 3)
-    other = singles.Arrival("run", checked("g", "3", metadata={"tests": TESTS[1:]}), PLAIN, 3, None, False)
+    other = singles.RolloutSubmission(
+        "run", checked("g", "3", metadata={"tests": TESTS[1:]}), PLAIN, 3, None, False
+    )
     assert isinstance(store.do(singles.add_rollouts, [other])[0][0], InputError)
     assert (store.count("groups"), store.count("rollouts")) == (1, 2)
 
