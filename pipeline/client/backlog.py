@@ -27,4 +27,4 @@ class BacklogLimit:
 
 
 def why_waiting(run: str) -> str:
-    return f"run {run} owes `max_backlog` scores or more, so its new rollouts wait for the workers"
+    return f"run {run} has `max_backlog` scores or more pending, so its new rollouts wait for the workers"

@@ -10,7 +10,7 @@ from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.store.db.connection import StoreUnavailable
 from rewardline._pipeline.store.db.deadlines import longest_silence
 
-# An error's `kind` on the wire. A subclass comes before its base.
+# An error's `kind` in an HTTP response. A subclass comes before its base.
 ERROR_KINDS: dict[str, type[Exception]] = {
     "input": InputError,
     "config": ConfigError,

@@ -17,7 +17,7 @@ nothing twice, even if the first call did commit."""
 
 class RolloutTransport(Protocol):
     def room(self, run: str) -> float:
-        """How many more scores the run may owe."""
+        """How many more scores the run may have pending."""
 
     def prepare_submit(self, submissions: Sequence[RolloutSubmission]) -> PreparedSubmit: ...
 

@@ -38,10 +38,10 @@ class Session:
             self._dispatcher.check()
         self._budget, self._models = config.sections.budget, config.sections.models
         self._fingerprints = config.resource_fingerprints(settings.home) if self._membership else None
-        self.room = BacklogLimit(config.sections.max_backlog, self._owed)
+        self.room = BacklogLimit(config.sections.max_backlog, self._count_pending)
         # Blocked work may wait for the very rollouts that would be held back.
         self.room_for_singles = BacklogLimit(
-            config.sections.max_backlog, partial(self._owed, blocked_too=False)
+            config.sections.max_backlog, partial(self._count_pending, blocked_too=False)
         )
         self._registered: set[str] = set()
         self._looking = threading.Lock()
@@ -79,7 +79,7 @@ class Session:
                 self._membership.leave()
             self.database.close()
 
-    def _owed(self, run: str, blocked_too: bool = True) -> int:
+    def _count_pending(self, run: str, blocked_too: bool = True) -> int:
         with self.database.read() as connection:
             return pending_in_run(connection, run, self.room.max_backlog, blocked_too)
 

@@ -137,7 +137,7 @@ class Membership:
 _memberships: weakref.WeakSet[Membership] = weakref.WeakSet()
 
 
-def _forget_seats() -> None:
+def _forget_client_locks() -> None:
     # A forked child that never scores, such as a data loader, must not keep the stack alive.
     for membership in list(_memberships):
         if membership._client_lock:
@@ -145,4 +145,4 @@ def _forget_seats() -> None:
             membership._client_lock = None
 
 
-os.register_at_fork(after_in_child=_forget_seats)
+os.register_at_fork(after_in_child=_forget_client_locks)

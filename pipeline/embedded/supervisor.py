@@ -68,7 +68,7 @@ def supervise(home: Home, services: list[Supervised]) -> None:
 
 
 def stop(services: list[Supervised]) -> None:
-    """Workers get a moment to store what they have bought. The rest hold nothing."""
+    """Workers get a moment to store the verdicts that they have paid for. The rest hold nothing."""
     workers = [
         each.child.process for each in services if each.service.reports_ready and each.status() == READY
     ]

@@ -1,20 +1,21 @@
 """What every trainer's adapter shares. An adapter keeps one `TrainerAdapter` for the life of its process.
 
-    handover = Handover(Trainer("TRL", holds="batch", masks=True), config, run, output=output)
+    trainer = TrainerCapabilities("TRL", holds="batch", masks=True)
+    adapter = TrainerAdapter(trainer, config, run, output=output)
 
     # A call that holds whole groups:
-    groups = [{"id": ..., "prompt": ..., "completions": [...], **handover.fields(row, "solution")}, ...]
-    for group, rollouts in zip(groups, handover.score_groups(groups, step=step)):
-        numbers = [handover.value(one) for one in rollouts]  # None where masked
+    groups = [{"id": ..., "prompt": ..., "completions": [...], **adapter.fields(row, "solution")}, ...]
+    for group, rollouts in zip(groups, adapter.score_groups(groups, step=step)):
+        numbers = [adapter.value(one) for one in rollouts]  # None where masked
 
     # A call that holds one rollout:
-    one = await handover.score(prompt, completion, group=..., size=..., position=..., step=step,
-                               **handover.fields(row, "label"))
+    one = await adapter.score(prompt, completion, group=..., size=..., position=..., step=step,
+                              **adapter.fields(row, "label"))
 
-    logger.log(handover.summary())
+    logger.log(adapter.summary())
 
-`terms` has the refusals and routing, `versions` the trainers' versions, `rows` reads a dataset row, and
-`watching` has the guard and summary.
+`compatibility` has the refusals and routing, `versions` the trainers' versions, and `monitoring` the guard
+and the summary.
 """
 
 from rewardline._pipeline.common.errors import RewardsDown

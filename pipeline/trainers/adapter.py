@@ -1,4 +1,4 @@
-"""An adapter's client, terms, guard and summary, set up together."""
+"""An adapter's client, rubric router, guard and summary, set up together."""
 
 import os
 import time
@@ -69,7 +69,7 @@ class TrainerAdapter:
             rubric, rubric_field = _variable("RUBRIC"), _variable("RUBRIC_FIELD")
         transport = open_core(config, run or _variable("RUN") or default_run, url, None)
         try:
-            terms = RubricRouter(
+            router = RubricRouter(
                 trainer, transport.rubrics, output or _variable("OUTPUT") or "reward", rubric, rubric_field
             )
             if connect:
@@ -77,22 +77,22 @@ class TrainerAdapter:
         except BaseException:
             transport.close()
             raise
-        self._set_up(transport, terms, rollouts_in_a_step)
+        self._set_up(transport, router, rollouts_in_a_step)
         self._reference_field = reference_field or _variable("REFERENCE_FIELD")
 
     @classmethod
     def on(
-        cls, transport: AnyTransport, terms: RubricRouter, rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP
+        cls, transport: AnyTransport, router: RubricRouter, rollouts_in_a_step: int = ROLLOUTS_IN_A_STEP
     ) -> Self:
         """On connections that someone else opened and will close. It reads no variables."""
         adapter = cls.__new__(cls)
-        adapter._set_up(transport, terms, rollouts_in_a_step)
+        adapter._set_up(transport, router, rollouts_in_a_step)
         return adapter
 
-    def _set_up(self, transport: AnyTransport, terms: RubricRouter, rollouts_in_a_step: int) -> None:
-        self._terms, self._reference_field = terms, None
+    def _set_up(self, transport: AnyTransport, router: RubricRouter, rollouts_in_a_step: int) -> None:
+        self._router, self._reference_field = router, None
         self.client, self.async_client = Client._on(transport), AsyncClient._on(transport)
-        self.run, self.output, self.rubrics = self.client.run, self._terms.output, self._terms.rubrics
+        self.run, self.output, self.rubrics = self.client.run, self._router.output, self._router.rubrics
         self._guard, self._notices = FailureGuard(rollouts_in_a_step), Notices()
         self._summaries: dict[str, RunningMeans] = defaultdict(RunningMeans)
 
@@ -113,7 +113,7 @@ class TrainerAdapter:
         by the keys of a column `metadata`. Siblings must agree on it, so `skip` the prompt and whatever
         belongs to one rollout. A row that matches no rubric is an InputError.
         """
-        rubric = {"rubric": self._terms.rubric_for(row)}
+        rubric = {"rubric": self._router.rubric_for(row)}
         if not (name := reference_field or self._reference_field):
             return rubric | row_fields(row, usual, skip)
         if (reference := column(row, name)) is None:
@@ -122,11 +122,11 @@ class TrainerAdapter:
 
     def value(self, one: RolloutResult) -> float | None:
         """The reward or advantage for the trainer. If masked: None, or Masked where it has no mask."""
-        return self._terms.value(one)
+        return self._router.value(one)
 
     def waits_for_group(self, rubric: str) -> bool:
         """Whether this rubric, with this output, has no value for a rollout without its siblings."""
-        return self._terms.waits_for_group(rubric)
+        return self._router.waits_for_group(rubric)
 
     def score_groups(
         self, groups: Sequence[Mapping[str, Any]], *, step: int | None = None, split: str = "train"

@@ -1,4 +1,4 @@
-"""What the trainers' routes share: options in the query, and a Handover for each set of them."""
+"""What the trainers' routes share: options in the query, and a TrainerAdapter for each set of them."""
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -13,7 +13,7 @@ from rewardline._pipeline.trainers.compatibility import RubricRouter
 from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP
 from rewardline._pipeline.web.responses import StrictRequest
 
-MOST_HANDOVERS = 1024
+MOST_ADAPTERS = 1024
 
 
 class Options(StrictRequest):
@@ -41,10 +41,10 @@ class Options(StrictRequest):
 
 
 class AdapterCache:
-    """Requests with the same options share a Handover, and so its guard."""
+    """Requests with the same options share a TrainerAdapter, and so its guard."""
 
     def __init__(self, transport: StoreTransport) -> None:
-        self._transport, self._kept = transport, lru_cache(MOST_HANDOVERS)(self._new)
+        self._transport, self._kept = transport, lru_cache(MOST_ADAPTERS)(self._new)
 
     def get(self, trainer: TrainerCapabilities, given: Options) -> TrainerAdapter:
         return self._kept(
@@ -65,8 +65,8 @@ class AdapterCache:
         field: str | None,
         step: int,
     ) -> TrainerAdapter:
-        terms = RubricRouter(trainer, self._transport.rubrics, output, _routes(rubric, field), field)
-        return TrainerAdapter.on(self._transport.for_run(run), terms, step)
+        router = RubricRouter(trainer, self._transport.rubrics, output, _routes(rubric, field), field)
+        return TrainerAdapter.on(self._transport.for_run(run), router, step)
 
 
 def _routes(given: tuple[str, ...], field: str | None) -> str | dict[str, str] | None:

@@ -98,8 +98,8 @@ def configure(run, model, deployment, run_name):
 
     with mock.patch.dict(os.environ):
         yield configure
-    while settings.shared_handover.built:
-        settings.shared_handover.built.popitem()[1].close()
+    while settings.shared_adapter.built:
+        settings.shared_adapter.built.popitem()[1].close()
 
 
 @pytest.fixture
@@ -242,11 +242,11 @@ def test_a_resume_under_the_same_uid(run, configure):
     ]
     for life in lives:
         for uid, step, session, text in life:
-            settings.shared_handover.built.clear()  # as another actor, with a client of its own
+            settings.shared_adapter.built.clear()  # as another actor, with a client of its own
             manager, tokenizer = load(config)
             reward(manager, tokenizer, text, **run.row(), uid=uid, global_steps=step, session_id=session)
             manager._adapter.close()
-    settings.shared_handover.built.clear()
+    settings.shared_adapter.built.clear()
 
     def estimate(rewards, uids):
         arguments = {

@@ -30,8 +30,8 @@ def deployment(deploy):
         deployment.client()
         with mock.patch.dict(os.environ, deployment.env):
             yield deployment
-        while settings.shared_handover.built:
-            settings.shared_handover.built.popitem()[1].close()
+        while settings.shared_adapter.built:
+            settings.shared_adapter.built.popitem()[1].close()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What judge workers share: each endpoint's ledger, and who is buying which verdict.
+"""What judge workers share: each endpoint's rate limits, and who has claimed which request.
 
 On Redis it is shared by all workers. The embedded stack has one judge worker, which keeps it in memory.
 """
@@ -16,7 +16,7 @@ import redis.asyncio
 
 from rewardline._pipeline.broker.dispatch import is_embedded
 from rewardline._pipeline.broker.redis_url import split_tls
-from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Grant, SharedLimits
+from rewardline._workers.endpoints.shared_limits import GRANT_SECONDS, Grant, SharedLimits
 
 LimitUpdate = Callable[[SharedLimits, float], Grant]
 
@@ -27,10 +27,10 @@ class LimitStoreUnreachable(Exception):
 
 class LimitStore(Protocol):
     async def settle(self, endpoint: str, settlement: LimitUpdate) -> Grant:
-        """Apply it to the endpoint's ledger, atomically and by the fleet's clock. It may be applied again."""
+        """Apply it to the shared limits, atomically and by the fleet's clock. It may be applied again."""
 
     def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
-        """Give up some purchases and claim others. Returns those that another worker is making."""
+        """Release some requests and claim others. Returns those that another worker holds."""
 
 
 def join_fleet(broker_url: str | None, worker: str) -> LimitStore:
@@ -67,8 +67,8 @@ for _, key in ipairs(cjson.decode(ARGV[3])) do
     if redis.call('GET', key) == me then redis.call('DEL', key) end
 end
 for _, key in ipairs(cjson.decode(ARGV[4])) do
-    local buyer = redis.call('GET', 'rewardline:buying:' .. key)
-    if buyer and buyer ~= me and redis.call('EXISTS', 'rewardline:alive:' .. buyer) == 1 then
+    local holder = redis.call('GET', 'rewardline:buying:' .. key)
+    if holder and holder ~= me and redis.call('EXISTS', 'rewardline:alive:' .. holder) == 1 then
         taken[#taken + 1] = key
     else
         redis.call('SET', 'rewardline:buying:' .. key, me, 'EX', 3600)
@@ -90,7 +90,7 @@ class RedisLimitStore:
         threading.Thread(target=self._stay_alive, name="alive", daemon=True).start()
 
     async def settle(self, endpoint: str, settlement: LimitUpdate) -> Grant:
-        key = f"rewardline:ledger:1:{endpoint}"  # a new layout of Ledger needs a new number
+        key = f"rewardline:ledger:1:{endpoint}"  # a new layout of SharedLimits needs a new number
         try:
             while True:
                 before, (seconds, microseconds) = await self._read([key])
@@ -105,7 +105,7 @@ class RedisLimitStore:
         try:
             return set(
                 self._exchange(
-                    [], [self._worker, SEAT_SECONDS, json.dumps(list(released)), json.dumps(wanted)]
+                    [], [self._worker, GRANT_SECONDS, json.dumps(list(released)), json.dumps(wanted)]
                 )
             )
         except (redis.RedisError, OSError) as error:

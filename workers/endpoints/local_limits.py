@@ -1,4 +1,4 @@
-"""One worker's part of an endpoint's limits, between two settlements with the ledger."""
+"""One worker's part of an endpoint's limits, between two updates of the shared limits."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._workers.endpoints.coordination import LimitStore
 from rewardline._workers.endpoints.errors import EndpointError, ErrorClass
-from rewardline._workers.endpoints.shared_limits import SEAT_SECONDS, Demand
+from rewardline._workers.endpoints.shared_limits import GRANT_SECONDS, Demand
 
 log = logging.getLogger("rewardline")
 
@@ -35,7 +35,7 @@ class Quota:
 
     @property
     def idle(self) -> bool:
-        """Whether the ledger has heard all, and holds nothing for this worker."""
+        """Whether the shared limits have heard all, and hold nothing for this worker."""
         return not self._booked and not self.in_flight and self._news == Demand()
 
     @property
@@ -44,7 +44,7 @@ class Quota:
         return not self._wanted
 
     def admits(self, now: float) -> bool:
-        # A grant lapses here before it does in the ledger, so a frozen or cut-off worker uses no stale slot.
+        # A grant lapses here before it does for the others, so a stalled worker uses no stale slot.
         if self.in_flight >= self._slots or not self.paused_until <= now < self._valid_until:
             return False
         self._drop_missed_starts(now)
@@ -100,7 +100,7 @@ class Quota:
         now = time.monotonic()
         self._slots, self._booked = grant.slots, bool(report.holding or report.wanted_slots)
         self._wanted = bool(report.wanted_slots)
-        self._valid_until = asked_at + SEAT_SECONDS / 2
+        self._valid_until = asked_at + GRANT_SECONDS / 2
         if grant.pause:
             self.paused_until = max(self.paused_until, now + grant.pause)
         answered_since = self._news.answered or grant.failing_for is None

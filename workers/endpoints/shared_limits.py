@@ -1,6 +1,6 @@
 """One endpoint's limits and health, as the whole fleet shares them. Pure: `fleet` stores it.
 
-A worker settles with the ledger some 20 times a second, not for every call. It is granted a share of the
+A worker updates these limits some 20 times a second, not for every call. It is granted a share of the
 slots, and start times from a timeline that all workers draw on, so that calls leave evenly spaced.
 """
 
@@ -10,7 +10,8 @@ from typing import Any, Self
 from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._workers.endpoints.adaptive_rate import AdaptiveRate
 
-SEAT_SECONDS = 6
+GRANT_SECONDS = 6
+_SHARES_KEY = "seats"  # in Redis, where workers of other versions read it
 HORIZON_SECONDS = 0.1
 # Calls reach the endpoint a little unevenly, and it counts them over a sliding window.
 SAFE_SHARE = 0.975
@@ -53,7 +54,7 @@ class Grant:
 
 @dataclass
 class SharedLimits:
-    seats: dict[str, tuple[int, int, float]] = field(default_factory=dict)
+    shares: dict[str, tuple[int, int, float]] = field(default_factory=dict)
     """For each worker: slots held, slots wanted, and when both lapse."""
     requests_at: float = 0
     tokens_at: float = 0
@@ -65,10 +66,12 @@ class SharedLimits:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        return cls(learned=AdaptiveRate(**fields.pop("learned")), **fields)
+        return cls(shares=fields.pop(_SHARES_KEY), learned=AdaptiveRate(**fields.pop("learned")), **fields)
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"learned": asdict(self.learned)}
+        fields = vars(self) | {"learned": asdict(self.learned)}
+        fields[_SHARES_KEY] = fields.pop("shares")
+        return fields
 
     def settle(self, now: float, limits: Endpoint, worker: str, report: Demand) -> Grant:
         self._note_health(now, limits, report)
@@ -106,16 +109,16 @@ class SharedLimits:
 
     def _share_slots(self, now: float, limits: Endpoint, worker: str, report: Demand) -> int:
         total = limits.max_concurrency
-        others = {name: seat for name, seat in self.seats.items() if name != worker and seat[2] > now}
-        wants = {name: seat[1] for name, seat in others.items()} | {worker: report.wanted_slots}
+        others = {name: each for name, each in self.shares.items() if name != worker and each[2] > now}
+        wants = {name: each[1] for name, each in others.items()} | {worker: report.wanted_slots}
         share = _fair_shares(total, wants, turn=int(now / 2)).get(worker, 0)
-        slots = max(0, min(share, limits.slots_of_a_worker, total - sum(seat[0] for seat in others.values())))
+        slots = max(0, min(share, limits.slots_of_a_worker, total - sum(each[0] for each in others.values())))
         # Slots that it is to give up stay booked until it reports that it has.
         held = max(slots, report.holding)
         ours = (
-            {worker: (held, report.wanted_slots, now + SEAT_SECONDS)} if held or report.wanted_slots else {}
+            {worker: (held, report.wanted_slots, now + GRANT_SECONDS)} if held or report.wanted_slots else {}
         )
-        self.seats = others | ours
+        self.shares = others | ours
         return slots
 
     def _draw_starts(

@@ -84,7 +84,7 @@ class JudgeScorer:
         order = CacheKey(question.request, self._accepted[question.sample], self._endpoints)
         while stored := await self._verdict_cache.get_or_claim(order):
             if isinstance(stored, Lost):
-                if stored.buyer is self:  # another judge may read replies otherwise, or give up sooner
+                if stored.caller is self:  # another judge may read replies otherwise, or give up sooner
                     return Asked(question, stored.failure)
                 continue
             try:
@@ -92,14 +92,14 @@ class JudgeScorer:
             except Unreadable:
                 order = order._replace(unfit=order.unfit | {stored.reply})
         try:
-            await self._buy(job, asked, since)
+            await self._call_and_cache(job, asked, since)
         finally:
             self._verdict_cache.finished(
                 order, Lost(asked.end, self) if isinstance(asked.end, Failure) else asked.verdict
             )
         return asked
 
-    async def _buy(self, job: Job, asked: Asked, since: float) -> None:
+    async def _call_and_cache(self, job: Job, asked: Asked, since: float) -> None:
         question = asked.question
 
         def read(reply: Reply) -> tuple[list[Scores], dict[str, float] | None]:

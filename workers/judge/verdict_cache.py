@@ -1,4 +1,4 @@
-"""Paying once: a question is answered from the store, waits for whoever is buying it, or is ours to buy."""
+"""A request is answered from the cache, waits for an identical one in flight, or is ours to make."""
 
 import asyncio
 import logging
@@ -19,10 +19,10 @@ LOOK_AGAIN_SECONDS = 0.1
 
 
 class Lost(NamedTuple):
-    """A purchase that failed, and who was making it."""
+    """A call that failed, and who was making it."""
 
     failure: Failure
-    buyer: object
+    caller: object
 
 
 Turn = asyncio.Future[Verdict | Lost | None]
@@ -34,7 +34,7 @@ class CacheKey(NamedTuple):
     request: str
     fingerprints: tuple[str, ...]
     endpoints: tuple[str, ...]
-    """Where it would be bought. A judge never waits for a purchase from endpoints other than its own."""
+    """Where it would be sent. A judge never waits for a call to endpoints other than its own."""
     unfit: frozenset[str] = frozenset()
     """Stored replies that this reader cannot read, as after a change of `scale`."""
 
@@ -49,7 +49,7 @@ def _short(names: tuple[str, ...]) -> str:
 
 
 class VerdictCache:
-    """Looks orders up in batches. Used only on the event loop."""
+    """Looks requests up in batches. Used only on the event loop."""
 
     def __init__(self, fleet: LimitStore, verdicts: VerdictStore) -> None:
         self.following = 0
@@ -61,32 +61,32 @@ class VerdictCache:
         self._news = asyncio.Event()
         self._looking: asyncio.Task[None] | None = None
 
-    async def get_or_claim(self, order: CacheKey) -> Verdict | Lost | None:
-        """None makes the caller the buyer, who must then call `finished`."""
+    async def get_or_claim(self, entry: CacheKey) -> Verdict | Lost | None:
+        """None means that the caller has the claim, and must make the call and then call `finished`."""
         turn: Turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(order, []).append(turn)
+        self._waiting.setdefault(entry, []).append(turn)
         self._wake()
         try:
             return await turn
         except asyncio.CancelledError:
             if not turn.cancelled() and turn.result() is None:
-                self.finished(order, None)
+                self.finished(entry, None)
             raise
 
-    def finished(self, order: CacheKey, end: Verdict | Lost | None) -> None:
+    def finished(self, entry: CacheKey, end: Verdict | Lost | None) -> None:
         """Those who wait here share its end, or each would try the same question in turn."""
         if isinstance(verdict := end, Verdict):
             # Other workers may look only once it is in the database.
             loop = asyncio.get_running_loop()
-            self._verdicts.keep(verdict, then=lambda: loop.call_soon_threadsafe(self._release, order))
+            self._verdicts.keep(verdict, then=lambda: loop.call_soon_threadsafe(self._release, entry))
         else:
-            self._release(order)
+            self._release(entry)
         if end:
-            self._hand_out(order, end)
+            self._hand_out(entry, end)
 
-    def _release(self, order: CacheKey) -> None:
-        self._ours.discard(order)
-        self._to_release.add(order)
+    def _release(self, entry: CacheKey) -> None:
+        self._ours.discard(entry)
+        self._to_release.add(entry)
         self._wake()
 
     def _wake(self) -> None:
@@ -98,10 +98,10 @@ class VerdictCache:
         while self._waiting or self._to_release:
             self._news.clear()
             released, self._to_release = self._to_release, set()
-            orders = [order for order in self._waiting if order not in self._ours]
+            entries = [entry for entry in self._waiting if entry not in self._ours]
             try:
-                if orders or released:
-                    self._resolve(orders, *await asyncio.to_thread(self._look, released, orders))
+                if entries or released:
+                    self._resolve(entries, *await asyncio.to_thread(self._look, released, entries))
             except Exception as error:
                 expected = isinstance(error, LimitStoreUnreachable | StoreUnavailable)
                 log.warning("cannot look for stored verdicts yet: %s", error, exc_info=not expected)
@@ -113,44 +113,44 @@ class VerdictCache:
         self._looking = None
 
     def _look(
-        self, released: set[CacheKey], orders: Sequence[CacheKey]
+        self, released: set[CacheKey], entries: Sequence[CacheKey]
     ) -> tuple[set[str], dict[CacheKey, Verdict]]:
-        # Claim first: a buyer lets go only after storing, so what we then miss in the store is unbought.
-        elsewhere = self._fleet.exchange([order.key for order in released], [order.key for order in orders])
+        # Claim first: a claim is released only after storing, so what the store then lacks has no verdict.
+        elsewhere = self._fleet.exchange([entry.key for entry in released], [entry.key for entry in entries])
         stored: dict[CacheKey, Verdict] = {}
-        for fingerprints in {order.fingerprints for order in orders}:
-            alike = [order for order in orders if order.fingerprints == fingerprints]
-            found = self._verdicts.find([order.request for order in alike], fingerprints)
+        for fingerprints in {entry.fingerprints for entry in entries}:
+            alike = [entry for entry in entries if entry.fingerprints == fingerprints]
+            found = self._verdicts.find([entry.request for entry in alike], fingerprints)
             stored |= {each: found[each.request] for each in alike if each.request in found}
-        for order in [order for order, verdict in stored.items() if verdict.reply in order.unfit]:
-            del stored[order]
+        for entry in [entry for entry, verdict in stored.items() if verdict.reply in entry.unfit]:
+            del stored[entry]
             # Its replacement may have come from another of the judge's endpoints.
-            for fingerprint in order.fingerprints:
-                other = self._verdicts.find([order.request], [fingerprint]).get(order.request)
-                if other and other.reply not in order.unfit:
-                    stored.setdefault(order, other)
+            for fingerprint in entry.fingerprints:
+                other = self._verdicts.find([entry.request], [fingerprint]).get(entry.request)
+                if other and other.reply not in entry.unfit:
+                    stored.setdefault(entry, other)
         return elsewhere, stored
 
     def _resolve(
-        self, orders: Sequence[CacheKey], elsewhere: set[str], stored: dict[CacheKey, Verdict]
+        self, entries: Sequence[CacheKey], elsewhere: set[str], stored: dict[CacheKey, Verdict]
     ) -> None:
-        for order in orders:
-            turns = [turn for turn in self._waiting.pop(order, []) if not turn.done()]
-            if turns and order not in stored and order.key not in elsewhere:
-                self._ours.add(order)
-                self._to_release.discard(order)
+        for entry in entries:
+            turns = [turn for turn in self._waiting.pop(entry, []) if not turn.done()]
+            if turns and entry not in stored and entry.key not in elsewhere:
+                self._ours.add(entry)
+                self._to_release.discard(entry)
                 turns.pop(0).set_result(None)
-            elif order.key not in elsewhere:
-                self._to_release.add(order)
+            elif entry.key not in elsewhere:
+                self._to_release.add(entry)
             if turns:
-                self._waiting[order] = turns
-            if order in stored:
-                self._hand_out(order, stored[order])
-        bought = (order for order in self._waiting if order in self._ours or order.key in elsewhere)
-        self.following = sum(len(self._waiting[order]) for order in bought)
+                self._waiting[entry] = turns
+            if entry in stored:
+                self._hand_out(entry, stored[entry])
+        in_flight = (entry for entry in self._waiting if entry in self._ours or entry.key in elsewhere)
+        self.following = sum(len(self._waiting[entry]) for entry in in_flight)
 
-    def _hand_out(self, order: CacheKey, end: Verdict | Lost) -> None:
-        turns = self._waiting.pop(order, [])
+    def _hand_out(self, entry: CacheKey, end: Verdict | Lost) -> None:
+        turns = self._waiting.pop(entry, [])
         self.following = max(0, self.following - len(turns))
         for turn in turns:
             if not turn.done():

@@ -66,7 +66,7 @@ class GroupBarrier:
         self._over.set()
 
     async def score(self, position: int, row: Mapping[str, Any], prompt: Any, text: str, length: int) -> bool:
-        """Waits until `scored` is set or the meeting has ended. True for the last to come, which submits."""
+        """Waits until `scored` is set or the barrier has ended. True for the last to come, which submits."""
         self._rollouts[position] = text, length
         if self._over.is_set() or None in self._rollouts:
             await self._over.wait()
@@ -93,15 +93,15 @@ class GroupBarriers:
         key = context.task_id, split, id(row)  # not the whole context, whose `sample_idx` is each one's own
         if key not in self._open:
             self._open[key] = GroupBarrier(self._scoring, context.task_id, step, split)
-        meeting = self._open[key]
-        position = meeting.join()
+        barrier = self._open[key]
+        position = barrier.join()
         try:
             await asyncio.sleep(0)  # the siblings were started with this one, and join now
             self._open.pop(key, None)
-            meeting.require_siblings(getattr(context, "sample_idx", None))
-            yield meeting, position
+            barrier.require_siblings(getattr(context, "sample_idx", None))
+            yield barrier, position
         finally:
-            meeting.end()
+            barrier.end()
 
 
 scoring = PerProcess(ArealScoring)

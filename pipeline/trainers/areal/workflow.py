@@ -22,7 +22,7 @@ from rewardline._pipeline.trainers import monitoring, tokens, whole_groups
 from rewardline._pipeline.trainers.areal import scoring
 
 _log = logging.getLogger("rewardline")
-_seat: ContextVar[tuple[scoring.GroupBarrier, int]] = ContextVar("rewardline_seat")
+_place: ContextVar[tuple[scoring.GroupBarrier, int]] = ContextVar("rewardline_place")
 
 
 class _Dropped(Exception):
@@ -65,7 +65,7 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
             rubric_field=rubric_field,
             rollouts_in_a_step=rollouts_in_a_step,
         )
-        self._meetings = scoring.GroupBarriers(self._scoring)
+        self._barriers = scoring.GroupBarriers(self._scoring)
         if actor is not None:
             self._scoring.check(actor)
 
@@ -74,8 +74,8 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
         if self._scoring.stopped and not context.is_eval:
             return self._without_rewards()
         try:
-            async with self._meetings.attend(context, data, engine.get_version()) as (meeting, position):
-                _seat.set((meeting, position))
+            async with self._barriers.attend(context, data, engine.get_version()) as (barrier, position):
+                _place.set((barrier, position))
                 trajectory: dict[str, torch.Tensor] = await super().arun_episode(engine, data)
         except _Dropped:
             return None
@@ -83,24 +83,24 @@ class Workflow(RLVRWorkflow):  # type: ignore[misc]
             if not context.is_eval:
                 self._scoring.stopped = error
             raise
-        assert meeting.scored and meeting.scored.values
-        trajectory["rewards"].fill_(meeting.scored.values[position])
-        if meeting.scored.rollouts[position].reward is None:
+        assert barrier.scored and barrier.scored.values
+        trajectory["rewards"].fill_(barrier.scored.values[position])
+        if barrier.scored.rollouts[position].reward is None:
             trajectory["loss_mask"].zero_()
         return trajectory
 
     @trace_session("reward")  # type: ignore[untyped-decorator]
     async def _compute_rewards(self, resp: Any, prompt_str: str, task_data: dict[str, Any]) -> float:
         """The reward, even under output="advantage", since AReaL logs this number."""
-        meeting, position = _seat.get()
+        barrier, position = _place.get()
         prompt = tokens.prompt_of(task_data, prompt_str)
         text = tokens.completion_of(self.tokenizer, resp.output_tokens)
-        if await meeting.score(position, task_data, prompt, text, len(resp.output_tokens)):
-            summary = self._scoring.adapter.summary(meeting.split)
+        if await barrier.score(position, task_data, prompt, text, len(resp.output_tokens)):
+            summary = self._scoring.adapter.summary(barrier.split)
             stats_tracker.get(workflow_context.stat_scope()).scalar(**summary)
-        if not (meeting.scored and meeting.scored.values):
+        if not (barrier.scored and barrier.scored.values):
             raise _Dropped
-        return whole_groups.filled_rewards(meeting.scored.rollouts)[position]
+        return whole_groups.filled_rewards(barrier.scored.rollouts)[position]
 
     def _without_rewards(self) -> dict[str, torch.Tensor]:
         """AReaL logs a workflow's exception and samples on for ever. A trajectory is all that reaches the

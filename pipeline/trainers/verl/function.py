@@ -9,7 +9,7 @@ from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.trainers import TrainerCapabilities
 from rewardline._pipeline.trainers.verl.results import scores_of
 from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
-from rewardline._pipeline.trainers.verl.settings import colocated_models, shared_handover
+from rewardline._pipeline.trainers.verl.settings import colocated_models, shared_adapter
 
 _FUNCTION = TrainerCapabilities("verl's compute_score", holds="rollout", masks=True, package="verl")
 _PROMPT_KEYS = ("raw_prompt", "prompt", "question")
@@ -17,7 +17,7 @@ _OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_re
 
 
 async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]) -> dict[str, float | None]:
-    adapter = await to_thread(shared_handover, trainer=_FUNCTION, options=options, output="reward")
+    adapter = await to_thread(shared_adapter, trainer=_FUNCTION, options=options, output="reward")
     if models := colocated_models(adapter):
         raise ConfigError(f"the model '{models[0]}' is colocated, which compute_score cannot lend the GPU")
     info = row["extra_info"]

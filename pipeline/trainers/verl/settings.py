@@ -20,7 +20,7 @@ VERL = TrainerCapabilities("verl", holds="batch", masks=True, for_gdpo=f"use {_U
 _LEGACY = TrainerCapabilities("verl with trainer.use_v1=false", holds="rollout", masks=False, package="verl")
 
 
-def open_handover(
+def open_adapter(
     trainer: TrainerCapabilities, options: Mapping[str, Any], *, output: str, **fixed: Any
 ) -> TrainerAdapter:
     if unknown := options.keys() - set(OPTIONS):
@@ -33,7 +33,7 @@ def open_handover(
 
 
 # Its hooks are plain functions, with no object to keep one in.
-shared_handover = PerProcess(open_handover)
+shared_adapter = PerProcess(open_adapter)
 
 
 def colocated_models(adapter: TrainerAdapter) -> list[str]:
@@ -64,7 +64,7 @@ class VerlSettings:
         """Shared within the process. Raises ConfigError where verl would change the rubrics' meaning."""
         self._check_verl()
         names = [self.get("trainer.project_name"), self.get("trainer.experiment_name")]
-        adapter = shared_handover(
+        adapter = shared_adapter(
             trainer=_LEGACY if self.is_legacy else VERL,
             options=dict(self.get("rewardline") or {}),
             output="advantage" if self.ours_estimates else "reward",

@@ -36,8 +36,8 @@ def deployment(deploy):
     with deploy("embedded", CONFIG, functions, REWARDLINE_RULE_PROCESSES="1") as deployment:
         deployment.client()
         yield deployment
-        while settings.shared_handover.built:
-            settings.shared_handover.built.popitem()[1].close()
+        while settings.shared_adapter.built:
+            settings.shared_adapter.built.popitem()[1].close()
 
 
 def score(deployment, text, info=None, **options):

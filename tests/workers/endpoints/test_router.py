@@ -2,7 +2,7 @@ import asyncio
 import time
 from collections import Counter
 
-from rewardline._pipeline.config.endpoints import Endpoint as EndpointConfig
+from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._pipeline.rollouts.types import Failure
 from rewardline._workers.endpoints import router as routing
 from rewardline._workers.endpoints.coordination import LocalLimitStore
@@ -21,7 +21,7 @@ class Bench:
     def __init__(self, **endpoints):
         self.router, self.routes, fleet = Router(), {}, LocalLimitStore()
         for name, keys in endpoints.items():
-            config = EndpointConfig(url="http://localhost", model="m", **keys)
+            config = Endpoint(url="http://localhost", model="m", **keys)
             self.routes[name] = Route(
                 EndpointClient(name, config, None), Quota(name, config, fleet, "worker")
             )
