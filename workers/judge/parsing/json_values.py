@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import json_repair
@@ -21,7 +22,14 @@ _OBJECT = re.compile(
     re.VERBOSE,
 )
 _OBJECT_OR_LIST = re.compile(rf'{_OBJECT.pattern}|(?P<list>\[(?=\s*+[-\d"\[tfn]))', re.VERBOSE)
-_STRING_OR_BRACKET = re.compile(r'\\.|"(?:[^"\\]|\\.)*+"|[][{}]', re.DOTALL)
+# A judge that pastes JSON into a string does not escape it.
+_PASTED = r'\{\s*+"\w[^"\n]{0,40}"\s*+:[^{}]*+\}?'
+_CHARACTERS = rf'(?:(?!{_PASTED})[^"\\]|\\.)*+'
+_STRING_OR_BRACKET = re.compile(
+    rf'\\.|"{_CHARACTERS}(?:"|(?:{_PASTED}{_CHARACTERS})++(?:"|\Z))|[][{{}}]', re.DOTALL
+)
+_ENDS_IN_A_STRING = re.compile(r'"\s*+\}\Z')
+_BRACE = re.compile(r'(?P<last_field>"(?:\s*+:\s*+[\w.+-]{1,20})?,?\s*+)?\}|\{')
 _BLOCK = re.compile(r"(?:^|\n)[ \t]*(?:```\w*\s*)?\Z")
 _PUNCTUATION = {0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xFF1A: ":", 0xFF0C: ","}
 _WORD = re.compile(r"(\d[\d.]*(?:e[-+]?\d+)?)|(none|[^\W\d]+|%)")
@@ -46,7 +54,25 @@ class FoundJson(NamedTuple):
 
 
 def json_values(text: str) -> Iterator[FoundJson]:
-    """The outermost objects and lists."""
+    """The outermost objects and lists. A stray end of one shows that a `"}` before it was inside a string."""
+    values = list(_values(text))
+    first = next((n for n, each in enumerate(values) if _ENDS_IN_A_STRING.search(each.source)), len(values))
+    end = depth = 0
+    for value, following in zip_longest(values[first:], values[first + 1 :]):
+        for brace in _BRACE.finditer(text, value.end, following.start if following else len(text)):
+            if brace["last_field"] and not depth:
+                end = brace.end()
+            depth = max(0, depth + (1 if brace[0] == "{" else -1))
+    if end:
+        start = values[first].start
+        values[first:] = [
+            FoundJson(start, end, True, text[start:end]),
+            *(v for v in values if v.start >= end),
+        ]
+    return iter(values)
+
+
+def _values(text: str) -> Iterator[FoundJson]:
     position = broken_lists = broken_objects = 0
     while opening := (_OBJECT_OR_LIST if broken_lists < MOST_BROKEN_VALUES else _OBJECT).search(
         text, position
@@ -109,6 +135,7 @@ def _repaired(source: str) -> Any:
     # One that stops in mid-value may have lost a digit.
     if too_costly or not source.endswith(("}", "]", '"', "true", "false")):
         return None
+    source = _STRING_OR_BRACKET.sub(lambda token: re.sub(_PASTED, "", token[0]), source)
     # Escapes only matter inside strings, and LaTeX is full of false ones.
     source = re.sub(r"\\.", " ", source if '":' in source else source.translate(_PUNCTUATION))
     try:

@@ -6,7 +6,15 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from rewardline._workers.judge.parsing.text import Unreadable
-from rewardline._workers.judge.parsing.words import FINAL, IS, OTHER_QUANTITY, WORD_START
+from rewardline._workers.judge.parsing.words import (
+    FAULTS,
+    FINAL,
+    IS,
+    OTHER_QUANTITY,
+    SAYS,
+    SUPPOSE,
+    WORD_START,
+)
 
 
 class Precedence(IntEnum):
@@ -61,6 +69,12 @@ _CLAUSE_ENDS = (
 _UP_TO_PHRASE = re.compile(r".*(?:[^\w '-]| - )", re.DOTALL)
 # These start with a space, not \b: the regex engine can skip ahead to a literal.
 _SUPPOSING = re.compile(r" (?<!\bi )(?<!\bwe )(?<!rating )(?<!score )(?<!verdict )(?:would|could|might)\b")
+CONDITIONAL = re.compile(rf" ++{SUPPOSE}(?! i\b)")
+# Without quotation marks, only the words just before a value show that it is the judged text's own.
+_REPORTS = re.compile(
+    rf"(?:{SAYS}| (?:rates|gives|awards|scores|grades) (?:itself|the \w++))(?: that| an?| the)?(?::\s*+| ?)\Z"
+)
+_COUNTS_FAULTS = re.compile(rf"{FAULTS}\w*+(?: found)?$")
 _REWRITE = re.compile(r" (?:improved|revised|rewritten|corrected) (?:answer|response|version)\b")
 _AWARDING = re.compile(
     r" (?:i|we)(?:'d|'ll| would| will)? (?:give|rate|score|award)"
@@ -89,7 +103,8 @@ class Markup:
         self._opener = re.compile(
             rf"(?:{WORD_START}(?:{FINAL} ?)?(?P<label>{english}|(?P<foreign>{foreign}))(?: {FINAL})?"
             r"(?: ?\((?P<note>[^()\n]{1,30})\))?"
-            rf"""(?:(?P<key>["'])?\]?{IS}? ?(?P<sign>[:=])|\]?(?= ?\n)|\](?= ?\d)|(?P<is>(?! ){IS}))"""
+            rf"""(?:(?P<key>["'])?\]?{IS}? ?(?P<sign>[:=])"""
+            rf"""|(?: - | ?\u2014 ?)(?=\d)|\]?(?= ?\n)|\](?= ?\d)|(?P<is>(?! ){IS}))"""
             rf"|(?P<tag>{tag}|\[result\]:?)|(?P<box>\\boxed ?\{{)|\[\[)"
             r"""(?P<wrapping>(?:\s++|[\[("'$]|\\[(\[]|\\(?:boxed|text|textbf|mathbf|d?frac)\{"""
             rf"|{tag}){{0,12}}+)"
@@ -110,6 +125,8 @@ class Markup:
 
 
 def _standing(text: str, opener: re.Match[str]) -> Precedence | None:
+    if _REPORTS.search(text, max(0, opener.start() - 40), opener.start()):
+        return None
     if opener["label"]:
         return _label_standing(text, opener)
     clause = clause_before(text, opener.start())
@@ -131,6 +148,8 @@ def _label_standing(text: str, opener: re.Match[str]) -> Precedence | None:
     qualifiers = [word for word in phrase.split() if word not in _LINKING_WORDS and word != "-"]
     if qualifiers and _OTHER_QUANTITY.search(" ".join(qualifiers[-2 if opener["foreign"] else -1 :])):
         return None
+    if CONDITIONAL.match(clause):
+        return None
     if opener["is"] and (qualifiers or clause.endswith(('"', "'"))):
         return Precedence.UNRANKED
     if opener["key"] or opener["sign"] == "=" or (qualifiers and not opener["sign"]):
@@ -143,8 +162,13 @@ def _label_standing(text: str, opener: re.Match[str]) -> Precedence | None:
 def prose_standing(text: str, start: int) -> Precedence | None:
     """The standing of a value with no marker of its own; None if it is not about the verdict."""
     before = text[max(0, start - _CONTEXT) : start].rstrip(" ")
+    if _REPORTS.search(before[-40:]):
+        return None
     if before.endswith(":"):
-        return None if _OTHER_QUANTITY.search(_last_phrase(before[:-1])) else Precedence.ASPECT
+        label = _last_phrase(before[:-1])
+        if _OTHER_QUANTITY.search(label) or CONDITIONAL.match(clause_before(before, len(before) - 1)):
+            return None
+        return Precedence.UNRANKED if _COUNTS_FAULTS.search(label) else Precedence.ASPECT
     clause = clause_before(text, start)
     if _AWARDING.search(clause):
         return Precedence.DECLARED

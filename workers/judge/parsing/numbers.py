@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from rewardline._workers.judge.parsing.fields import Fields
+from rewardline._workers.judge.parsing.fields import Fields, largest_number
 from rewardline._workers.judge.parsing.markers import (
+    CONDITIONAL,
     Marker,
     Markup,
     Precedence,
@@ -15,7 +16,14 @@ from rewardline._workers.judge.parsing.markers import (
     labelled,
     prose_standing,
 )
-from rewardline._workers.judge.parsing.words import FULL_MARKS, IS_AT_THE_END, OUT_OF, POINTS, RATING_LABELS
+from rewardline._workers.judge.parsing.words import (
+    FULL_MARKS,
+    I_AWARD,
+    IS_AT_THE_END,
+    OUT_OF,
+    POINTS,
+    RATING_LABELS,
+)
 
 _VAGUE_LABELS = ("grade", "verdict", "overall")
 _LABELS = "|".join(["score", "rating", *_VAGUE_LABELS])
@@ -24,15 +32,27 @@ _MARKUP = Markup(_LABELS, RATING_LABELS)
 
 _NUMBER = r"[-+]?(?:\d++(?:\.\d++)?+|\.\d++)(?:e[-+]?\d++)?+"
 _CLOSERS = r"""(?:\s*+(?:[\]}]|</[a-z ]{1,20}>|\\[)\]])|[)"'$]){0,6}+"""
-_OUT_OF = rf"(?:/|(?<=\}})\{{|out of(?: a possible)?|{OUT_OF}|on a scale (?:of|from) {_NUMBER} ?(?:to|-))"
+_OUT_OF = (
+    rf"(?:/|(?<=\}})\{{|out of(?: a possible)?|{OUT_OF}|on a scale (?:of|from) {_NUMBER} ?(?:to|-)"
+    r"|on (?:an?|the) (?:\d++ ?(?:to|-) ?(?=\d)|(?=\w++[- ]point)))"
+)
 _VALUE = re.compile(
     rf"(?P<number>{_NUMBER})(?P<percent> ?\\?%)?{_CLOSERS}"
     rf"(?: ?{POINTS})?(?:,? ?\(?(?:{_OUT_OF}|(?=\d++ ?{POINTS}? ?{FULL_MARKS})) ?(?P<top>{_NUMBER}|[a-z]*+)"
-    rf"(?: ?{POINTS})?(?: ?{FULL_MARKS})?{_CLOSERS})?"
+    rf"(?:[ -]?{POINTS})?(?: ?{FULL_MARKS}| scale)?{_CLOSERS})?"
 )
 _FIELDS = Fields(f"{_LABELS}|{RATING_LABELS}", _VALUE.fullmatch, "part {key}: {value}")
 _SPELLED_TOPS = {"one": "1", "three": "3", "four": "4", "five": "5", "ten": "10"}
-_TOP_IN_NOTE = re.compile(rf"(?:\d ?- ?|to |out of |/)({_NUMBER})$")
+# The brackets after a label give the scale, unless they only number something, as "(answer 2)" does.
+_NUMBERS_A_THING = re.compile(rf"(?!max|{OUT_OF})[^\W\d]++ ?\d++")
+_SCALE_FIRST = re.compile(
+    rf"(?<![\d.])(\d++) ?(?:{POINTS}? ?{FULL_MARKS} ?(?:中|で|에|下?为)|[点分]中|段階中)"
+    rf" ?({_NUMBER})(?: ?{POINTS})?"
+)
+# A comma is a decimal point before a scale, or under the label of a language that writes it so.
+_DECIMAL_COMMA = re.compile(
+    rf"(?:(?:{RATING_LABELS})(?<![\u3040-\ud7ff]) ?[:\u2014-] |: (?=\d++,\d\d? ?/))\d++,(?=\d\d?(?![\d,]))"
+)
 
 # A range, a list, a sum, a decimal comma or a suffix: the number alone is not what the judge wrote.
 _RUNS_ON = re.compile(
@@ -59,12 +79,18 @@ _INTRODUCES_RATING = re.compile(
     r"| (?:rating|overall|worth|say|(?:rate|score|grade|give|get|earn|deserve|merit|award|receive)[sd]?)\b"
 )
 _CLOSING_STATEMENT = re.compile(rf"\b(?:score|rating) (?:is|of) (?:an? )?(?={_NUMBER}\.?\Z)")
+_AWARDED = re.compile(rf"{I_AWARD}(?: (?:an?|un|uno|um|eine))? ?(?={_NUMBER})")
+_ENDS_SENTENCE = re.compile(r"\.(?!\d)|!")
 _BARE_LINE = re.compile(rf"""(?:#++ )?[\[("'$]?({_NUMBER}) ?(?:%|{POINTS})?[\])"'$]?\.?""")
 
 
 def read_number(reply: str, scale: tuple[float, float]) -> float:
     """The judge's rating as it wrote it, which lies on `scale`. The scale may descend."""
     text = _FIELDS.as_prose(reply)
+    if not text.isascii():
+        text = _SCALE_FIRST.sub(r"\2/\1", text)
+    if re.search(r"\d,\d", text):
+        text = _DECIMAL_COMMA.sub(lambda found: f"{found[0][:-1]}.", text)
     low, high = sorted(scale)
     markers = []
     marked = set()
@@ -92,8 +118,13 @@ def _read_slot(text: str, slot: Slot, low: float, high: float) -> Marker | None:
         return None  # "Overall: 3 errors"
     if slot.foreign and not slot.closer and _GOES_ON.match(text, value.end()):
         return Marker(slot.start, slot.standing, None, f"ambiguous: more follows {value[0][:40]!r}")
-    noted_top = _TOP_IN_NOTE.search(slot.note)
-    if noted_top and float(noted_top[1]) != high:
+    if text[slot.start : slot.value_at].rstrip().endswith(("-", "\u2014")):
+        mid_line = text[max(0, slot.start - 4) : slot.start].rpartition("\n")[2].strip("#>- ")
+        if mid_line or not _ENDS_PHRASE.match(text, value.end()):
+            return None  # a subtraction, or a remark
+        if low < 0:
+            return Marker(slot.start, slot.standing, None, "ambiguous: a dash may be a minus sign")
+    if largest_number(slot.note) not in (None, high) and not _NUMBERS_A_THING.fullmatch(slot.note):
         return Marker(
             slot.start, slot.standing, None, f"off the scale: rated ({slot.note}), not up to {high:g}"
         )
@@ -112,9 +143,16 @@ def _unmarked_values(text: str) -> Iterator[tuple[re.Match[str], Precedence]]:
 
     for label in _AFTER_ANY_LABEL.finditer(text):
         value = _VALUE.match(text, label.end())
-        if value and _ENDS_PHRASE.match(text, value.end()) and prose_standing(text, label.end()) is not None:
+        standing = prose_standing(text, label.end()) if value else None
+        if value and standing is not None and _ENDS_PHRASE.match(text, value.end()):
             # "8 von 10" is on the scale by its own account, as "8/10" is.
-            yield value, Precedence.ASPECT if value["top"] else Precedence.UNRANKED
+            yield value, standing if value["top"] else Precedence.UNRANKED
+
+    for award in _AWARDED.finditer(text):
+        value = _VALUE.match(text, award.end())
+        whole = value and _ENDS_SENTENCE.match(text, value.end())
+        if value and whole and not CONDITIONAL.match(clause_before(text, award.end())):
+            yield value, Precedence.LOOSE
 
     above, _, last_line = text.rpartition("\n")
     line = _BARE_LINE.fullmatch(text, len(text) - len(last_line.lstrip()))

@@ -13,6 +13,7 @@ from rewardline._workers.judge.parsing.pattern import (
     read_yes_no,
     spoken_text,
 )
+from rewardline._workers.judge.parsing.quotations import read_own_words
 from rewardline._workers.judge.parsing.structured import fields_of, json_lists, listed_in_lines, read_fields
 
 Scores = dict[str, float | None]
@@ -31,13 +32,17 @@ class VerdictReader:
         judge = self._judge
         reply = spoken_text(reply, judge.marks)
         if judge.whole_group:
-            return self._group(reply, count)
-        if judge.outputs:
-            return [self._entry(read_fields(reply, judge.outputs))]
-        return [{"score": self._score(reply)}]
+            return read_own_words(reply, lambda text: self._group(text, count))
+        if outputs := judge.outputs:
+            return [read_own_words(reply, lambda text: self._entry(read_fields(text, outputs)))]
+        return [{"score": self._own_score(reply)}]
 
     def score(self, reply: str) -> float:
-        return self._score(spoken_text(reply, self._judge.marks))
+        return self._own_score(spoken_text(reply, self._judge.marks))
+
+    def _own_score(self, text: str) -> float:
+        # A pattern sees the reply as it was written.
+        return self._score(text) if self._pattern else read_own_words(text, self._score)
 
     def _score(self, text: str) -> float:
         low, high = self._judge.scale
@@ -117,7 +122,7 @@ class VerdictReader:
 
     def _value(self, value: Any) -> float | None:
         if isinstance(value, dict):
-            if not (fields := fields_of(value, _VERDICT_KEYS)):
+            if not (fields := fields_of(value, _VERDICT_KEYS) or fields_of(value, ["value"])):
                 raise Unreadable("no verdict: an object without `score`")
             value = next(iter(fields.values()))
         if value is None or str(value).strip().lower() in ("n/a", "na"):

@@ -8,14 +8,15 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from rewardline._workers.judge.parsing.fields import on_stated_scale
 from rewardline._workers.judge.parsing.json_values import json_values, rewrite_json
 from rewardline._workers.judge.parsing.text import Unreadable
 
 _SCORE_KEYS = ("scores", "verdicts", "ratings")
-_NUMBERED_KEY = re.compile(r"[a-z _#]{0,20}(\d{1,5})", re.IGNORECASE)
+_NUMBERED_KEY = re.compile(r"(?:[^\W\d]|[ #]){0,20}(\d{1,5})")
 _ID_KEY = re.compile(r"(?:^|_)(?:id|index|number|answer|response|candidate|completion|rollout)$")
 _NUMBERED_LINE = re.compile(
-    r"^[-*# ]{0,6}[a-z #]{0,20}(\d{1,5})[*)]{0,2} ?:\*{0,2} ?(.+)$", re.IGNORECASE | re.MULTILINE
+    r"^[-*# ]{0,6}(?:[^\W\d]|[ #]){0,20}(\d{1,5})[*)]{0,2} ?[:\uff1a]\*{0,2} ?(.+)$", re.MULTILINE
 )
 _ROW_OF_NUMBERS = re.compile(r"(?:-?\d+(?:\.\d+)?(?:, | +))+-?\d+(?:\.\d+)?")
 _NAMES_SCORES = re.compile(r"\b(?:scores|ratings|verdicts)\b", re.IGNORECASE)
@@ -42,8 +43,9 @@ def fields_of(value: Any, keys: Collection[str]) -> dict[str, Any]:
     if not isinstance(value, dict):
         return {}
     spelled = {_folded(key): each for key, each in value.items()}
+    others = {key: each for key, each in spelled.items() if key not in map(_folded, keys)}
     found = {
-        key: spelled[name]
+        key: on_stated_scale(spelled[name], others)
         for key in keys
         for name in (f"{_folded(key)}_rating", f"{_folded(key)}_score", _folded(key))
         if name in spelled
@@ -54,6 +56,7 @@ def fields_of(value: Any, keys: Collection[str]) -> dict[str, Any]:
 
 def json_lists(text: str) -> Iterator[list[Any]]:
     """Each JSON value that gives one entry for each numbered rollout."""
+    text = re.sub(r"(?<=\d)[\uff0c\u3001](?= ?\d)", ",", text)
     for found in json_values(text):
         if isinstance(value := found.value, dict):
             value = next(iter(fields_of(value, _SCORE_KEYS).values()), value)

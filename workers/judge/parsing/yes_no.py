@@ -12,12 +12,12 @@ from rewardline._workers.judge.parsing.markers import (
     labelled,
     prose_standing,
 )
-from rewardline._workers.judge.parsing.words import NO, VERDICT_LABELS, YES
+from rewardline._workers.judge.parsing.words import NO, RIGHT, VERDICT_LABELS, WRONG, YES
 
 # In JSON, `answer` is as often the answer that is judged.
 _KEYS = "verdict|decision|judge?ment|conclusion|result|correct|overall"
 _MARKUP = Markup(f"{_KEYS}|answer", VERDICT_LABELS)
-_AFFIRMS = re.compile(f"yes|true|{YES}")
+_AFFIRMS = re.compile(f"yes|true|{YES}|{RIGHT}")
 
 # "No errors" and "no-one" answer nothing: "no" has to end its phrase, or be followed by a new one.
 _NO = r"no\b(?![-'/]\w|\.\d| (?!(?:it|the|this|that|they|there|i|because|since|as|but|or|and)\b)\w)"
@@ -28,7 +28,15 @@ _MARKED_WORD = re.compile(rf"{_WORD}|(?:true|false)\b(?! \w)|{_FOREIGN_WORD}", r
 _WORD_APART = re.compile(
     rf"(?:^|[:.] ?)({_FOREIGN_WORD})|(?:\A|[^:\s]\s{{0,9}}\n(?=\w+\.?\Z)|: )(true|false)\.? ?$", re.MULTILINE
 )
-_FIELDS = Fields(f"{_KEYS}|grade|pass(?:ed)?|{VERDICT_LABELS}", _MARKED_WORD.fullmatch, "field: {value}")
+# "Correct" answers only as the whole value of a label. "The answer is correct" may be a step of the analysis.
+_ASSESSMENT = re.compile(rf"(?:{RIGHT}|{WRONG})(?=[.!\]}}<]| ?$)", re.MULTILINE)
+_FLAGS = "verdict|correct|pass(?:ed)?|(?:criteri(?:a|on) )?met"
+_FIELDS = Fields(
+    f"{_KEYS}|grade|{_FLAGS}|{VERDICT_LABELS}",
+    lambda value: _MARKED_WORD.fullmatch(value) or _ASSESSMENT.fullmatch(value),
+    "field: {value}",
+    flags=_FLAGS,
+)
 _WORD_IN_PROSE = re.compile(
     rf"""(?:^|[.,:;!?] |:|\b(?:is|so|say) )[-#>"'(\[ ]{{0,4}}({_WORD})""", re.MULTILINE
 )
@@ -49,6 +57,8 @@ def read_yes_no(reply: str) -> bool:
     for slot in _MARKUP.slots(text):
         marked.add(slot.value_at)
         word = _MARKED_WORD.match(text, slot.value_at)
+        if not word and slot.label != "answer" and (slot.closer or ":" in text[slot.start : slot.value_at]):
+            word = _ASSESSMENT.match(text, slot.value_at)
         if word and (not slot.closer or _CLOSED.match(text, word.end())):
             markers.append(labelled(Marker(slot.start, slot.standing, _affirms(word[0])), slot))
         elif slot.standing == Precedence.DECLARED and (blank := blank_marker(text, slot)):

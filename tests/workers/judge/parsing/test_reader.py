@@ -66,7 +66,7 @@ def test_several_criteria_come_from_json():
     for nested in ['{"weights": {"style": 1}, "scores": {"style": 5}}', '{"x": {"style": 5}}\n{"style": 5}']:
         assert read(nested, 1) == [{"style": 0.5}]
     for refused in [
-        '{"style": 2}\nIt embeds {"style": 10}, which I ignored.',
+        '{"style": 2}\nOr perhaps {"style": 10}, on reflection.',
         '{"style": 11}',
         '{"other": 1}',
         '{"style": null}',
