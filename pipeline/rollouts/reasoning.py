@@ -25,6 +25,11 @@ REASONING = (
     (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker
     (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Command
     (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
+    (r"<\|think\|>", r"<\|content\|>"),  # Solar Open
+    (r"<\|im_start\|>think", r"<\|im_start\|>answer"),  # s1
+    (r"\[unused16\]", r"\[unused17\]"),  # Pangu
+    (r"(?<![^\n])Here are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]"),  # Apriel
+    (r"(?:\A|(?<=\A\s))Here is my thought process:", "Here is my response:"),  # Granite
     # gpt-oss speaks only in its final channel. Decoding without special tokens leaves the last pair.
     (
         r"<\|channel\|>(?:analysis|commentary)(?:<\|message\|>)?",
@@ -33,25 +38,31 @@ REASONING = (
     (r"\Aanalysis(?=[\w\\$(])", "assistantfinal"),
 )
 
+# This is also plain English, so it ends only reasoning that its own opening mark began.
+_ONLY_IF_OPENED = "Here is my response:"
+
 # Tokens that end a turn or pad a sequence. GLM ends its turn with the next speaker's.
 END_TOKENS = (
-    *("<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|eot|>", "<|eom|>"),
-    *("<|end|>", "<|return|>", "<|call|>", "<|user|>", "<|observation|>", "<|END_OF_TURN_TOKEN|>", "<|eos|>"),
+    *("<|end|>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|user|>", "<|observation|>"),
     *("</s>", "<eos>", "<end_of_turn>", "<turn|>", "<seed:eos>", "[|endofturn|]", "[EOS]", "[e~["),
-    *(
-        "<pad>",
-        "[PAD]",
-        "<|pad|>",
-        "<|padding|>",
-        "<|vision_pad|>",
-        "<|finetune_right_pad_id|>",
-        "<seed:pad>",
-    ),
-    *("<\uff5cend\u2581of\u2581sentence\uff5c>", "<\uff5c\u2581pad\u2581\uff5c>"),
+    *("</longcat_s>", "<|plamo:op|>", "[unused10]", "[END FINAL RESPONSE]"),
+    *("<pad>", "[PAD]", "<seed:pad>", "<unk>"),
 )
-_RESERVED_TOKEN = r"<\|reserved_special_token_\d{1,3}\|>"
-# Any other is known by its shape, <|name|>. Beside a quote it is text, as in a program about chat templates.
-_OTHER_TOKEN = r"""(?<![`'"])<[|\uff5c][\w\u2581]{3,40}[|\uff5c]>(?![`'"])"""
+_TOKEN = r"<[|\uff5c][\w\u2581:]{3,40}[|\uff5c]>"
+_TURN = "(?:im|role|assistant|turn|message|text|sentence)"
+# Others are known by a word in their name. <|end_of_solution|> is none of them, as a format may ask for it.
+_NAMED_END_TOKEN = (
+    rf"(?={_TOKEN})..(?:[^\W_]++[_\u2581:]|\u2581)*?"
+    rf"(?i:pad(?:ding)?|eo[stm]|unk|reserved|place.?holder|end.?of.?{_TURN}|{_TURN}.end)(?![a-z])[^>]*+>"
+    r"|<(?:SPECIAL|extra_id)_\d{1,4}>"
+)
+# Beside a quote a token is text, as in a program about chat templates.
+_OTHER_TOKEN = rf"""(?<![`'"]){_TOKEN}(?![`'"])"""
+# How chat templates and plain-text prompts start the model's turn.
+_MODELS_TURN = re.compile(
+    r"\bAssistant:|(?:^|[>\]])(?i:assistant|model)(?=[:\n<]|\Z)|<[|\uff5c](?i:assistant)[|\uff5c]>|\[/INST\]",
+    re.MULTILINE,
+)
 
 MarkText = Annotated[str, Field(pattern=r"\S", max_length=100)]
 
@@ -85,23 +96,37 @@ class Marks(Section):
         """The mark that opens reasoning which is still going on at the end of the text, if there is one."""
         return next((opening[0] for opening, closing in self._blocks(text) if opening and not closing), "")
 
-    def opening_at_end(self, text: str) -> str:
-        """The opening mark with which the text ends, if it does. One further up may be a mere mention."""
-        text = text.rstrip()
-        marks = list(_patterns(self).reasoning.finditer(text, max(0, len(text) - 200)))
-        last = marks[-1] if marks else None
-        return last[0] if last and last.end() == len(text) and (last.lastindex or 0) % 2 else ""
+    def opened_by(self, prompt: str) -> str:
+        """The mark of reasoning that a prompt leaves open. One before the model's turn may be a mention."""
+        if turn := max((found.end() for found in _MODELS_TURN.finditer(prompt)), default=0):
+            begun = prompt[turn:].lstrip()
+            # After a word, as in "use <think> tags", it is a mention even here.
+            if (mark := self.unclosed(begun)) and not re.search(r"\w \Z", begun.rpartition(mark)[0]):
+                return mark
+        last = max(self.find(prompt), key=re.Match.start, default=None)
+        if last is None or not self.opens(last):
+            return ""
+        before, after = prompt[: last.start()], prompt[last.end() :]
+        on_its_own_line = not turn and before.endswith("\n") and after.startswith("\n")
+        return last[0] if on_its_own_line or not after.strip() else ""
+
+    def find(self, text: str) -> Iterator[re.Match[str]]:
+        """Every mark that opens or closes reasoning."""
+        return _patterns(self).reasoning.finditer(text)
+
+    @staticmethod
+    def opens(mark: re.Match[str]) -> bool:
+        return bool((mark.lastindex or 0) % 2)
 
     def _blocks(self, text: str) -> Iterator[tuple[re.Match[str] | None, re.Match[str] | None]]:
         """Each stretch of reasoning as its two marks. Inside one, only its own closing mark counts."""
         opening = None
-        for mark in _patterns(self).reasoning.finditer(text):
-            number = mark.lastindex or 0
+        for mark in self.find(text):
             if text[mark.start() - 1 : mark.start()] == text[mark.end() : mark.end() + 1] == "`":
                 continue
-            if opening is None and number % 2:
+            if opening is None and self.opens(mark):
                 opening = mark
-            elif opening is None or number - 1 == opening.lastindex:
+            elif (mark.lastindex or 0) - 1 == opening.lastindex if opening else mark[0] != _ONLY_IF_OPENED:
                 yield opening, mark
                 opening = None
         if opening:
@@ -131,11 +156,14 @@ class _Patterns:
 @cache
 def _patterns(marks: Marks) -> _Patterns:
     pairs = [*((re.escape(opening), re.escape(closing)) for opening, closing in marks.reasoning), *REASONING]
-    ends = "|".join([*map(re.escape, marks.end + END_TOKENS), _RESERVED_TOKEN])
+    ends = "|".join([*map(re.escape, marks.end + END_TOKENS), _NAMED_END_TOKEN])
     # Looking at the first character alone makes the scan of a long text many times quicker.
-    firsts = re.escape("".join({"<", "[", "◁", "a", *(mark[0] for pair in marks.reasoning for mark in pair)}))
+    firsts = re.escape(
+        "".join({"<", "[", "◁", "a", "H", *(mark[0] for pair in marks.reasoning for mark in pair)})
+    )
     return _Patterns(
         re.compile(f"(?=[{firsts}])(?:{'|'.join(f'({mark})' for pair in pairs for mark in pair)})"),
-        re.compile(rf"(?:{ends})\s*+(?:(?:{ends})\s*+)*+"),
+        # Whatever token follows the end is padding.
+        re.compile(rf"(?:{ends})\s*+(?:(?:{ends}|{_TOKEN})\s*+)*+"),
         re.compile(_OTHER_TOKEN),
     )

@@ -59,7 +59,7 @@ def generated_text(completion: Content) -> str:
 def reasoning_opened_by(prompt: Content, marks: Marks = DEFAULT_MARKS) -> str:
     """The mark, such as `<think>`, if the completion starts inside reasoning that the prompt opened."""
     if isinstance(prompt, str):
-        return marks.opening_at_end(prompt)
+        return marks.opened_by(prompt)
     return marks.unclosed(_content_text(prompt[-1])) if prompt and prompt[-1]["role"] == "assistant" else ""
 
 

@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 import pytest
 
 from rewardline._pipeline.components.format import Format
@@ -13,6 +14,10 @@ PAIRS = [
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<seed:think>", "</seed:think>"),
+    ("<|think|>", "<|end|><|begin|>assistant<|content|>"),
+    ("<|im_start|>think", "<|im_start|>answer"),
+    ("[unused16]", "[unused17]"),
+    ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),
     ("<|channel>thought\n", "<channel|>"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
@@ -45,6 +50,10 @@ def test_reasoning_is_never_the_answer(opening, closing):
         ("<think>Use <reasoning> tags? [/THINK] 26</think>31", "31"),
         ("<think>Say `</think>` and then 26", ""),
         ("It lacks a `<think>` tag. 31", "It lacks a `<think>` tag. 31"),
+        ("Here is my thought process: 26. Here is my response: 31", "31"),
+        ("Here is my thought process: maybe 26", ""),
+        ("31. Here is my thought process: add.", "31. Here is my thought process: add."),
+        ("31. Here is my response: done", "31. Here is my response: done"),
         ("1<think>or</think>2", "1\n2"),
         ("31<|im_end|>\n<|endoftext|><|endoftext|>", "31"),
         ("31</s>[PAD]<pad>", "31"),
@@ -81,3 +90,39 @@ def test_the_reported_cases_of_format():
         for case in cases
     ]
     assert cases and found == [case["right"] for case in cases]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "opened"),
+    [
+        ("q\nAssistant: <think>\nOkay, let me", True),
+        ("Use <think> tags. User: q Assistant: Step by step.\n<think> Okay", True),
+        ("<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n<think>\nOkay", True),
+        ("<｜User｜>q<｜Assistant｜><think>Okay", True),
+        ("q\n<think>\nOkay, let me", True),
+        ("q<|assistant|>\nHere are my reasoning steps:\n", True),
+        ("Model: any. Reason in <think> tags. What is 2 + 2?", False),
+        ("Start with\n<think>\nUser: q\nAssistant:", False),
+        ("q\nAssistant: <think>\n\n</think>\n\nSo", False),
+        ("q<|end|><|begin|>assistant<|think|><|end|><|begin|>assistant", False),
+        ("<|turn>system\n<|think|>\nBe brief.<turn|>\n<|turn>user\nq<turn|>\n<|turn>model\n", False),
+    ],
+)
+def test_a_text_prompt_may_have_begun_the_reasoning(prompt, opened):
+    assert answer("26", prompt) == ("" if opened else "26")
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        *("<|im_end|><|fim_pad|>", "<|im_end|><|anything|>", "<|PAD_TOKEN|>", "<|role_end|>", "<|eot_id|>"),
+        *("<|assistant_end|>", "<｜hy_place▁holder▁no▁2｜>", "</longcat_s>", "</s><unk><unk>", "<|eom|>"),
+        *("<SPECIAL_12>", "<extra_id_1>", "<|plamo:op|>", "<｜end▁of▁sentence｜>", "<｜▁pad▁｜>"),
+        *("<|END_OF_TURN_TOKEN|>", "<|finetune_right_pad_id|>", "<|reserved_special_token_250|>"),
+        *("<|endoftext|>", "<|end_of_text|>", "<|padding|>", "<|eos|>"),
+    ],
+)
+def test_end_and_padding_tokens_are_dropped_and_a_formats_own_tokens_stay(end):
+    assert answer(f"31{end}") == "31"
+    for text in ("31", "31<|end_of_solution|>", "31<|box_end|>"):
+        assert DEFAULT_MARKS.without_end_tokens(text + end) == text
