@@ -1,6 +1,7 @@
 """Which of a file's columns hold what, and its rows as groups."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,10 @@ _EXPORTED_WHOLE = {
     "completion": "completion_messages",
     "reference": "reference_json",
 }
+_EXPORTED_COLUMNS = ("run", "batch_id", "reward", "advantage", "mask", *_EXPORTED_WHOLE.values())
+_EXPORTED_BY_COMPONENT = ("scores.", "advantages.", "errors.")
+# An export's `extra` travels under this key, so that the grouper does not take its parts for metadata.
+_EXPORTED_EXTRA = "rewardline.extra"
 _ASKED = "responses_create_params"
 _VERL: Columns = {"prompt": ("input",), "completion": ("output",), "reference": ("gts", "reference")}
 _NEMO_GYM: Columns = {
@@ -61,7 +66,7 @@ class ColumnMapping:
             for place, row in chain([first], rows)
             if not _never_arrived(row)
         )
-        yield from self.grouper.groups()
+        yield from ((place, _with_exported_extras(group)) for place, group in self.grouper.groups())
 
     def _usual_columns(self, row: Any) -> Columns | None:
         """None if each row is a group."""
@@ -97,7 +102,8 @@ class ColumnMapping:
     def _rollout(self, place: str, row: Any, columns: Columns) -> RolloutRow:
         if not isinstance(row, Mapping):
             raise InputError(f"{place}: should be an object that holds one rollout, like the first")
-        row, extra = _as_submitted(row)
+        exported = _is_exported(row)
+        row = _as_submitted(row) if exported else row
         found = {field: _first(row, names) for field, names in columns.items()}
         for field in ("prompt", "completion"):
             if found[field][1] is None:
@@ -107,7 +113,11 @@ class ColumnMapping:
         values = {field: value for field, (_, value) in found.items()}
         # Of NeMo Gym's request and response, nothing else is the dataset's.
         used = {name for name, _ in found.values()} | ({_ASKED, "response"} if _ASKED in row else set())
-        others = {key: value for key, value in row.items() if key not in used}
+        others = {
+            key: value
+            for key, value in row.items()
+            if key not in used and not (exported and _is_exports_own(key))
+        }
         if isinstance(asked := row.get(_ASKED), Mapping):
             others |= {"tools": asked["tools"]} if asked.get("tools") else {}
             values["prompt"] = with_instructions(values["prompt"], asked.get("instructions"))
@@ -117,7 +127,7 @@ class ColumnMapping:
         single = {field: values[field] for field in _OF_A_GROUP} | {
             "completions": [values["completion"]],
             "lengths": None if values["length"] is None else [values["length"]],
-            "extras": [others | extra],
+            "extras": [others],
             "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
         }
         return RolloutRow(place, position, check_placed(place, single, {}, self.rubrics))
@@ -127,6 +137,10 @@ class ColumnMapping:
         if found := self.rubrics.get(str(rubric or "default")):
             for score in found.given:
                 names = columns.get(f"scores.{score}", (f"scores.{score}", score))
+                if _is_exported(row) and names[0] == f"scores.{score}" and names[0] in row:
+                    # A null is "does not apply", unless an error stands beside it.
+                    yield score, math.nan if row.get(f"errors.{score}") else row[names[0]]
+                    continue
                 name, value = _first(row, names)
                 if name or not row.keys().isdisjoint(names):
                     yield score, value
@@ -139,16 +153,30 @@ def _decoded(value: Any) -> Any:
     return value
 
 
-def _as_submitted(row: Mapping[str, Any]) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-    """A row of `export` with its messages and reference in place of their text, and its `extra`."""
-    if "completion_messages" not in row or "batch_id" not in row:
-        return row, {}
+def _is_exported(row: Mapping[str, Any]) -> bool:
+    return "completion_messages" in row and "batch_id" in row
+
+
+def _is_exports_own(name: str) -> bool:
+    """Any other column was added by the user."""
+    return name in _EXPORTED_COLUMNS or name.startswith(_EXPORTED_BY_COMPONENT) or (name,) in _OWN.values()
+
+
+def _as_submitted(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A row of `export` with its messages and reference in place of their text."""
     whole = dict(row)
     for field, name in _EXPORTED_WHOLE.items():
-        if (value := _decoded(whole.pop(name, None))) is not None:
+        if (value := _decoded(row.get(name))) is not None:
             whole[field] = value
     extra = _decoded(whole.pop("extra", None))
-    return whole, extra if isinstance(extra, Mapping) else {}
+    return whole | {_EXPORTED_EXTRA: extra} if isinstance(extra, Mapping) else whole
+
+
+def _with_exported_extras(group: dict[str, Any]) -> dict[str, Any]:
+    group["metadata"].pop(_EXPORTED_EXTRA, None)
+    for extra in group["extras"]:
+        extra.update(extra.pop(_EXPORTED_EXTRA, {}))
+    return group
 
 
 def _never_arrived(row: Any) -> bool:

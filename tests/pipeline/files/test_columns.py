@@ -119,3 +119,15 @@ def test_parquet_gives_what_json_lines_give(read, tmp_path, caplog):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(InputError, match="not a whole Parquet file"):
         read(path)
+
+
+def test_an_export_comes_back_as_it_was_submitted(read):
+    results = {"run": "r", "batch_id": "b", "reward": 1.0, "advantage": 0.0, "mask": 1, "advantages.acc": 0.0}
+    inputs = {"completion_messages": None, "length": None, "metadata": {"a": 1}, "extra": {"turns": 2}}
+    scores = [(0.5, None), (None, None), (None, "the score is nan")]
+    rows = [ONE | results | inputs | {"scores.acc": score, "errors.acc": error} for score, error in scores]
+    [group] = read([row | {"reference": "4"} for row in rows])
+    assert (group.metadata, group.extras) == ({"a": 1}, [{"turns": 2}] * 3)
+    assert group.scores == {"acc": [0.5, None, "nan"]}
+    [group] = read([row | {"reference": "4", "added": "x"} for row in rows])
+    assert group.metadata == {"a": 1, "added": "x"}
