@@ -113,7 +113,7 @@ def read_reply(endpoint: Endpoint, body: Any) -> Reply:
 
 def _chat_reply(body: Any) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    finish, native = choice.get("finish_reason"), choice.get("native_finish_reason")
+    finish, native = _finish_reason(choice), choice.get("native_finish_reason")
     # OpenRouter may say `stop` for whatever its host said.
     if ending_of(finish) is Ending.WHOLE and ending_of(native) is not Ending.UNKNOWN:
         finish = native or finish
@@ -135,6 +135,17 @@ def _chat_reply(body: Any) -> Reply:
         cost=float(cost) if isinstance(cost, int | float) and math.isfinite(cost) else None,
         logprobs=(choice.get("logprobs") or {}).get("content"),
     )
+
+
+def _finish_reason(choice: Any) -> Any:
+    """Some gateways leave `finish_reason` empty, and pass on their host's field."""
+    finish, details = choice.get("finish_reason"), choice.get("finish_details")
+    if finish not in (None, ""):
+        return finish
+    others = [choice.get("stop_reason"), details.get("type") if isinstance(details, dict) else details]
+    # vLLM's `stop_reason` may be the number of the token that ended the reply.
+    named = (each for each in others if isinstance(each, str) and ending_of(each) is not Ending.WHOLE)
+    return next(named, finish)
 
 
 def _anthropic_reply(body: Any) -> Reply:

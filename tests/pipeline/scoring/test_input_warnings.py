@@ -10,6 +10,7 @@ JUDGE = {"type": "judge", "endpoints": ["main"], "prompt": "{{ completion }}"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 SHOWN = [{"role": "user", "content": [IMAGE, {"type": "text", "text": "What is it?"}]}]
 FETCHED = [{"role": "user", "content": [{"type": "tool_result", "content": [{"type": "image"}]}]}]
+SCREEN = {"type": "computer_screenshot", "image_url": "data:image/png;base64,AAAA"}
 TURNS = [{"role": "assistant", "content": "4"}]
 
 
@@ -19,6 +20,11 @@ TURNS = [{"role": "assistant", "content": "4"}]
         (JUDGE, SHOWN, "4", "only its text goes to a,"),
         (JUDGE, "q", FETCHED + TURNS, "only its text goes to a,"),
         ({"type": "reward_model", "model": "m"}, SHOWN, "4", "only its text goes to a,"),
+        (JUDGE, "<image>q", "4", "only its text goes to a,"),
+        (JUDGE, [{"role": "user", "content": "<image>q"}], "4", "only its text goes to a,"),
+        (JUDGE, "q", [{"type": "computer_call_output", "output": SCREEN}, *TURNS], "only its text goes"),
+        (JUDGE, "q", json.dumps(TURNS[0]), "completions: holds chat messages"),
+        (JUDGE, "q", '{"role": "engineer", "name": "Ada"}', None),
         (JUDGE | {"images": "omit"}, SHOWN, "4", None),
         ({"type": "math"}, SHOWN, "4", None),
         (JUDGE, "q", json.dumps(TURNS), "completions: holds chat messages written out as text"),

@@ -106,3 +106,18 @@ def test_anthropics_cache_reads_are_part_of_the_input():
     usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 1}
     reply = read_reply(endpoint("http://localhost", provider="anthropic"), {"content": [], "usage": usage})
     assert (reply.input_tokens, reply.cached_tokens) == (100, 90)
+
+
+@pytest.mark.parametrize(
+    ("fields", "finish"),
+    [
+        ({"stop_reason": "max_tokens"}, "max_tokens"),
+        ({"finish_details": {"type": "max_tokens"}}, "max_tokens"),
+        ({"stop_reason": "end_turn"}, None),
+        ({"stop_reason": 128009}, None),
+        ({"finish_reason": "stop", "stop_reason": "</score>"}, "stop"),
+    ],
+)
+def test_a_missing_finish_reason_is_looked_for_in_other_fields(fields, finish):
+    choice = {"message": {"content": "Score: 1"}, "finish_reason": None, **fields}
+    assert read_reply(endpoint("http://localhost"), {"choices": [choice]}).finish == finish
