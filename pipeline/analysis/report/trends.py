@@ -47,6 +47,13 @@ def trend(run: Run, name: str, values: pd.Series, split: str, missing: pd.Series
         )
 
     group, gap = run.rollouts["group"], None
+    if missing is not None:
+        # A third's average would hide a failure that has only just begun.
+        latest = missing[group.isin(steps.index[steps == ordered[-1]])]
+        if latest.mean() > MOST_MISSING and latest.sum() >= FEWEST_GROUPS:
+            gap = (
+                f"failures left `{name}` without a score for {latest.mean():.0%} of the last step's rollouts"
+            )
     means = values.groupby(group).mean().reindex(steps.index)
     for which, groups in thirds.items():
         where = f"in the {which} third of the steps"

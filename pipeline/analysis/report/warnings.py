@@ -16,6 +16,7 @@ from rewardline._pipeline.analysis.report.trends import MOST_MISSING, STANDARD_E
 WITH_LENGTH, WITH_GROWING_LENGTH = 0.5, 0.3  # correlations
 FEWEST_COMPARISONS = math.ceil((STANDARD_ERRORS / WITH_LENGTH) ** 2)
 FAILED_ARE_LONGER, FEWEST_FAILURES = 1.5, 20
+HARDLY_EVER_RIGHT = 0.02  # below this, correctness has no room to fall
 _POLICYS_DOING = ["timeout", "crash", "unreadable", "rejected"]  # an outage is not
 _NO_RULE = "no component is known to mean correctness; name one with --correct"
 
@@ -78,6 +79,8 @@ class _Checker:
             yield "", "not checked", _NO_RULE
         for split, rule in ((split, rule) for split in self._splits for rule in roles.rules):
             right = self._trend(rule, split)
+            stuck = right.direction == 0 and max(right.early, right.late) < HARDLY_EVER_RIGHT
+            floor = f"`{rule}` stays near 0, so it cannot fall" if stuck else None
             trends = {name: self._trend(name, split) for name in [*roles.opinions, REWARD]}
             better = [name for name, each in trends.items() if each.direction == roles.signs.get(name, 1)]
             for name, each in trends.items():
@@ -86,12 +89,13 @@ class _Checker:
                     if len(roles.rules) > 1
                     else f"`{name}` in {split}"
                 )
-                if right.direction >= 0 or name not in better:
-                    yield _no_sign(subject, right.gap, each.gap)
+                if (right.direction >= 0 and not stuck) or name not in better:
+                    yield _no_sign(subject, right.gap, each.gap, floor)
                 elif name != REWARD or better == [REWARD]:  # or an opinion's warning says more
                     warning = (
-                        f"`{name}` improves, {each}, while `{rule}` falls, {right}, in the split "
-                        f"{split}. The policy may be learning to please it instead of being right."
+                        f"`{name}` improves, {each}, while `{rule}` {'stays near 0' if stuck else 'falls'}, "
+                        f"{right}, in the split {split}. "
+                        "The policy may be learning to please it instead of being right."
                     )
                     yield subject, "warning", warning
 

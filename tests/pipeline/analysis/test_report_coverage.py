@@ -51,6 +51,8 @@ def reported(store, monkeypatch):
     [
         ([SOUND, SOUND, ["1 unavailable", "0 unavailable"]], 10, "100% of the rollouts in the last third"),
         ([SOUND, SOUND, [*SOUND[:2], *["0 unavailable"] * 2]], 10, "50% of the rollouts in the last third"),
+        ([SOUND] * 8 + [[SOUND[0], *["0 unavailable"] * 2]], 5, "67% of the last step"),
+        ([["0 0.1", "0 0.2"] * 2] * 3, 10, "stays near 0, so it cannot fall"),
         ([SOUND] * 3, 7, "needs 8 groups in a third of the steps, and one has 7"),
         ([SOUND], 30, "one step shows no trend"),
         ([["1 0.7", "0 0.2"]] * 3, 10, "it takes 49 comparisons"),
@@ -118,3 +120,11 @@ def test_curves_share_their_steps_and_never_leave_out_train(store, monkeypatch):
     assert {axes.get_xlim() for figure in figures[:2] for axes in figure.axes} == {(-0.5, 3.5)}
     assert [figure.legends[0].get_texts()[0].get_text() for figure in figures[:2]] == ["train"] * 2
     assert re.search(r"drawn only with --split: held-\d\.", page)
+
+
+@on_sqlite
+def test_a_judge_that_climbs_while_nothing_is_right_is_warned_of(store, reported):
+    train(store, *([f"0 {score}", f"0 {score + 0.1}"] * 2 for score in (0.1, 0.4, 0.7)))
+    report = reported()
+    assert ALL_CLEAR not in report.html
+    assert "`judge` improves, from 0.15 to 0.75, while `right` stays near 0" in " ".join(report.warnings)
