@@ -58,7 +58,11 @@ def http(local):
 def client(request, local, http, monkeypatch):
     if request.param == "local":
         return local
-    monkeypatch.setattr("httpx.Client.request", http.request)
+
+    def request_in_process(_, method, path, timeout, **options):  # a TestClient takes no timeout
+        return http.request(method, path, **options)
+
+    monkeypatch.setattr("httpx.Client.request", request_in_process)
     return Client(url="http://testserver", token=TOKEN, run="exp")
 
 

@@ -55,7 +55,7 @@ def test_watch_follows_the_work_and_outlives_an_outage(store, monkeypatch):
 
     def events():
         with monkeypatch.context() as outage:
-            outage.setattr(status, "backlog", unavailable)
+            outage.setattr(_inspect, "backlog", unavailable)
             yield
         yield store.work()
         raise KeyboardInterrupt

@@ -88,8 +88,8 @@ def test_a_reply_that_one_judge_cannot_read_fails_only_that_judge(main):
 
 def test_a_worker_without_the_backup_uses_the_endpoints_that_it_has(main, caplog):
     config = judge_config({"main": {"url": main.url}})
-    assert not list(config.sections.undefined(Judge(**judge(["backup", "main"]))))
-    assert list(config.sections.undefined(Judge(**judge("backup"))))
+    assert not Judge(**judge(["backup", "main"])).obstacle(config.sections)
+    assert Judge(**judge("backup")).obstacle(config.sections)
     with judge_worker(config) as start:
         assert outcome(*start(judge(["backup", "main"]), "A")).source == "main"
     assert "without backup" in caplog.text
