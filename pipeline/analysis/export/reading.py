@@ -14,9 +14,9 @@ from rewardline._pipeline.store.queries.export import (
     ROW_KEY,
     SCORE_COLUMNS,
     ExportFilter,
+    GroupSpan,
     Kinds,
     Page,
-    Span,
     exported_scores,
     group_keys,
     view_rows,
@@ -48,7 +48,7 @@ class Export:
     def is_empty(self) -> bool:
         return next(self._spans(), None) is None
 
-    def _widened(self, span: Span, added: Kinds) -> Page:
+    def _widened(self, span: GroupSpan, added: Kinds) -> Page:
         rows = {
             _key(row): row | dict.fromkeys(added)
             for row in self._page("rollout_rewards", span, *ROLLOUT_COLUMNS)
@@ -65,11 +65,11 @@ class Export:
                 row |= inputs
         return list(rows.values())
 
-    def _page(self, view: str, span: Span, *columns: str) -> Page:
+    def _page(self, view: str, span: GroupSpan, *columns: str) -> Page:
         with self.database.read() as connection:
             return view_rows(connection, self._wanted, view, span, columns)
 
-    def _spans(self) -> Iterator[Span]:
+    def _spans(self) -> Iterator[GroupSpan]:
         last = None
         while True:
             with self.database.read() as connection:

@@ -13,7 +13,7 @@ from rewardline._pipeline.store.rows.rubrics import load_rubric
 Kinds = dict[str, type]
 """By column. `dict` stands for any JSON."""
 Page = list[dict[str, Any]]
-Span = tuple[str, int, list[str]]
+GroupSpan = tuple[str, int, list[str]]
 """A split, a step, and some of their groups."""
 
 _COMMON: Kinds = {
@@ -87,7 +87,7 @@ def group_keys(
 
 
 def view_rows(
-    connection: Connection, wanted: ExportFilter, name: str, span: Span, columns: tuple[str, ...]
+    connection: Connection, wanted: ExportFilter, name: str, span: GroupSpan, columns: tuple[str, ...]
 ) -> Page:
     view = _VIEWS[name]
     # Not as a range of keys, which PostgreSQL takes for a third of the run, and scans it all.
