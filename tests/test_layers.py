@@ -89,7 +89,7 @@ def test_a_layer_imports_only_those_before_it():
     upward = set()
     for at, layer in enumerate(LAYERS):
         upward |= imports(f"pipeline/{layer}/", *(f"{PIPELINE}.{later}" for later in LAYERS[at + 1 :]))
-    assert upward <= {("pipeline/rollouts/dataset_rows.py", f"{PIPELINE}.scoring.input_warnings.warn_once")}
+    assert upward == set()
 
 
 def test_the_pipeline_does_not_import_the_public_package():

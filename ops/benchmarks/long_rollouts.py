@@ -21,7 +21,9 @@ FUNCTIONS = "def size(completion):\n    return len(completion)"
 CONFIG = {
     "functions": {"size": "functions.py:size"},
     "rubrics": {
-        "default": rubric(size={"type": "function", "function": "size"}, correct={"type": "math"})
+        "default": rubric(
+            size={"type": "function", "function": "size"}, correct={"type": "format", "pattern": "boxed"}
+        )
         | {"reward": "size + correct"}
     },
 }

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError
@@ -52,3 +53,8 @@ def _json_formatter(fields: dict[str, str]) -> logging.Formatter:
             super().add_fields(line, record, more)
 
     return Formatter(static_fields=fields, rename_fields={"exc_info": "traceback"})
+
+
+@lru_cache(1024)
+def warn_once(warning: str) -> None:
+    logging.getLogger("rewardline").warning("%s", warning)

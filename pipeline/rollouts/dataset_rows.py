@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rewardline._pipeline.common.json_values import to_jsonable
-from rewardline._pipeline.scoring.input_warnings import warn_once
+from rewardline._pipeline.common.logs import warn_once
 
 
 def column(row: Mapping[str, Any], name: str) -> Any:
@@ -16,7 +16,7 @@ def column(row: Mapping[str, Any], name: str) -> Any:
 
 
 def row_fields(row: Mapping[str, Any], usual: Sequence[str], skip: Collection[str] = ()) -> dict[str, Any]:
-    """`reference`, `prompt_id` and `metadata`. See `Handover.fields`."""
+    """`reference`, `prompt_id` and `metadata`. See `TrainerAdapter.fields`."""
     found = next((name for name in ("reference", *usual) if column(row, name) is not None), "reference")
     others = {key: value for key, value in row.items() if key not in (found, "reference", "prompt_id", *skip)}
     if isinstance(others.get("metadata"), Mapping):

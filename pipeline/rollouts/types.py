@@ -70,7 +70,7 @@ class Rollout:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A judge's or reward model's answer, kept so that it is not bought again."""
+    """A judge's or reward model's answer, kept so that it is not requested again."""
 
     request: str
     fingerprint: str

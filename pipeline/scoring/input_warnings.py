@@ -1,16 +1,13 @@
 """Warnings of input that is valid, but that scorers will not see as its sender probably means them to."""
 
-import logging
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
+from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.text import prompt_text
 from rewardline._pipeline.rollouts.types import Content
-
-log = logging.getLogger("rewardline")
 
 _MEDIA = re.compile("image|screenshot|audio|video|file|document")
 # verl and chat templates leave these in the text, and carry the media beside it.
@@ -22,11 +19,6 @@ _MESSAGES_AS_TEXT = re.compile(
     r"""\s*+["'](?:system|developer|user|assistant|tool|human|model)["']""",
     re.DOTALL,
 )
-
-
-@lru_cache(1024)
-def warn_once(warning: str) -> None:
-    log.warning("%s", warning)
 
 
 def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Rubric) -> None:

@@ -112,21 +112,26 @@ async def _together(parent: Parent, coroutines: list[Any], timeout: float) -> No
     await calls
 
 
+def _resident_mb() -> float:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # There, getrusage would begin at the parent's peak.
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize() / 2**20
+
+
 class Growth:
     """The memory gained since each rule's first call, in which it may load a model."""
 
     def __init__(self) -> None:
         self._called: set[str] = set()
-        self._peak_mb = self._gained_mb = 0.0
+        self._held_mb = self._gained_mb = 0.0
 
     def is_too_much(self, rule: RuleSpec) -> bool:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**20 if sys.platform == "darwin" else 2**10
-        )
+        held = _resident_mb()
         if rule.source.target in self._called:
-            self._gained_mb += peak - self._peak_mb
+            self._gained_mb += held - self._held_mb
         self._called.add(rule.source.target)
-        self._peak_mb = peak
+        self._held_mb = held
         return self._gained_mb > rule.most_growth_mb
 
 
@@ -148,7 +153,7 @@ def _run_in_turn(
         except (Exception, SystemExit) as error:
             outcomes = _crashed(error, len(rollouts))
         _answer(parent, index, outcomes, started)
-        if time.perf_counter() > hand_back_at or growth.is_too_much(rule):
+        if time.perf_counter() > hand_back_at or (rule.source.target and growth.is_too_much(rule)):
             return
 
 

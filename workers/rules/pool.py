@@ -97,6 +97,10 @@ class Pool:
         room = {False: self.size, True: self.size}
         for queue in slow:
             room[slow[queue]] -= len(queue.started_at)
+        # A child that is starting may be importing for seconds, which most rules need not wait for.
+        starved = [each for each in slow if not (each.started_at or each.rule.component.imports_slowly)]
+        if any(slow.values()) and starved and not self._idle:
+            self._idle.append(Child())
         while self._idle:
             due = [
                 each

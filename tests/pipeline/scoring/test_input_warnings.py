@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import check_group
-from rewardline._pipeline.scoring.input_warnings import warn_once
 
 JUDGE = {"type": "judge", "endpoints": ["main"], "prompt": "{{ completion }}"}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
