@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -59,10 +60,11 @@ def client(request, local, http, monkeypatch):
     if request.param == "local":
         return local
 
-    def request_in_process(_, method, path, timeout, **options):  # a TestClient takes no timeout
+    def request_in_process(method, path, timeout, **options):  # a TestClient takes no timeout
         return http.request(method, path, **options)
 
-    monkeypatch.setattr("httpx.Client.request", request_in_process)
+    # Not `httpx.Client.request`: in older versions of Starlette, `http` is such a client itself.
+    monkeypatch.setattr("httpx.Client", lambda **_: mock.Mock(request=request_in_process))
     return Client(url="http://testserver", token=TOKEN, run="exp")
 
 

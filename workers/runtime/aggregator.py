@@ -51,8 +51,11 @@ class Aggregator:
                 log.exception("could not aggregate batch %s", ready[0].batch_id)
             self._troubles.note(ready[0].batch_id, left_for_another(ready[0].run, error), SET_ASIDE_SECONDS)
             return TaskReport({"groups": 0})
+        steps = [member.step for member in ready if member.run == ready[0].run]
+        where = {"run": ready[0].run, "step": min(steps), "last_step": max(steps)}
+        others = len(ready) - len(steps)
         return TaskReport(
-            {"run": ready[0].run, "step": ready[0].step, "groups": len(ready), "final_batches": final}
+            where | {"groups": len(steps), "groups_of_other_runs": others, "final_batches": final}
         )
 
     def backlog(self, connection: Connection) -> list[Backlog]:

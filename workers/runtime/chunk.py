@@ -138,7 +138,8 @@ class Chunk:
         """The task's result, as Flower shows it."""
         return {
             "run": self.lane.run,
-            "step": self.leases[0].step,
+            "step": min(lease.step for lease in self.leases),
+            "last_step": max(lease.step for lease in self.leases),
             "component": self.lane.component,
             **self._tally,
         }

@@ -101,6 +101,6 @@ def _alone(database: Database) -> Iterator[Connection]:
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with database.read() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL").close()  # it locks the file until then
         with database.write() as connection:
             yield connection

@@ -1,17 +1,16 @@
 """The only module that touches SymPy and math-verify. Whatever they cannot read equals nothing."""
 
-import logging
 import re
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, NormalizationConfig, latex2sympy
-from math_verify import verify
-from math_verify.grader import should_treat_as_complex
+from math_verify.grader import is_relation, should_treat_as_complex, sympy_expr_eq, unwrap_fcs
 
 from rewardline._workers.rules.math.numerals import Number
 
@@ -26,8 +25,6 @@ _LARGEST_EXPONENT = 100_000
 _DIGITS = 40
 # The parser's caches and mpmath's precision are shared by all threads.
 _LOCK = threading.RLock()
-
-logging.getLogger("math_verify.grader").addFilter(lambda record: "Timeout is disabled" not in str(record.msg))
 
 
 def _guarded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
@@ -101,7 +98,11 @@ def _same(expected: Any, given: Any) -> bool:
         # math-verify compares a lone symbol by its name only, so it would miss x = 2x/2.
         if expected.is_Symbol or given.is_Symbol:
             expected, given = expected + 1, given + 1
-    if not verify(expected, given, timeout_seconds=None, allow_set_relation_comp=True):
+    if isinstance(expected, sympy.Set) and is_relation(given):
+        with suppress(Exception):  # math-verify does this only the other way round
+            given = unwrap_fcs(given).as_set()
+    # Not `verify`: in the version that ROLL pins it always sets an alarm, which threads cannot.
+    if not sympy_expr_eq(expected, given, float_rounding=6, numeric_precision=15):
         return False
     if isinstance(expected, sympy.Eq) and isinstance(given, sympy.Eq):
         # To math-verify, any two equations for which it finds no solution are the same.
