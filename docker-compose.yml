@@ -1,4 +1,4 @@
-# Copy .env.example to .env, fill it in, and run `docker compose up --build --wait`. See docs/deployment.md.
+# Copy .env.example to .env, fill it in, and run `docker compose up --build --wait`. See docs/guides/docker-compose.md.
 name: rewardline
 
 x-daemon: &daemon

@@ -1,4 +1,4 @@
-"""Rollout allocation without a store: the solver, and VIP's predictor. See docs/allocation.md."""
+"""Rollout allocation without a store: the solver, and VIP's predictor. See docs/reference/allocation.md."""
 
 from rewardline._pipeline.allocation.gaussian_process import GaussianProcess
 from rewardline._pipeline.allocation.solver import allocate

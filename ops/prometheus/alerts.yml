@@ -1,5 +1,5 @@
 # Examples: fit the thresholds to the length of your training step.
-# The runbook in docs/operations.md says what to do about each.
+# docs/guides/troubleshooting.md says what to do about each.
 groups:
   - name: rewardline
     rules:

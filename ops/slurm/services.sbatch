@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# PostgreSQL, Redis and the migration. Submit it to a partition that is not preempted. See docs/deployment.md.
+# PostgreSQL, Redis and the migration. Submit it to a partition that is not preempted. See docs/guides/slurm.md.
 #SBATCH --job-name=rewardline-services
 #SBATCH --dependency=singleton
 #SBATCH --cpus-per-task=4

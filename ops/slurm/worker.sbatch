@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One worker, which may be preempted. The arguments are those of `rewardline worker`. See docs/deployment.md.
+# One worker, which may be preempted. The arguments are those of `rewardline worker`. See docs/guides/slurm.md.
 #   sbatch --array=1-8 ops/slurm/worker.sbatch --config rewards.yaml --kind rules
 #   sbatch --gres=gpu:1 --mem=64G ops/slurm/worker.sbatch --config rewards.yaml --kind gpu
 #SBATCH --job-name=rewardline-worker

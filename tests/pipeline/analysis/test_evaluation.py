@@ -108,7 +108,7 @@ def test_the_documented_sql_gives_the_same_figures(store, monkeypatch):
     monkeypatch.setenv("REWARDLINE_DATABASE_URL", store.url)
     Simulation(hacked=True, steps=2, groups=12).store(store.database, "exp-1")
     Simulation(hacked=False, steps=1, groups=12).store(store.database, "exp-2")
-    queries = re.findall(r"```sql\n(.*?)```", (CHECKOUT / "docs" / "evaluation.md").read_text(), re.S)
+    queries = re.findall(r"```sql\n(.*?)```", (CHECKOUT / "docs/guides/sql-queries.md").read_text(), re.S)
     with store.database.read() as connection:
         means, failures, costs, common = (
             connection.exec_driver_sql(each).mappings().all() for each in queries

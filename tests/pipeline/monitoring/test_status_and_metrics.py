@@ -112,7 +112,7 @@ def test_metrics_show_the_backlog_the_spend_and_the_counters(store):
 def test_the_docs_and_the_alerts_name_the_metrics_that_exist(store):
     families = StoreCollector(lambda: store.database).collect()
     names = {family.name + "_total" * (family.type == "counter") for family in families}
-    docs = (ROOT / "docs/operations.md").read_text()
+    docs = (ROOT / "docs/reference/metrics.md").read_text()
     assert [name for name in names if f"`{name.removeprefix('rewardline_')}`" not in docs] == []
     [group] = yaml.safe_load((ROOT / "ops/prometheus/alerts.yml").read_text())["groups"]
     used = {name for rule in group["rules"] for name in re.findall(r"rewardline_\w+", rule["expr"])}
