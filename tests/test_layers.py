@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     "common",
     "rollouts",
+    "answers",
     "components",
     "config",
     "scoring",
@@ -96,10 +97,8 @@ def test_the_pipeline_does_not_import_the_public_package():
     assert imports("pipeline/", "rewardline") == imports("pipeline/", PIPELINE, *WORKERS)
 
 
-def test_the_pipeline_imports_no_worker_but_for_the_math_grader_when_it_scores():
-    math = "pipeline/components/math.py"
-    assert imports("pipeline/", *WORKERS) == imports(math, "rewardline._workers.rules.math")
-    assert not [name for name in imported_by(sources()[math].body) if name.startswith(WORKERS)]
+def test_the_pipeline_imports_no_worker():
+    assert imports("pipeline/", *WORKERS) == set()
 
 
 def test_the_endpoints_know_nothing_of_judging():

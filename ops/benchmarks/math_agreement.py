@@ -10,7 +10,7 @@ from pathlib import Path
 
 from math_verify import parse, verify
 
-from rewardline._workers.rules.math import BadReference, grade, warm_up
+from rewardline._pipeline.answers import BadReference, grade, warm_up
 
 # Groups whose labels we hold to be wrong. Their rows count in the table all the same.
 DOUBTFUL = {

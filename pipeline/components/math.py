@@ -35,13 +35,13 @@ class Math(BuiltInRule):
     answer: AnswerPlace = added("auto")
 
     def load(self, name: str, source: FunctionSource) -> LoadedRule:
-        from rewardline._workers.rules.math import warm_up
+        from rewardline._pipeline.answers import warm_up
 
         warm_up()
         return super().load(name, source)
 
     def outcome(self, name: str, rollout: Rollout) -> Outcome:
-        from rewardline._workers.rules.math import (
+        from rewardline._pipeline.answers import (
             BadReference,
             grade,
         )

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from rewardline._workers.rules.math.scripts import WORD
-from rewardline._workers.rules.math.unit_names import EVERYDAY_SYMBOL, is_unit
-from rewardline._workers.rules.math.words import (
+from rewardline._pipeline.answers.scripts import WORD
+from rewardline._pipeline.answers.unit_names import EVERYDAY_SYMBOL, is_unit
+from rewardline._pipeline.answers.words import (
     AND,
     BECAUSE,
     DENIAL,

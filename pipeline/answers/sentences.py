@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from rewardline._workers.rules.math.enclosures import LONGEST_ANSWER
-from rewardline._workers.rules.math.notation import strip_markup
-from rewardline._workers.rules.math.statements import has_prose, stated_value
-from rewardline._workers.rules.math.words import ANSWER, COURTESY, HEDGE, IF, WITHDRAWAL
+from rewardline._pipeline.answers.enclosures import LONGEST_ANSWER
+from rewardline._pipeline.answers.notation import strip_markup
+from rewardline._pipeline.answers.statements import has_prose, stated_value
+from rewardline._pipeline.answers.words import ANSWER, COURTESY, HEDGE, IF, WITHDRAWAL
 
 _SENTENCE_TOKEN = re.compile(
     r"(?P<block>\$\$.*?\$\$|\\\[.*?\\\]|\\begin\{(?P<name>\w+)\}.*?\\end\{(?P=name)\})"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rewardline._workers.rules.math import BadReference, Grade, grade
+from rewardline._pipeline.answers import BadReference, Grade, grade
 from tests.support.shared import CHECKOUT
 
 
@@ -80,7 +80,7 @@ def test_a_reference_may_be_a_worked_solution(reference):
 
 def test_numbers_need_no_sympy_or_pint_and_nothing_is_logged():
     script = (
-        "import sys; from rewardline._workers.rules.math import grade, warm_up\n"
+        "import sys; from rewardline._pipeline.answers import grade, warm_up\n"
         "assert grade('1250', 'Final answer: $1,250.00').correct\n"
         "assert not grade('3/4', 'It is 70%.').correct\n"
         "assert grade('B', '故选 B', 'A. 4 B. 7').correct and grade('5 cm', '5 centimetres').correct\n"

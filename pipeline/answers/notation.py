@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
-from rewardline._workers.rules.math.scripts import fold
-from rewardline._workers.rules.math.words import AND, FUNCTIONS, MINUS, OR, PERCENT
+from rewardline._pipeline.answers.scripts import fold
+from rewardline._pipeline.answers.words import AND, FUNCTIONS, MINUS, OR, PERCENT
 
 _SYMBOLS = str.maketrans(
     {

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
 
-from rewardline._workers.rules.math.notation import normalize
-from rewardline._workers.rules.math.scripts import fold
+from rewardline._pipeline.answers.notation import normalize
+from rewardline._pipeline.answers.scripts import fold
 
 _OPTION_LABEL = re.compile(r"(?<![\w^_])\(([A-Ja-j])\)|(?<![^\s,;])([A-J])(?:[.)]|:(?= ))")
 _LEADING = re.compile(

@@ -12,7 +12,7 @@ import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, NormalizationConfig, latex2sympy
 from math_verify.grader import is_relation, should_treat_as_complex, sympy_expr_eq, unwrap_fcs
 
-from rewardline._workers.rules.math.numerals import Number
+from rewardline._pipeline.answers.numerals import Number
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

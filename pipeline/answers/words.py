@@ -4,7 +4,7 @@
 import re
 from string import ascii_lowercase
 
-from rewardline._workers.rules.math.scripts import ALPHABETS, UNSPACED
+from rewardline._pipeline.answers.scripts import ALPHABETS, UNSPACED
 
 
 def any_of(words: str, unspaced: str = "(?!)") -> str:

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from ops.benchmarks.math_agreement import DOUBTFUL
-from rewardline._workers.rules.math import grade
+from rewardline._pipeline.answers import grade
 from tests.support.shared import shared_lines
 
 LEAST_AGREEMENT = {

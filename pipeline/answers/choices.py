@@ -2,10 +2,10 @@
 
 import re
 
-from rewardline._workers.rules.math.compare import equivalent
-from rewardline._workers.rules.math.letters import Choice, read_choice, read_letters, read_options
-from rewardline._workers.rules.math.notation import normalize, split_list
-from rewardline._workers.rules.math.sentences import Found
+from rewardline._pipeline.answers.compare import equivalent
+from rewardline._pipeline.answers.letters import Choice, read_choice, read_letters, read_options
+from rewardline._pipeline.answers.notation import normalize, split_list
+from rewardline._pipeline.answers.sentences import Found
 
 
 def judge_choice(reference: str, found: Found, prompt: str) -> bool | None:

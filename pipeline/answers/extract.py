@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal
 
-from rewardline._workers.rules.math.enclosures import LONGEST_ANSWER, Enclosure, boxes, fields, tags
-from rewardline._workers.rules.math.notation import strip_markup
-from rewardline._workers.rules.math.phrases import MOST_MARKS, NEARBY, Mark, phrases
-from rewardline._workers.rules.math.scripts import fold
-from rewardline._workers.rules.math.sentences import Found, conclusion, sentence_end
-from rewardline._workers.rules.math.statements import has_prose, opens_with_value, stated_value
-from rewardline._workers.rules.math.unit_names import is_unit
-from rewardline._workers.rules.math.units import unit_end
-from rewardline._workers.rules.math.words import (
+from rewardline._pipeline.answers.enclosures import LONGEST_ANSWER, Enclosure, boxes, fields, tags
+from rewardline._pipeline.answers.notation import strip_markup
+from rewardline._pipeline.answers.phrases import MOST_MARKS, NEARBY, Mark, phrases
+from rewardline._pipeline.answers.scripts import fold
+from rewardline._pipeline.answers.sentences import Found, conclusion, sentence_end
+from rewardline._pipeline.answers.statements import has_prose, opens_with_value, stated_value
+from rewardline._pipeline.answers.unit_names import is_unit
+from rewardline._pipeline.answers.units import unit_end
+from rewardline._pipeline.answers.words import (
     AND,
     CALCULATION,
     CASE,

@@ -4,9 +4,9 @@ import re
 from decimal import Decimal
 from functools import lru_cache
 
-from rewardline._workers.rules.math.enclosures import QUOTED, unquote
-from rewardline._workers.rules.math.extract import marked_answers
-from rewardline._workers.rules.math.notation import closing_braces, normalize
+from rewardline._pipeline.answers.enclosures import QUOTED, unquote
+from rewardline._pipeline.answers.extract import marked_answers
+from rewardline._pipeline.answers.notation import closing_braces, normalize
 
 _MARKER = re.compile(r"\\boxed|\\fbox|####|<answer>")
 _ENCODED_LIST = re.compile(rf"\[(?:\s*+(?:{QUOTED})\s*+,?)++\s*+\]")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from rewardline._workers.rules.math.words import NUMBER_WORDS
+from rewardline._pipeline.answers.words import NUMBER_WORDS
 
 # A reference is often a rounded form of the exact answer. A policy's rounding must be much finer to count.
 REFERENCE_DIGITS = 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rewardline._workers.rules.math import grade
+from rewardline._pipeline.answers import grade
 
 SAME = [
     ("1234567", "1,234,567"),

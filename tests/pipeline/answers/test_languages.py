@@ -3,7 +3,7 @@
 
 import pytest
 
-from rewardline._workers.rules.math import grade
+from rewardline._pipeline.answers import grade
 
 
 @pytest.mark.parametrize(

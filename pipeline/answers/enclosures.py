@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from rewardline._workers.rules.math.notation import closing_braces
-from rewardline._workers.rules.math.words import ANSWER
+from rewardline._pipeline.answers.notation import closing_braces
+from rewardline._pipeline.answers.words import ANSWER
 
 LONGEST_ANSWER = 2000
 QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""

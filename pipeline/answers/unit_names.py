@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cache, lru_cache
 from typing import Any
 
-from rewardline._workers.rules.math.scripts import UNSPACED, WORD
+from rewardline._pipeline.answers.scripts import UNSPACED, WORD
 
 # Pint cannot tell a unit from variables: to it `ab` is an attobarn.
 EVERYDAY_SYMBOL = re.compile("(?i:[cdkm]m|[km]g|ml|ft|yd|mi|lb|oz|hr|sq|cu|cc|[ap]m)|Hz|k[JWNV]|Pa|[kMm]?Ω")

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from rewardline._workers.rules.math.notation import strip_markup
-from rewardline._workers.rules.math.scripts import ALPHABETS, UNSPACED, WORD
-from rewardline._workers.rules.math.units import is_measure, unit_end
-from rewardline._workers.rules.math.words import (
+from rewardline._pipeline.answers.notation import strip_markup
+from rewardline._pipeline.answers.scripts import ALPHABETS, UNSPACED, WORD
+from rewardline._pipeline.answers.units import is_measure, unit_end
+from rewardline._pipeline.answers.words import (
     AND,
     BECAUSE,
     DENIAL,

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from rewardline._workers.rules.math.choices import judge_choice
-from rewardline._workers.rules.math.compare import count_parts, equivalent, same_text
-from rewardline._workers.rules.math.enclosures import LONGEST_ANSWER
-from rewardline._workers.rules.math.extract import StrictPlace, answers_in, final_answer
-from rewardline._workers.rules.math.notation import normalize
-from rewardline._workers.rules.math.numerals import with_decimal_point
-from rewardline._workers.rules.math.references import accepted_answers
-from rewardline._workers.rules.math.sentences import Found
-from rewardline._workers.rules.math.units import drop_scale_named_in, spell_out_unit
-from rewardline._workers.rules.math.words import DECIMAL_COMMA, are_opposed
+from rewardline._pipeline.answers.choices import judge_choice
+from rewardline._pipeline.answers.compare import count_parts, equivalent, same_text
+from rewardline._pipeline.answers.enclosures import LONGEST_ANSWER
+from rewardline._pipeline.answers.extract import StrictPlace, answers_in, final_answer
+from rewardline._pipeline.answers.notation import normalize
+from rewardline._pipeline.answers.numerals import with_decimal_point
+from rewardline._pipeline.answers.references import accepted_answers
+from rewardline._pipeline.answers.sentences import Found
+from rewardline._pipeline.answers.units import drop_scale_named_in, spell_out_unit
+from rewardline._pipeline.answers.words import DECIMAL_COMMA, are_opposed
 
 
 @dataclass(frozen=True)

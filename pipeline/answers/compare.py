@@ -3,12 +3,12 @@
 import re
 from fractions import Fraction
 
-from rewardline._workers.rules.math.notation import drop_thousands_separators, inside, split_list
-from rewardline._workers.rules.math.numerals import Number, read_number, same_number
-from rewardline._workers.rules.math.scripts import WORD
-from rewardline._workers.rules.math.unit_names import is_unit, same_unit, unit_name
-from rewardline._workers.rules.math.units import Quantity, split_unit
-from rewardline._workers.rules.math.words import is_prose
+from rewardline._pipeline.answers.notation import drop_thousands_separators, inside, split_list
+from rewardline._pipeline.answers.numerals import Number, read_number, same_number
+from rewardline._pipeline.answers.scripts import WORD
+from rewardline._pipeline.answers.unit_names import is_unit, same_unit, unit_name
+from rewardline._pipeline.answers.units import Quantity, split_unit
+from rewardline._pipeline.answers.words import is_prose
 
 _NAME = r"(?:\\(?:angle|triangle) ?)?(?:[a-zA-Z]+|\\[a-zA-Z]+)(?:_(?:\w|\{[^{}]*\}))? ?(?:\([\w, ]*\))?"
 _ASSIGNMENT = re.compile(rf"({_NAME}|\({_NAME}(?:, ?{_NAME})+\)) ?(?:=|\\approx|\\in(?![a-z])) ?(.+)")
@@ -42,7 +42,7 @@ def equivalent(reference: str, answer: str) -> bool:
     if len(expected) == len(given) == 1:
         return _same_item(expected[0], given[0])
     if _are_inequalities(expected) or _are_inequalities(given):
-        from rewardline._workers.rules.math.symbolic import same_region
+        from rewardline._pipeline.answers.symbolic import same_region
 
         if same_region(expected, given, "or" in f"{reference} {answer}".split()):
             return True
@@ -211,7 +211,7 @@ def _sides(text: str) -> list[str]:
 def _evaluate(text: str) -> Number | None:
     if number := read_number(text):
         return number
-    from rewardline._workers.rules.math.symbolic import evaluate
+    from rewardline._pipeline.answers.symbolic import evaluate
 
     return evaluate(text)
 
@@ -265,7 +265,7 @@ def _same_magnitude(reference: str, answer: str) -> bool:
         answer = _without_e_notation(answer, reference)
     if not (_is_formula(reference) and _is_formula(answer)):
         return False
-    from rewardline._workers.rules.math.symbolic import same_expression  # SymPy takes a second to import
+    from rewardline._pipeline.answers.symbolic import same_expression  # SymPy takes a second to import
 
     if same_expression(reference, answer):
         return True

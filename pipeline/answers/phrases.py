@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rewardline._workers.rules.math.enclosures import LONGEST_ANSWER
-from rewardline._workers.rules.math.notation import strip_markup
-from rewardline._workers.rules.math.sentences import Found, sentence_end, unbullet
-from rewardline._workers.rules.math.statements import has_prose, opens_with_value, stated_value
-from rewardline._workers.rules.math.words import ANSWER, CALCULATION, CORRECT, FINAL, IF, IS
+from rewardline._pipeline.answers.enclosures import LONGEST_ANSWER
+from rewardline._pipeline.answers.notation import strip_markup
+from rewardline._pipeline.answers.sentences import Found, sentence_end, unbullet
+from rewardline._pipeline.answers.statements import has_prose, opens_with_value, stated_value
+from rewardline._pipeline.answers.words import ANSWER, CALCULATION, CORRECT, FINAL, IF, IS
 
 # Every look at the text is bounded by these, which keeps degenerate output cheap.
 MOST_MARKS = 64

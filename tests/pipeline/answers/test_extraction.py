@@ -2,7 +2,7 @@
 
 import pytest
 
-from rewardline._workers.rules.math import Grade, grade
+from rewardline._pipeline.answers import Grade, grade
 
 
 @pytest.mark.parametrize(
