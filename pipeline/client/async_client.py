@@ -87,7 +87,7 @@ class AsyncClient:
         *,
         step: int = 0,
         split: str = "train",
-        rubric: str = "default",
+        rubric: str | None = None,
         timeout: float | None = None,
     ) -> AsyncBatch:
         batch_id = await to_thread(
@@ -144,7 +144,7 @@ class AsyncClient:
         position: int | None = None,
         step: int = 0,
         split: str = "train",
-        rubric: str = "default",
+        rubric: str | None = None,
         prompt_id: str | int | None = None,
         metadata: Mapping[str, Any] | None = None,
         length: int | None = None,

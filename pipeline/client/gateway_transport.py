@@ -16,6 +16,7 @@ from rewardline._pipeline.client.rollout_transport import PreparedSubmit
 from rewardline._pipeline.client.submitter import NO_ROOM
 from rewardline._pipeline.client.transport import ConfigInfo, Transport
 from rewardline._pipeline.common.errors import InputError, RewardlineError
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
 from rewardline._pipeline.scoring.groups import CheckedGroup
@@ -104,7 +105,8 @@ class GatewayTransport(Transport[GatewayConnections]):
         try:
             rubrics = {name: Rubric.model_validate(each) for name, each in told["rubrics"].items()}
             self._most_bytes = told["max_request_bytes"]
-            return ConfigInfo(gateway.name, rubrics, told["colocated"])
+            routes = Routes.model_validate(told["routes"]) if told.get("routes") else None
+            return ConfigInfo(gateway.name, rubrics, told["colocated"], routes)
         except (KeyError, ValueError):
             version = told.get("version", "unknown")
             raise RewardlineError(

@@ -35,7 +35,7 @@ class StoreTransport(Transport[StoreConnections]):
         self.config = config
         self._settings = Settings.from_environment()
         colocated = [name for name, each in config.sections.models.items() if each.colocated]
-        self._info = ConfigInfo(config.source, config.sections.rubrics, colocated)
+        self._info = ConfigInfo(config.source, config.sections.rubrics, colocated, config.sections.routes)
 
     @property
     def info(self) -> ConfigInfo:

@@ -89,10 +89,11 @@ class Client:
         *,
         step: int = 0,
         split: str = "train",
-        rubric: str = "default",
+        rubric: str | None = None,
         timeout: float | None = None,
     ) -> Batch:
         """Store groups as one batch. The keywords apply to groups that do not state their own.
+        A group with no rubric gets the one that the config's `routes` picks, or else `default`.
 
         It waits while the run's backlog is past `max_backlog`, or the database is away. After a
         TimeoutError, the same call goes on where this one stopped.
@@ -160,7 +161,7 @@ class Client:
         position: int | None = None,
         step: int = 0,
         split: str = "train",
-        rubric: str = "default",
+        rubric: str | None = None,
         prompt_id: str | int | None = None,
         metadata: Mapping[str, Any] | None = None,
         length: int | None = None,

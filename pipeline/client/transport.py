@@ -23,6 +23,7 @@ from rewardline._pipeline.allocation.request import checked_prompts, checked_req
 from rewardline._pipeline.client.rollout_batcher import RolloutBatcher
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.common.validation import checked_argument
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
 from rewardline._pipeline.scoring.groups import (
@@ -50,6 +51,7 @@ class ConfigInfo:
     source: str
     rubrics: Mapping[str, Rubric]
     colocated: list[str]
+    routes: Routes | None
 
 
 class Connections(Protocol):
@@ -118,7 +120,7 @@ class Transport(ABC, Generic[Held]):
         if isinstance(groups, Mapping | str) or not isinstance(groups, Iterable):
             raise InputError("submit takes a list of groups")
         placed = ((f"groups[{index}]", group) for index, group in enumerate(groups))
-        return self.submit_checked(check_groups(placed, defaults, self.rubrics), timeout)
+        return self.submit_checked(check_groups(placed, defaults, self.rubrics, self.info.routes), timeout)
 
     def collect(self, groups: Iterable[str | int], step: int | None, split: str) -> str:
         if isinstance(groups, str) or not isinstance(groups, Iterable):
@@ -133,7 +135,7 @@ class Transport(ABC, Generic[Held]):
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
     ) -> RolloutSubmission:
         """Check a group's fields with one completion."""
-        single = check_placed("score", fields, {}, self.rubrics)
+        single = check_placed("score", fields, {}, self.rubrics, self.info.routes)
         rubric = self.rubrics[single.rubric]
         if rubric.needs_siblings and not wait_for_group:
             raise InputError(

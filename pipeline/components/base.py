@@ -22,7 +22,7 @@ from rewardline._pipeline.common.sections import (
 from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
 from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, UserFunction
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
-from rewardline._pipeline.rollouts.templates import expression_names
+from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES, expression_names
 from rewardline._pipeline.rollouts.types import FailureKind, Outcome, Rollout, View
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Component(Section):
     give_up_after: Seconds = 600
     on_failure: OnFailure = "mask"
     marks: Marks = added(DEFAULT_MARKS)
+    reference: Expression | None = added(None)
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -76,6 +77,17 @@ class Component(Section):
             raise KeyProblem(["outputs"], f"a {self.type} component has only one result")
         if isinstance(self.on_failure, dict) and self.on_failure.get("cancelled", "mask") != "mask":
             raise KeyProblem(["on_failure", "cancelled"], "a cancelled rollout is always masked")
+        return self
+
+    @model_validator(mode="after")
+    def _reference_resolves(self) -> Self:
+        # A group that is scored at once has one reference.
+        known = VARIABLES - PLURALS.keys() if self.whole_group else VARIABLES
+        used = {name.partition(".")[0] for name in expression_names(self.reference or "0")}
+        if unknown := used - known:
+            raise KeyProblem(
+                ["reference"], f"nothing defines '{min(unknown)}'; it can use {', '.join(sorted(known))}"
+            )
         return self
 
     @property

@@ -11,11 +11,12 @@ from pydantic import Field, model_validator
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.json_values import content_hash
-from rewardline._pipeline.common.sections import KeyProblem, Name, Section
+from rewardline._pipeline.common.sections import KeyProblem, Name, Section, added
 from rewardline._pipeline.common.validation import KeyPath, dotted
 from rewardline._pipeline.components.base import Component
 from rewardline._pipeline.config.endpoints import Budget, Endpoint, FunctionTarget
 from rewardline._pipeline.config.models import Model
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 
 
@@ -26,6 +27,7 @@ class Sections(Section):
     budget: Budget | None = None
     max_backlog: int = Field(250_000, gt=0, lt=2**31)
     rubrics: dict[str, Rubric] = Field(min_length=1)
+    routes: Routes | None = added(None)
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
@@ -36,6 +38,9 @@ class Sections(Section):
                 raise KeyProblem(
                     ["models", name], "judges name it as an endpoint, and `endpoints` has that name too"
                 )
+        for pattern, name in self.routes.rubrics.items() if self.routes else ():
+            if name not in self.rubrics:
+                raise KeyProblem(["routes", "rubrics", pattern], f"`rubrics` defines no '{name}'")
         for rubric_name, rubric in self.rubrics.items():
             for name, component in rubric.components.items():
                 for key, problem in component.unsupplied(self):
@@ -133,7 +138,9 @@ class Config:
 
     def resources_digest(self) -> str:
         """Equal for two files exactly when the same workers can serve both."""
-        resources = self.sections.model_dump(mode="json", exclude={"rubrics", "budget", "max_backlog"})
+        resources = self.sections.model_dump(
+            mode="json", exclude={"rubrics", "routes", "budget", "max_backlog"}
+        )
         paths = [self.model_path(name) for name in sorted(self.sections.models)]
         return content_hash([resources, paths, str(self.folder) if self.sections.functions else None])
 

@@ -9,9 +9,11 @@ from itertools import chain
 from typing import Any
 
 from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.files.grouper import RolloutGrouper, RolloutRow
 from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.rollouts.sharegpt import role_of
 from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed
 from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
 
@@ -50,9 +52,10 @@ class ColumnMapping:
     named: Mapping[str, str]
     rubrics: Mapping[str, Rubric]
     grouper: RolloutGrouper
+    routes: Routes | None = None
 
     def groups(self, placed: Placed) -> Iterator[tuple[str, Any]]:
-        rows = iter(placed)
+        rows = iter(placed) if self._names_texts else ((place, _in_two(place, row)) for place, row in placed)
         if (first := next(rows, None)) is None:
             return
         usual = self._usual_columns(first[1])
@@ -67,6 +70,10 @@ class ColumnMapping:
             if not _never_arrived(row)
         )
         yield from ((place, _with_exported_extras(group)) for place, group in self.grouper.groups())
+
+    @property
+    def _names_texts(self) -> bool:
+        return not self.named.keys().isdisjoint(["prompt", "completion", "completions"])
 
     def _usual_columns(self, row: Any) -> Columns | None:
         """None if each row is a group."""
@@ -122,6 +129,8 @@ class ColumnMapping:
             others |= {"tools": asked["tools"]} if asked.get("tools") else {}
             values["prompt"] = with_instructions(values["prompt"], asked.get("instructions"))
         values["metadata"] = _decoded(values["metadata"])
+        if self.routes and values["rubric"] is None:
+            values["rubric"] = _routed(place, self.routes, others, values["metadata"])
         if not isinstance(position := values["position"], int | float | None):
             raise InputError(f"{place}: {found['position'][0]}: should be a number")
         single = {field: values[field] for field in _OF_A_GROUP} | {
@@ -144,6 +153,31 @@ class ColumnMapping:
                 name, value = _first(row, names)
                 if name or not row.keys().isdisjoint(names):
                     yield score, value
+
+
+def _routed(place: str, routes: Routes, others: dict[str, Any], metadata: Any) -> str:
+    """A rollout's other columns become metadata only once its group is whole."""
+    try:
+        return routes.rubric_for(others | metadata if isinstance(metadata, dict) else others)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _in_two(place: str, row: Any) -> Any:
+    """ShareGPT has a whole conversation in one column. All after the user's last turn is the completion."""
+    if not (isinstance(row, dict) and isinstance(row.get("conversations"), list)) or "prompt" in row:
+        return row
+    rest = dict(row)
+    turns = rest.pop("conversations")
+    if not rest.keys().isdisjoint(["completion", "completions"]):
+        return rest | {"prompt": turns}
+    if "input" in row and "output" in row:
+        return row
+    end = max((at for at, turn in enumerate(turns, 1) if role_of(turn) == "user"), default=0)
+    if not 0 < end < len(turns):
+        raise InputError(f"{place}: conversations: should have a turn from human, and end with the reply")
+    system = [{"role": "system", "content": rest.pop("system")}] if rest.get("system") else []
+    return rest | {"prompt": system + turns[:end], "completion": turns[end:]}
 
 
 def _decoded(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, overload
 
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.json_values import content_hash, sanitize_text
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed, id_used_twice
 
@@ -43,11 +44,13 @@ class Spool:
     def close(self) -> None:
         self._database.close()
 
-    def fill(self, placed: Iterable[tuple[str, Any]], rubrics: Mapping[str, Rubric]) -> None:
+    def fill(
+        self, placed: Iterable[tuple[str, Any]], rubrics: Mapping[str, Rubric], routes: Routes | None = None
+    ) -> None:
         """Check groups, each given with the place by which an error should name it."""
         with on_disk():
             for place, given in placed:
-                group = check_placed(place, given, {}, rubrics)
+                group = check_placed(place, given, {}, rubrics, routes)
                 # The same each time, so that scoring a file again in its run supersedes, and does not double.
                 group.id = group.id or content_hash([self.groups, group.prompt, group.completions])[:16]
                 self._add(place, group, rubrics[group.rubric])

@@ -48,6 +48,7 @@ def build_app(transport: StoreTransport, token: str, max_request_bytes: int) -> 
             "run": transport.run,
             "max_request_bytes": max_request_bytes,
             "rubrics": {name: each.model_dump(mode="json") for name, each in transport.rubrics.items()},
+            "routes": transport.info.routes and transport.info.routes.model_dump(mode="json"),
             "colocated": transport.info.colocated,
         }
 

@@ -8,6 +8,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedErr
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from rewardline._pipeline.common.errors import first_line
+from rewardline._pipeline.common.json_values import to_jsonable
 
 VARIABLES = frozenset(
     ["prompt", "completion", "messages", "reference", "metadata", "extra", "length", "step", "split"]
@@ -104,6 +105,13 @@ def evaluate(source: str, names: Mapping[str, Any]) -> Any:
     except Exception as error:
         raise ExpressionError(first_line(error)) from None
     return value
+
+
+def evaluate_to_json(source: str, names: Mapping[str, Any]) -> Any:
+    try:
+        return to_jsonable(evaluate(source, names))
+    except (ValueError, UndefinedError) as error:  # the second for one within a list or an object
+        raise ExpressionError(first_line(error)) from None
 
 
 def render(source: str, names: Mapping[str, Any]) -> str:

@@ -20,8 +20,10 @@ from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import sanitize_text, to_jsonable
 from rewardline._pipeline.common.sizes import size_of
 from rewardline._pipeline.common.validation import cause, dotted
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.responses_api import to_chat
+from rewardline._pipeline.rollouts.sharegpt import from_sharegpt
 from rewardline._pipeline.rollouts.types import Content
 from rewardline._pipeline.scoring.input_warnings import warn_of_unseen_input
 
@@ -47,7 +49,7 @@ class Group:
     extras: Sequence[Mapping[str, Any]] | None = None
     scores: Mapping[str, Sequence[float | None]] | None = None
     metadata: Mapping[str, Any] | None = None
-    options: Mapping[str, Any] | None = None
+    options: Mapping[str, Any] | Sequence[Any] | None = None
 
 
 def _content(value: Any) -> Content:
@@ -72,6 +74,8 @@ def _content(value: Any) -> Content:
 def _with_usual_role(item: Any) -> Any:
     """A turn of `Assistant` would be passed over, and an earlier turn scored as the answer."""
     role = item.get("role") if isinstance(item, dict) else None
+    if role is None and isinstance(item, dict) and "from" in item:
+        return from_sharegpt(item)
     if isinstance(role, str) and role not in _ROLES and (usual := role.strip().lower()) in _ROLES:
         return item | {"role": usual}
     return item
@@ -88,7 +92,7 @@ def _list_of(value: Any, kind: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
-def _number_as_text(value: Any) -> Any:
+def number_as_text(value: Any) -> Any:
     if isinstance(value, (str, bool)) or not isinstance(value, int | float):
         return value
     return str(int(value)) if value == int(value) else format(Decimal(repr(value)), "f")
@@ -114,7 +118,7 @@ def _no_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 CheckedContent = Annotated[Any, PlainValidator(_content)]
-Identifier = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), BeforeValidator(_number_as_text)]
+Identifier = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), BeforeValidator(number_as_text)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -125,7 +129,7 @@ class CheckedGroup(BaseModel):
     rubric: Identifier = "default"
     prompt: CheckedContent
     prompt_id: Identifier | None = None
-    reference: Annotated[Any, AfterValidator(_number_as_text)] = None
+    reference: Annotated[Any, AfterValidator(number_as_text)] = None
     completions: list[Annotated[Any, PlainValidator(_completion)]] = Field(
         min_length=1, max_length=LARGEST_GROUP
     )
@@ -170,7 +174,9 @@ _FIELDS = frozenset(CheckedGroup.model_fields)
 _FIELDS_WITH_DEFAULTS = ("step", "split", "rubric")
 
 
-def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]) -> CheckedGroup:
+def check_group(
+    given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric], routes: Routes | None = None
+) -> CheckedGroup:
     """Raises InputError with the key and the cause; the caller says which group it was."""
     if isinstance(given, Group):
         given = vars(given)
@@ -192,6 +198,8 @@ def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, R
                 raise ValueError(f"is {value}; give it a value, or leave it out")
         except ValueError as error:
             raise InputError(f"{key}: {error}") from None
+    if isinstance(fields.get("options"), list):  # a question's, as in MMLU-Pro, and not ours
+        others["options"] = fields.pop("options")
     try:
         group = CheckedGroup.model_validate(fields)
     except ValidationError as error:
@@ -201,6 +209,8 @@ def check_group(given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, R
         if clash := [key for key, value in others.items() if group.metadata.get(key, value) != value]:
             raise InputError(f"{clash[0]}: differs from metadata.{clash[0]}, which it would join")
         group.metadata = others | group.metadata
+    if routes and "rubric" not in fields:
+        group.rubric = routes.rubric_for(group.metadata)
     _check_rubric_fits(group, rubrics)
     warn_of_unseen_input(group.prompt, group.completions, rubrics[group.rubric])
     return group
@@ -225,10 +235,14 @@ def why_lengths_are_needed(rubric: Rubric) -> str | None:
 
 
 def check_placed(
-    place: str, given: Any, defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]
+    place: str,
+    given: Any,
+    defaults: Mapping[str, Any],
+    rubrics: Mapping[str, Rubric],
+    routes: Routes | None = None,
 ) -> CheckedGroup:
     try:
-        return check_group(given, defaults, rubrics)
+        return check_group(given, defaults, rubrics, routes)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
 
@@ -238,13 +252,16 @@ def id_used_twice(group: CheckedGroup, place: str, first: str) -> InputError:
 
 
 def check_groups(
-    placed: Iterable[tuple[str, Any]], defaults: Mapping[str, Any], rubrics: Mapping[str, Rubric]
+    placed: Iterable[tuple[str, Any]],
+    defaults: Mapping[str, Any],
+    rubrics: Mapping[str, Rubric],
+    routes: Routes | None = None,
 ) -> list[CheckedGroup]:
     """Check groups, each given with the place by which an error should name it."""
     groups = []
     places: dict[tuple[str, int, str], str] = {}
     for place, given in placed:
-        group = check_placed(place, given, defaults, rubrics)
+        group = check_placed(place, given, defaults, rubrics, routes)
         if group.id and (first := places.setdefault((group.split, group.step, group.id), place)) != place:
             raise id_used_twice(group, place, first)
         groups.append(group)

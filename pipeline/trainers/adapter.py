@@ -30,7 +30,7 @@ class TrainerAdapter:
     run            REWARDLINE_RUN, then `default_run`, then a fresh name. Processes whose rollouts must
                    meet in one group need one name: pass the trainer's experiment name as `default_run`.
     output         REWARDLINE_OUTPUT: "reward" (the default) or "advantage".
-    rubric         REWARDLINE_RUBRIC: the rubric of every row; "default" by default.
+    rubric         REWARDLINE_RUBRIC: the rubric of every row. By default, the config's `routes` or "default".
     rubric_field   REWARDLINE_RUBRIC_FIELD: the column that names each row's rubric instead. Then `rubric`
                    may map that column's values to rubrics; without it, every rubric must suit the trainer.
     reference_field  REWARDLINE_REFERENCE_FIELD: the column of the reference, in place of the usual ones.
@@ -69,8 +69,9 @@ class TrainerAdapter:
             rubric, rubric_field = _variable("RUBRIC"), _variable("RUBRIC_FIELD")
         transport = open_core(config, run or _variable("RUN") or default_run, url, None)
         try:
+            output = output or _variable("OUTPUT") or "reward"
             router = RubricRouter(
-                trainer, transport.rubrics, output or _variable("OUTPUT") or "reward", rubric, rubric_field
+                trainer, transport.rubrics, output, rubric, rubric_field, transport.info.routes
             )
             if connect:
                 transport.connect()
@@ -113,12 +114,13 @@ class TrainerAdapter:
         by the keys of a column `metadata`. Siblings must agree on it, so `skip` the prompt and whatever
         belongs to one rollout. A row that matches no rubric is an InputError.
         """
-        rubric = {"rubric": self._router.rubric_for(row)}
         if not (name := reference_field or self._reference_field):
-            return rubric | row_fields(row, usual, skip)
-        if (reference := column(row, name)) is None:
+            fields = row_fields(row, usual, skip)
+        elif (reference := column(row, name)) is None:
             raise InputError(f"reference_field: a row has no `{name}`, only {', '.join(row)}")
-        return rubric | row_fields(row, [name], skip) | {"reference": reference}
+        else:
+            fields = row_fields(row, [name], skip) | {"reference": reference}
+        return {"rubric": self._router.rubric_for(row, fields["metadata"]), **fields}
 
     def value(self, one: RolloutResult) -> float | None:
         """The reward or advantage for the trainer. If masked: None, or Masked where it has no mask."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
 from rewardline._pipeline.common.errors import ConfigError, InputError, RewardlineError
+from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.dataset_rows import column
 from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
@@ -41,7 +42,10 @@ class TrainerCapabilities:
 
 
 class RubricRouter:
-    """Raises ConfigError unless the trainer can honour every rubric that a row may be routed to."""
+    """Raises ConfigError unless the trainer can honour every rubric that a row may be routed to.
+
+    The config's `routes` apply where the adapter is given neither `rubric` nor `rubric_field`.
+    """
 
     def __init__(
         self,
@@ -50,11 +54,15 @@ class RubricRouter:
         output: str = "reward",
         rubric: str | Mapping[str, str] | None = None,
         rubric_field: str | None = None,
+        routes: Routes | None = None,
     ) -> None:
         if output not in get_args(Output):
             raise ConfigError(f"output: should be reward or advantage, not '{output}'")
         self.trainer, self.output, self._field = trainer, cast(Output, output), rubric_field
-        self._routes = _routes(rubrics, rubric, rubric_field)
+        self._configured = routes if rubric is None and rubric_field is None else None
+        self._routes = (
+            self._configured.rubrics if self._configured else _routes(rubrics, rubric, rubric_field)
+        )
         if absent := [name for name in self._routes.values() if name not in rubrics]:
             raise ConfigError(f"rubric: the config has no '{absent[0]}', only {', '.join(rubrics)}")
         self.rubrics = {name: rubrics[name] for name in self._routes.values()}
@@ -62,7 +70,11 @@ class RubricRouter:
             if problem := self._loss_of_meaning(each) or self._lack_of_mask(each):
                 raise ConfigError(f"the rubric '{name}' {problem}")
 
-    def rubric_for(self, row: Mapping[str, Any]) -> str:
+    def rubric_for(self, row: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> str:
+        if self._configured:
+            # Over HTTP, OpenRLHF and slime pass on no column but the label.
+            label = row["label"] if isinstance(row.get("label"), Mapping) else {}
+            return self._configured.rubric_for({**label, **row, **(metadata or {})})
         if self._field is None:
             return next(iter(self.rubrics))
         if (value := column(row, self._field)) is None:

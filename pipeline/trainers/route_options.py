@@ -65,7 +65,8 @@ class AdapterCache:
         field: str | None,
         step: int,
     ) -> TrainerAdapter:
-        router = RubricRouter(trainer, self._transport.rubrics, output, _routes(rubric, field), field)
+        info = self._transport.info
+        router = RubricRouter(trainer, info.rubrics, output, _routes(rubric, field), field, info.routes)
         return TrainerAdapter.on(self._transport.for_run(run), router, step)
 
 

@@ -43,8 +43,8 @@ def _columns(_context: click.Context, _parameter: click.Parameter, given: tuple[
 def score(file: Path, config_path: Path, out: Path | None, run: str | None, columns: dict[str, str]) -> None:
     """Score FILE, one group or one rollout a line, and write rewards and advantages.
 
-    FILE is JSON Lines, plain or gzipped, or Parquet; - is standard input. The dumps of verl and NeMo Gym
-    are read as they are.
+    FILE is JSON Lines or CSV, plain or gzipped, or Parquet; - is standard input. ShareGPT, and the dumps of
+    verl and NeMo Gym, are read as they are.
 
     Exit code 0: all scored. 1: some rollouts failed; results are written. 2: bad input; nothing is queued.
     """
@@ -57,9 +57,10 @@ def score(file: Path, config_path: Path, out: Path | None, run: str | None, colu
         closing(Spool()) as spool,
         closing(RolloutGrouper()) as grouper,
     ):
-        layout = ColumnMapping(columns, config.sections.rubrics, grouper)
+        rubrics, routes = config.sections.rubrics, config.sections.routes
+        layout = ColumnMapping(columns, rubrics, grouper, routes)
         with progress("groups checked", lambda: spool.groups):
-            spool.fill(layout.groups(read_group_file(file)), config.sections.rubrics)
+            spool.fill(layout.groups(read_group_file(file, columns)), rubrics, routes)
         if not spool.groups:
             raise InputError(f"{file_name(file)}: holds no groups")
         scoring = SpoolScoring(transport, spool)

@@ -12,7 +12,7 @@ from typing import Any
 from rewardline._pipeline.common.counters import SCORE_SECONDS, SCORES
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Score
-from rewardline._pipeline.scoring.conditions import stopped_by_gate
+from rewardline._pipeline.scoring.conditions import for_scorer
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.queue.budgets import fund, funded_work_is_due, has_budget
 from rewardline._pipeline.store.queue.leases import Lane, Lease, Release
@@ -68,12 +68,12 @@ class Chunk:
         jobs: list[Started] = []
         for lease in self.leases:
             rollouts = [singles[lease.rollout_id]] if lease.rollout_id else groups[lease.group_id]
-            gated = {
-                rollout.id: outcome
-                for rollout in rollouts
-                if (outcome := self._gate(rollout, scores[rollout.id]))
-            }
-            passed = [rollout for rollout in rollouts if rollout.id not in gated]
+            gated, passed = {}, []
+            for rollout in rollouts:
+                if isinstance(seen := self._for_scorer(rollout, scores[rollout.id]), Outcome):
+                    gated[rollout.id] = seen
+                else:
+                    passed.append(seen)
             if isinstance(scorer, Failure):
                 self._settle(lease, gated | {rollout.id: Outcome(scorer) for rollout in passed})
             elif passed:
@@ -94,9 +94,9 @@ class Chunk:
                 ids = [lease.rollout_id] if lease.rollout_id else rollout_ids(connection, lease.group_id)
             self._settle(lease, dict.fromkeys(ids, Outcome(failure)))
 
-    def _gate(self, rollout: Rollout, scores: Mapping[str, Score]) -> Outcome | None:
+    def _for_scorer(self, rollout: Rollout, scores: Mapping[str, Score]) -> Rollout | Outcome:
         try:
-            return stopped_by_gate(self._rubric, self.lane.component, rollout, scores)
+            return for_scorer(self._rubric, self.lane.component, rollout, scores)
         except Exception as error:
             return self._crashed(error)
 

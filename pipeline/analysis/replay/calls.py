@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from rewardline._pipeline.analysis.replay.planning import ReplayPlan, pages
 from rewardline._pipeline.rollouts.types import Rollout, Score
-from rewardline._pipeline.scoring.conditions import stopped_by_gate
+from rewardline._pipeline.scoring.conditions import for_scorer
 from rewardline._pipeline.store.admin.replay import Change
 from rewardline._pipeline.store.rows.rollouts import load_groups
 from rewardline._pipeline.store.rows.scores import load_scores
@@ -29,6 +29,7 @@ def most_calls(connection: Connection, plan: ReplayPlan) -> Counter[tuple[str, s
 def _calls(change: Change, name: str, group: list[Rollout], scores: Mapping[int, Mapping[str, Score]]) -> int:
     rubric, component = change.rubric, change.rubric.components[name]
     if change.rescored.keys().isdisjoint(rubric.needs[name]):
-        group = [each for each in group if not stopped_by_gate(rubric, name, each, scores[each.id])]
+        seen = [for_scorer(rubric, name, each, scores[each.id]) for each in group]
+        group = [each for each in seen if isinstance(each, Rollout)]
     jobs = [group] if component.whole_group and group else [[each] for each in group]
     return sum(map(component.calls, jobs))

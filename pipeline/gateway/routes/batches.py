@@ -15,6 +15,9 @@ from rewardline._pipeline.web.idempotency import IdempotencyCache
 from rewardline._pipeline.web.responses import JsonReply, StrictRequest, refuse_query
 
 RunName = Annotated[str | None, SkipValidation, Field(description="By default, the gateway's own.")]
+RubricName = Annotated[
+    str | None, SkipValidation, Field(description="By default, the one that `routes` picks, or `default`.")
+]
 MOST_SUBMITTING = 256
 
 
@@ -24,7 +27,7 @@ class BatchRequest(StrictRequest):
     run: RunName = None
     step: SkipValidation[int] = 0
     split: SkipValidation[str] = "train"
-    rubric: SkipValidation[str] = "default"
+    rubric: RubricName = None
     groups: list[SkipValidation[Group]] = Field(
         examples=[[{"prompt": "2+2?", "completions": ["4", "5"], "reference": "4"}]]
     )

@@ -14,7 +14,7 @@ from rewardline._pipeline.client.rollout_transport import StoreRolloutTransport
 from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.client.transport import single_group
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.gateway.routes.batches import RunName
+from rewardline._pipeline.gateway.routes.batches import RubricName, RunName
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.rollouts.types import Content
 from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
@@ -34,7 +34,7 @@ class Single(StrictRequest):
     position: SkipValidation[int | None] = None
     step: SkipValidation[int] = 0
     split: SkipValidation[str] = "train"
-    rubric: SkipValidation[str] = "default"
+    rubric: RubricName = None
     prompt_id: SkipValidation[str | int | None] = None
     metadata: SkipValidation[dict[str, Any] | None] = None
     length: SkipValidation[int | None] = None
