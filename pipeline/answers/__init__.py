@@ -1,6 +1,6 @@
-"""Grading for the `math` rule: is a completion's final answer the reference?"""
+"""Finds a completion's final answer, for `math`, `choice` and `match`, and grades one that is maths."""
 
 from rewardline._pipeline.answers.grading import Grade, grade, warm_up
-from rewardline._pipeline.answers.references import BadReference
+from rewardline._pipeline.rollouts.decoding import BadReference
 
 __all__ = ["BadReference", "Grade", "grade", "warm_up"]

@@ -1,12 +1,17 @@
 """Reads multiple choice: the options that a prompt lists, and the letters that an answer names."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
 
-from rewardline._pipeline.answers.notation import normalize
+from rewardline._pipeline.answers.notation import normalize, split_list
 from rewardline._pipeline.answers.scripts import fold
+from rewardline._pipeline.answers.sentences import Found
+
+SameText = Callable[[str, str], bool]
+"""Whether an option's text and an answer say the same."""
 
 _OPTION_LABEL = re.compile(r"(?<![\w^_])\(([A-Ja-j])\)|(?<![^\s,;])([A-J])(?:[.)]|:(?= ))")
 _LEADING = re.compile(
@@ -50,6 +55,53 @@ def read_letters(text: str) -> set[str]:
     """The letters of an answer that is nothing else, such as `A and C`."""
     letters = re.sub(r"\band\b|[ ,;()\[\]]", "", text)
     return set(letters) if re.fullmatch("[A-J]+", letters) else set()
+
+
+def chosen_letter(found: Found, options: dict[str, str], same: SameText, *, expected: bool) -> Choice | None:
+    """The one letter that the answer commits to, however often and in whatever forms it says so."""
+    parts = [normalize(part) for part in found.offered or [found.value]]
+    choices = [read_choice(part, expected=expected) for part in parts]
+    chosen = next(filter(None, choices), None)
+    if chosen is None or (None in choices and not options):
+        return None
+    for part, choice in zip(parts, choices, strict=True):
+        choice = choice or Choice(chosen.letter, part)
+        if choice.letter != chosen.letter or not names_one(choice, options, same):
+            return None
+    spelled = (
+        None if chosen.value or found.offered else read_choice(normalize(found.statement), expected=expected)
+    )
+    if spelled and spelled.value and spelled.letter == chosen.letter:  # `B. Hydrogen`
+        named = {letter for letter, option in options.items() if same(option, spelled.value)}
+        return None if named and chosen.letter not in named else spelled
+    return chosen
+
+
+def names_one(choice: Choice, options: dict[str, str], same: SameText) -> bool:
+    """False if what goes with the letter points to another option."""
+    if not choice.value or (choice.letter in options and same(options[choice.letter], choice.value)):
+        return True
+    others = [option for letter, option in options.items() if letter != choice.letter]
+    parts = split_list(choice.value)[:8]
+    return not choice.hedges and not any(same(option, part) for option in others for part in parts)
+
+
+def committed_letters(found: Found, options: dict[str, str]) -> frozenset[str]:
+    """The letters that an answer names, or that of the one option whose whole text it is. Else none."""
+    answer = normalize(found.value)
+    if chosen := chosen_letter(found, options, _same_words, expected=True):
+        return frozenset(chosen.letter)
+    for said in normalize(found.statement), answer:
+        if len(named := [letter for letter, text in options.items() if _same_words(text, said)]) == 1:
+            return frozenset(named)
+    return frozenset(read_letters(re.sub(r"(?i)^(?:options|choices) ", "", answer)))
+
+
+def _same_words(option: str, answer: str) -> bool:
+    """Case is ignored only in words: `Aa` and `aa` are different genotypes."""
+    option, answer = option.replace(" ", ""), answer.replace(" ", "")
+    is_words = re.match("[A-Za-z][a-z]{3}", option)
+    return bool(option) and (option.lower() == answer.lower() if is_words else option == answer)
 
 
 def read_options(prompt: str) -> dict[str, str]:

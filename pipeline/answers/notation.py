@@ -103,7 +103,7 @@ def normalize(text: str) -> str:
     text = _from_unicode(fold(text).strip())
     if "\\begin" not in text.replace("\\\\begin", ""):
         text = re.sub(r"\\\\(?=[a-zA-Z]{2}|[{}%])", r"\\", text)  # escaped once too often
-    text = _unwrap_styles(strip_markup(text))
+    text = unwrap_styles(strip_markup(text))
     if "\\begin" in text:
         text = text.replace("\n", " ")
     text = re.sub(r"[^\S\n]+", " ", text)
@@ -188,7 +188,7 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
-def _unwrap_styles(text: str) -> str:
+def unwrap_styles(text: str) -> str:
     closing = closing_braces(text)
     edits: list[tuple[int, int, str]] = []
     for style in _STYLE.finditer(text):

@@ -7,14 +7,11 @@ from functools import lru_cache
 from rewardline._pipeline.answers.enclosures import QUOTED, unquote
 from rewardline._pipeline.answers.extract import marked_answers
 from rewardline._pipeline.answers.notation import closing_braces, normalize
+from rewardline._pipeline.rollouts.decoding import BadReference
 
 _MARKER = re.compile(r"\\boxed|\\fbox|####|<answer>")
 _ENCODED_LIST = re.compile(rf"\[(?:\s*+(?:{QUOTED})\s*+,?)++\s*+\]")
 _BREAKS_OFF = re.compile(r"(?:[=^_/]|\\(?:frac(?:\{[^{}]*\})?|sqrt|cdot|times))$")
-
-
-class BadReference(ValueError):
-    """The reference is empty or unreadable, so no completion can be graded against it."""
 
 
 def accepted_answers(reference: object) -> list[str]:

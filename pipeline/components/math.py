@@ -26,6 +26,10 @@ AnswerPlace = Annotated[
 ]
 
 
+def compiled(place: AnswerPlace) -> Literal["auto", "box", "tag"] | re.Pattern[str]:
+    return re.compile(place.pattern) if isinstance(place, AnswerPattern) else place
+
+
 class Math(BuiltInRule):
     role = "correctness"
     imports_slowly = True
@@ -41,17 +45,13 @@ class Math(BuiltInRule):
         return super().load(name, source)
 
     def outcome(self, name: str, rollout: Rollout) -> Outcome:
-        from rewardline._pipeline.answers import (
-            BadReference,
-            grade,
-        )
+        from rewardline._pipeline.answers import BadReference, grade
 
         if rollout.reference is None:
             return Outcome(Failure("invalid", "the group has no `reference`"))
         completion = completion_text(rollout, self.view, self.marks)
-        place = re.compile(self.answer.pattern) if isinstance(self.answer, AnswerPattern) else self.answer
         try:
-            graded = grade(rollout.reference, completion, prompt_text(rollout.prompt), place)
+            graded = grade(rollout.reference, completion, prompt_text(rollout.prompt), compiled(self.answer))
         except BadReference as error:
             return Outcome(Failure("invalid", str(error)))
         return Outcome(float(graded.correct), detail=graded.answer, fingerprint=FINGERPRINT)

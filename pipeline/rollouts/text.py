@@ -60,25 +60,25 @@ def reasoning_opened_by(prompt: Content, marks: Marks = DEFAULT_MARKS) -> str:
     """The mark, such as `<think>`, if the completion starts inside reasoning that the prompt opened."""
     if isinstance(prompt, str):
         return marks.opened_by(prompt)
-    return marks.unclosed(_content_text(prompt[-1])) if prompt and prompt[-1]["role"] == "assistant" else ""
+    return marks.unclosed(content_text(prompt[-1])) if prompt and prompt[-1]["role"] == "assistant" else ""
 
 
 def turn_text(message: Message) -> str:
     reasoning = message.get("reasoning_content") or message.get("reasoning")
-    pieces = [f"{THINK}{reasoning}{END_THINK}" if isinstance(reasoning, str) else "", _content_text(message)]
-    pieces += [_tool_call_text(call) for call in _tool_calls(message)]
+    pieces = [f"{THINK}{reasoning}{END_THINK}" if isinstance(reasoning, str) else "", content_text(message)]
+    pieces += [_tool_call_text(call) for call in tool_calls_of(message)]
     return "\n".join(piece for piece in pieces if piece)
 
 
 def _answer(rollout: Rollout, marks: Marks) -> str:
     turns = [turn for turn in as_messages(rollout.completion, "assistant") if turn["role"] == "assistant"]
-    texts = [_content_text(turn) for turn in turns]
+    texts = [content_text(turn) for turn in turns]
     opened = reasoning_opened_by(rollout.prompt, marks)
     if texts and opened and turn_text(turns[0]).startswith(texts[0]):
         texts[0] = opened + texts[0]
     for turn, text in zip(reversed(turns), reversed(texts), strict=True):
         # A turn that only calls tools says nothing; one cut off in its reasoning is an empty answer.
-        if text or not _tool_calls(turn):
+        if text or not tool_calls_of(turn):
             return marks.final_text(text)
     return ""
 
@@ -87,7 +87,7 @@ def transcript(messages: list[Message]) -> str:
     return "\n\n".join(f"{message['role']}: {turn_text(message)}" for message in messages)
 
 
-def _content_text(message: Message) -> str:
+def content_text(message: Message) -> str:
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(_part_text(part) for part in content)
 
@@ -105,7 +105,7 @@ def _part_text(part: str | dict[str, Any]) -> str:
     return str(part.get("text") or part.get("refusal") or "")
 
 
-def _tool_calls(message: Message) -> list[dict[str, Any]]:
+def tool_calls_of(message: Message) -> list[dict[str, Any]]:
     """OpenAI's, its older `function_call`, and Anthropic's, which are parts of the content."""
     calls = list(message.get("tool_calls") or [])
     if isinstance(message.get("function_call"), dict):
