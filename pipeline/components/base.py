@@ -1,5 +1,6 @@
 """What all component types have: their common keys, and all that other code may ask of them."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -20,6 +21,7 @@ from rewardline._pipeline.common.sections import (
     or_say,
 )
 from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
+from rewardline._pipeline.components.weights import Weight, weight_at
 from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, UserFunction
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES, expression_names
@@ -61,7 +63,7 @@ class Component(Section):
     comes_with_group: ClassVar[bool] = False
 
     type: str
-    weight: Factor = 1
+    weight: Weight = 1
     outputs: dict[Name, Factor] | None = Field(None, min_length=1)
     view: View = "full"
     when: Expression | None = None
@@ -101,6 +103,11 @@ class Component(Section):
     @property
     def uses(self) -> list[tuple[str, str, str]]:
         """What workers must supply: the key that names it, its section of the file, and its name."""
+        return []
+
+    @property
+    def reads_scores_of(self) -> list[str]:
+        """The components whose scores it is handed, even where they failed."""
         return []
 
     @property
@@ -149,11 +156,16 @@ class Component(Section):
             return self.on_failure.get(kind, self.on_failure.get("default", "mask"))
         return self.on_failure
 
-    def weights(self, name: str) -> dict[str, float]:
-        """The scores that this component yields, by the names under which they are stored."""
+    def weights(self, name: str, step: int | None = None) -> dict[str, float]:
+        """The scores that this component yields, by the names under which they are stored.
+
+        Without `step`, a weight that follows the step is NaN.
+        """
+        if isinstance(weight := self.weight, str):
+            weight = math.nan if step is None else weight_at(weight, step)
         if not self.outputs:
-            return {name: self.weight}
-        return {f"{name}.{key}": self.weight * factor for key, factor in self.outputs.items()}
+            return {name: weight}
+        return {f"{name}.{key}": weight * factor for key, factor in self.outputs.items()}
 
 
 class Scoped(Component):

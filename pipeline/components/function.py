@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rewardline._pipeline.common.sections import Name, Seconds
+from rewardline._pipeline.common.sections import Name, Names, Seconds, added
 from rewardline._pipeline.components.base import RuleComponent, Scoped
 from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, load_function
 
@@ -14,10 +14,15 @@ class Function(Scoped, RuleComponent):
     type: Literal["function"]
     function: Name
     timeout: Seconds = 60
+    needs: Names | None = added(None)
+
+    @property
+    def reads_scores_of(self) -> list[str]:
+        return self.needs or []
 
     @property
     def uses(self) -> list[tuple[str, str, str]]:
         return [("function", "functions", self.function)]
 
     def load(self, name: str, source: FunctionSource) -> LoadedRule:
-        return load_function(source).as_rule(self.view, self.marks, self.whole_group)
+        return load_function(source).as_rule(self.view, self.marks, self.whole_group, bool(self.needs))

@@ -19,19 +19,21 @@ def traps(config: Config) -> list[str]:
 
 def _traps_of(rubric: Rubric, name: str, component: Component) -> Iterator[tuple[str, str]]:
     summed = rubric.reward is None and rubric.advantage.estimator != "gdpo"
-    if summed and rubric.needs[name] and _can_be_negative(name, component):
+    if summed and rubric.gated_on[name] and _can_be_negative(name, component):
         yield (
             "when",
             "it can be negative, so a rollout that passes this gate can rank below one that does not",
         )
     if "mask" in component.policies and not isinstance(component.on_failure, dict):
-        for need in rubric.needs[name]:
+        for need in rubric.gated_on[name]:
             if any(policy != "mask" for policy in rubric.components[need].policies):
                 yield (
                     "when",
                     f"it fails whenever `{need}` does, and then masks the rollout in spite of "
                     f"{need}'s on_failure; give it an on_failure too",
                 )
+    if rubric.advantage.estimator == "maxrl" and summed and _can_be_negative(name, component):
+        yield "weight", "it can be negative, and maxrl divides by the mean reward, which may then be near 0"
     yield from component.lint()
     if rubric.reward and name in expression_names(rubric.reward) and component.weight != 1:
         yield "weight", "it has no effect, since the rubric has a `reward` expression"

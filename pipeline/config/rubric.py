@@ -37,11 +37,17 @@ class Rubric(Section):
         for name, component in self.components.items():
             if component.when:
                 self._check_names(["components", name, "when"], component.when, self._gate_sees(name))
+            if unknown := set(component.reads_scores_of) - self.components.keys():
+                known = ", ".join(each for each in self.components if each != name)
+                raise KeyProblem(
+                    ["components", name, "needs"],
+                    f"the rubric has no component '{min(unknown)}', only {known}",
+                )
         try:
             TopologicalSorter(self.needs).prepare()
         except CycleError as error:
             cycle = error.args[1]
-            path = ["components", cycle[0], "when"]
+            path = ["components", cycle[0], "when" if cycle[-2] in self.gated_on[cycle[0]] else "needs"]
             raise KeyProblem(path, f"these wait for each other: {' -> '.join(cycle)}") from None
         if self.reward:
             self._check_names(["reward"], self.reward, self.components.keys())
@@ -71,6 +77,14 @@ class Rubric(Section):
 
     @cached_property
     def needs(self) -> dict[str, list[str]]:
+        """For each component, all those that it waits for."""
+        return {
+            name: sorted({*self.gated_on[name], *component.reads_scores_of})
+            for name, component in self.components.items()
+        }
+
+    @cached_property
+    def gated_on(self) -> dict[str, list[str]]:
         """For each component, the components that its `when` waits for."""
         return {
             name: sorted(expression_names(component.when) & self._gate_sees(name)) if component.when else []
@@ -79,12 +93,24 @@ class Rubric(Section):
 
     @cached_property
     def weights(self) -> dict[str, float]:
-        """Every stored score, outputs included, with its weight."""
+        """Every stored score, outputs included, with its weight. That is NaN if it follows the step."""
+        return self._weights(None)
+
+    def weights_at(self, step: int) -> dict[str, float]:
+        """Raises ExpressionError if one has no value at this step."""
+        return self._weights(step) if self.scheduled else self.weights
+
+    def _weights(self, step: int | None) -> dict[str, float]:
         return {
             score: weight
             for name, component in self.components.items()
-            for score, weight in component.weights(name).items()
+            for score, weight in component.weights(name, step).items()
         }
+
+    @cached_property
+    def scheduled(self) -> list[str]:
+        """The components whose weights follow the step."""
+        return [name for name, each in self.components.items() if isinstance(each.weight, str)]
 
     @cached_property
     def given(self) -> list[str]:

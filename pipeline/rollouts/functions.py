@@ -71,40 +71,53 @@ class UserFunction:
             map(inspect.iscoroutinefunction, [self._function, type(self._function).__call__])
         )
 
-    def as_rule(self, view: View, marks: Marks, whole_group: bool) -> LoadedRule:
-        self._check_parameters(whole_group)
+    def as_rule(self, view: View, marks: Marks, whole_group: bool, with_scores: bool = False) -> LoadedRule:
+        self._check_parameters(whole_group, with_scores)
 
         async def awaited(returned: Awaitable[Any], count: int) -> list[Outcome]:
             return _outcomes(await returned, count, whole_group)
 
         def call(rollouts: list[Rollout]) -> list[Outcome] | Awaitable[list[Outcome]]:
-            returned = self._call([variables(rollout, view, marks) for rollout in rollouts], whole_group)
+            each = [variables(rollout, view, marks) for rollout in rollouts]
+            offered = _of_a_group(each) if whole_group else each[0]
+            if with_scores:
+                offered["scores"] = _score_lists(rollouts) if whole_group else rollouts[0].scores
+            returned = self._call(offered)
             if inspect.isawaitable(returned):
                 return awaited(returned, len(rollouts))
             return _outcomes(returned, len(rollouts), whole_group)
 
         return LoadedRule(call, self._is_async)
 
-    def _check_parameters(self, whole_group: bool) -> None:
-        offered = VARIABLES | set(PLURALS.values() if whole_group else [])
+    def _check_parameters(self, whole_group: bool, with_scores: bool) -> None:
+        offered = VARIABLES.union(PLURALS.values() if whole_group else [], ["scores"] if with_scores else [])
         for name, parameter in self._parameters.items():
             if parameter.default is not parameter.empty or parameter.kind in (
                 parameter.VAR_KEYWORD,
                 parameter.VAR_POSITIONAL,
             ):
                 continue
+            if name == "scores" and not with_scores:
+                raise UnusableFunction("it takes `scores`, so its component should say which it `needs`")
             if name not in offered or parameter.kind == parameter.POSITIONAL_ONLY:
                 raise UnusableFunction(
                     f"nothing fills its parameter `{name}`; it may name {', '.join(sorted(offered))}"
                 )
 
-    def _call(self, each: list[dict[str, Any]], whole_group: bool) -> Any:
-        offered = group_variables(each) if whole_group else each[0]
-        if whole_group:
-            offered |= {name: offered[plural] for name, plural in PLURALS.items()}
+    def _call(self, offered: dict[str, Any]) -> Any:
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             offered = {name: value for name, value in offered.items() if name in self._parameters}
         return self._function(**deepcopy(offered))  # siblings share these, and a function may change them
+
+
+def _of_a_group(each: list[dict[str, Any]]) -> dict[str, Any]:
+    offered = group_variables(each)
+    return offered | {name: offered[plural] for name, plural in PLURALS.items()}
+
+
+def _score_lists(rollouts: list[Rollout]) -> dict[str, list[float | None]]:
+    each = [rollout.scores or {} for rollout in rollouts]
+    return {name: [scores[name] for scores in each] for name in each[0]}
 
 
 def _outcomes(returned: Any, count: int, whole_group: bool) -> list[Outcome]:

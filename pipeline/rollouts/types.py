@@ -66,6 +66,12 @@ class Rollout:
     length: int | None = None
     step: int = 0
     split: str = "train"
+    scores: Mapping[str, float | None] | None = None
+    """Of the components that its scorer `needs`."""
+
+
+MADE_UP_ROLLOUT = Rollout(0, "What is 2 + 2?", "The answer is 4.", reference="4", length=6)
+"""What `check` tries a scorer on."""
 
 
 @dataclass(frozen=True, slots=True)

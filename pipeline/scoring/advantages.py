@@ -30,18 +30,19 @@ def group_advantages(
     rewards: Sequence[float | None],
     scores: Mapping[str, Sequence[float | None]],
     weights: Mapping[str, float],
+    lengths: Sequence[int | None] = (),
 ) -> GroupAdvantages:
     """Compare the rollouts of one group.
 
     A reward of None masks its rollout, scores included. A score of None does not apply.
-    Either is left out of the statistics and gets 0.
+    Either is left out of the statistics and gets 0. Only opo reads `lengths`.
     """
     components = {}
     for name, column in scores.items():
         unmasked = [None if reward is None else score for reward, score in zip(rewards, column, strict=True)]
-        components[name] = _compare_present(options, unmasked)
+        components[name] = _compare_present(options, unmasked, lengths)
     if options.estimator != "gdpo":
-        return GroupAdvantages(_compare_present(options, rewards), components)
+        return GroupAdvantages(_compare_present(options, rewards, lengths), components)
 
     total = np.zeros(len(rewards))
     for name, advantages in components.items():
@@ -58,7 +59,7 @@ def scale_batch(
     """Scale the scalar advantages of a batch's valid rollouts. Without `batch_norm` they stay as they are."""
     if not len(advantages) == len(rewards) == len(lengths):
         raise ValueError("advantages, rewards and lengths must have one value for each rollout")
-    if options.needs_lengths and None in lengths:
+    if options.scales_by_token and None in lengths:
         raise ValueError(f"batch_norm with `convention: {options.convention}` needs every rollout's length")
 
     values = np.array(advantages, dtype=np.float64)
@@ -66,7 +67,7 @@ def scale_batch(
         return _as_floats(values)
     if _is_flat(advantages):
         return [0.0] * len(advantages)
-    if options.needs_lengths:
+    if options.scales_by_token:
         tokens = np.array([length or 1 for length in lengths], dtype=np.float64)
         return _as_floats(_whiten_by_token(options, values, tokens))
     if options.convention == "trl":
@@ -77,25 +78,44 @@ def scale_batch(
     return _as_floats((centred if options.leave_one_out else values) / _deviation(centred))
 
 
-def _compare_present(options: AdvantageOptions, values: Sequence[float | None]) -> list[float]:
+def _compare_present(
+    options: AdvantageOptions, values: Sequence[float | None], lengths: Sequence[int | None]
+) -> list[float]:
+    if options.estimator == "none":
+        return [float(value or 0) for value in values]
     present = [value for value in values if value is not None]
-    if options.convention == "verl" and len(values) == len(present) == 1:
+    if options.convention == "verl" and options.estimator != "maxrl" and len(values) == len(present) == 1:
         # verl takes a lone rollout's mean to be 0 and its deviation 1.
         divisor = 1 + _EPSILON["verl"] if options.estimator in _SCALED_ESTIMATORS else 1.0
         return [float(present[0]) / divisor + 0.0]
     if _is_flat(present):
         return [0.0] * len(values)
-    advantages = _as_floats(_compare(options, present))
+    if options.estimator == "opo":
+        tokens = [length for length, value in zip(lengths, values, strict=True) if value is not None]
+        advantages = _as_floats(_above_mean_by_length(present, tokens))
+    else:
+        advantages = _as_floats(_compare(options, present))
     if len(present) == len(values):
         return advantages
     remaining = iter(advantages)
     return [0.0 if value is None else next(remaining) for value in values]
 
 
+def _above_mean_by_length(values: Sequence[float], lengths: Sequence[int | None]) -> Vector:
+    if None in lengths:
+        raise ValueError("opo needs every rollout's length")
+    centred, tokens = _centre(values), np.array(lengths, dtype=np.float64)
+    return centred - float(np.average(centred, weights=tokens)) if tokens.any() else centred
+
+
 def _compare(options: AdvantageOptions, values: Sequence[float]) -> Vector:
     centred = _centre(values)
     if options.estimator == "dr_grpo":
         return centred
+    if options.estimator == "maxrl":
+        # Divided by a negative mean, the worst rollout would get the highest advantage.
+        mean = abs(math.fsum(values) / len(values))
+        return centred / mean if mean > FLAT_TOLERANCE * max(map(abs, values)) else centred * 0
     epsilon = _EPSILON[options.convention]
     if options.estimator in _SCALED_ESTIMATORS and not options.leave_one_out:
         return centred / (_deviation(centred) + epsilon)

@@ -1,4 +1,4 @@
-"""What comes between a stored rollout and a component's scorer: its `reference` and its `when`."""
+"""What comes between a stored rollout and a component's scorer: `reference`, `needs` and `when`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,6 +30,13 @@ def for_scorer(rubric: Rubric, name: str, rollout: Rollout, scores: Mapping[str,
             gate_decides = component.when and "reference" not in expression_names(component.when)
             stopped = stopped_by_gate(rubric, name, rollout, scores) if gate_decides else None
             return stopped or Outcome(Failure("invalid", f"reference: {error}"))
+    if needed := component.reads_scores_of:
+        raw = {
+            score: value if isinstance(value := scores.get(score), float) else None
+            for need in needed
+            for score in rubric.components[need].weights(need)
+        }
+        rollout = replace(rollout, scores=raw)
     return stopped_by_gate(rubric, name, rollout, scores) or rollout
 
 
@@ -42,7 +49,7 @@ def stopped_by_gate(
         return None
     needed = {
         score: value if isinstance(value := scores.get(score), float) else absent_score(score)
-        for need in rubric.needs[name]
+        for need in rubric.gated_on[name]
         for score in rubric.components[need].weights(need)
     }
     try:

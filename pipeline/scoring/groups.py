@@ -226,7 +226,9 @@ def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> No
 
 def why_lengths_are_needed(rubric: Rubric) -> str | None:
     """The end of a sentence that begins "they are required"."""
-    if rubric.advantage.needs_lengths:
+    if rubric.advantage.estimator == "opo":
+        return ", since opo weighs each reward by its length"
+    if rubric.advantage.scales_by_token:
         return f", since {rubric.advantage.convention} scales a batch by token"
     for name, component in rubric.components.items():
         if component.needs_lengths and not component.when:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import Status
@@ -19,12 +20,22 @@ class Rewards:
     """For each rollout, the components that count, after `on_failure`."""
     errors: list[Failure | None]
     status: Status
+    weights: Mapping[str, float]
+    """At the group's step."""
+
+    @classmethod
+    def all_failed(cls, rubric: Rubric, size: int, failure: Failure) -> Self:
+        return cls([None] * size, [{}] * size, [failure] * size, "failed", dict.fromkeys(rubric.weights, 0.0))
 
 
 def rewards_of(
-    rubric: Rubric, scores: Sequence[Mapping[str, Score]], rollouts: Sequence[Rollout | None]
+    rubric: Rubric, scores: Sequence[Mapping[str, Score]], rollouts: Sequence[Rollout | None], step: int
 ) -> Rewards:
     """`rollouts` are read only by a `reward` expression."""
+    try:
+        weights = rubric.weights_at(step)
+    except ExpressionError as error:
+        return Rewards.all_failed(rubric, len(scores), Failure("invalid", f"weight: {error}"))
     errors: list[Failure | None] = [None] * len(scores)
     masked = {position for position, row in enumerate(scores) if "mask" in _policies(rubric, row).values()}
     # Masking a rollout takes it out of the means that `neutral` uses, so go on until none is added.
@@ -33,7 +44,7 @@ def rewards_of(
         if without_mean:
             masked |= without_mean
             continue
-        totals = [_total(rubric, *pair) for pair in zip(values, rollouts, strict=True)]
+        totals = [_total(rubric, weights, *pair) for pair in zip(values, rollouts, strict=True)]
         broken = {position: total for position, total in enumerate(totals) if isinstance(total, Failure)}
         if not broken:
             break
@@ -42,7 +53,9 @@ def rewards_of(
 
     failed = masked or any(isinstance(score, Failure) for row in scores for score in row.values())
     status: Status = "failed" if len(masked) == len(scores) else "partial" if failed else "done"
-    return Rewards([total if isinstance(total, float) else None for total in totals], values, errors, status)
+    return Rewards(
+        [total if isinstance(total, float) else None for total in totals], values, errors, status, weights
+    )
 
 
 def _policies(rubric: Rubric, row: Mapping[str, Score]) -> dict[str, str | float]:
@@ -76,11 +89,13 @@ def _after_policies(
     return values, without_mean
 
 
-def _total(rubric: Rubric, values: Mapping[str, float], rollout: Rollout | None) -> Score:
+def _total(
+    rubric: Rubric, weights: Mapping[str, float], values: Mapping[str, float], rollout: Rollout | None
+) -> Score:
     if not values:
         return None
     if rubric.reward is None:
-        return math.fsum(rubric.weights[name] * value for name, value in values.items())
+        return math.fsum(weights[name] * value for name, value in values.items())
     assert rollout is not None
     names = variables(rollout, "full") | nested(dict.fromkeys(rubric.weights, 0.0) | dict(values))
     try:

@@ -130,12 +130,24 @@ class TrainerAdapter:
         """Whether this rubric, with this output, has no value for a rollout without its siblings."""
         return self._router.waits_for_group(rubric)
 
+    def step_for(self, rubric: str, step: int | None) -> int:
+        """The step to record. Raises ConfigError if the trainer gave none, and a weight follows it."""
+        return self._router.step_for(rubric, step)
+
+    def _step_of(self, groups: Sequence[Mapping[str, Any]], step: int | None) -> int:
+        return max(
+            (self.step_for(group["rubric"], step) for group in groups if "rubric" in group), default=step or 0
+        )
+
     def score_groups(
         self, groups: Sequence[Mapping[str, Any]], *, step: int | None = None, split: str = "train"
     ) -> list[list[RolloutResult]]:
         """Submit one batch, wait, and `record` it. With `step`, it is taken for all of that step."""
         started = time.monotonic()
-        found = [rollouts_of(each) for each in self.client.submit(groups, step=step or 0, split=split).wait()]
+        found = [
+            rollouts_of(each)
+            for each in self.client.submit(groups, step=self._step_of(groups, step), split=split).wait()
+        ]
         self.record([one for each in found for one in each], started, step=step, split=split, whole_step=True)
         return found
 
@@ -144,7 +156,7 @@ class TrainerAdapter:
     ) -> list[list[RolloutResult]]:
         """As `score_groups`, but a step may take many calls."""
         started = time.monotonic()
-        batch = await self.async_client.submit(groups, step=step or 0, split=split)
+        batch = await self.async_client.submit(groups, step=self._step_of(groups, step), split=split)
         found = [rollouts_of(each) for each in await batch.wait()]
         self.record([one for each in found for one in each], started, step=step, split=split)
         return found
@@ -165,7 +177,7 @@ class TrainerAdapter:
             raise ConfigError(f"the rubric '{rubric}' needs a rollout's siblings, and this one has no group")
         started = time.monotonic()
         one = await self.async_client.score(
-            prompt, completion, rubric=rubric, step=step or 0, split=split, **fields
+            prompt, completion, rubric=rubric, step=self.step_for(rubric, step), split=split, **fields
         )
         self.record([one], started, step=step, split=split)
         return one

@@ -37,6 +37,9 @@ class TrainerCapabilities:
     """Under output="reward". A total cannot honour gdpo, nor components a `reward` expression."""
     for_gdpo: str = 'use output="advantage"'
     """What its user should do instead."""
+    for_advantages: str = 'use output="advantage"'
+    """How its user has it train on our advantages."""
+    gives_step: bool = True
     package: str | None = None
     """Its key in `versions.TRAINERS`, if the adapter runs in the trainer's own process."""
 
@@ -84,6 +87,12 @@ class RubricRouter:
             raise InputError(f"rubric_field: no rubric is for `{self._field}` '{value}', only for {known}")
         return self._routes[str(value)]
 
+    def step_for(self, rubric: str, step: int | None) -> int:
+        """Without the trainer's it is 0, unless a weight would then stay at its first value."""
+        if step is None and self.rubrics[rubric].scheduled:
+            raise ConfigError(f"the rubric '{rubric}' {_lacks_step(self.rubrics[rubric], self.trainer)}")
+        return step or 0
+
     def waits_for_group(self, rubric: str) -> bool:
         """The `wait_for_group` that a single rollout needs."""
         return self.output == "advantage" or self.rubrics[rubric].needs_siblings
@@ -100,6 +109,8 @@ class RubricRouter:
         if trainer.holds == "rollout" and (self.output == "advantage" or rubric.needs_siblings):
             need = "advantages" if self.output == "advantage" else "`neutral` or `scope: group`"
             return f"needs a rollout's siblings for {need}, and {trainer.name} does not say which they are"
+        if rubric.scheduled and not trainer.gives_step:
+            return _lacks_step(rubric, trainer)
         if self.output == "advantage":
             if options.batch_norm and trainer.holds == "group":
                 return (
@@ -109,6 +120,16 @@ class RubricRouter:
         elif trainer.takes == "total" and options.estimator == "gdpo":
             way = "choose another estimator" if trainer.holds == "rollout" else trainer.for_gdpo
             return f"uses gdpo, which would become GRPO when handed to {trainer.name} as one reward; {way}"
+        elif options.estimator in ("maxrl", "opo", "none"):
+            way = "choose another estimator" if trainer.holds == "rollout" else trainer.for_advantages
+            return (
+                f"has `estimator: {options.estimator}`, which {trainer.name} would replace by its own; {way}"
+            )
+        elif trainer.takes == "components" and rubric.scheduled:
+            return (
+                f"weighs `{rubric.scheduled[0]}` by the step, and {trainer.name} gives each component a "
+                "fixed weight; hand it one reward"
+            )
         elif trainer.takes == "components" and rubric.reward:
             return f"has a `reward` expression, which {trainer.name} would replace by a sum of its components"
         return None
@@ -123,6 +144,10 @@ class RubricRouter:
                     "no mask; give that component's `on_failure` a number for every kind of failure"
                 )
         return None
+
+
+def _lacks_step(rubric: Rubric, trainer: TrainerCapabilities) -> str:
+    return f"weighs `{rubric.scheduled[0]}` by the step, and {trainer.name} does not say which step it is"
 
 
 def _routes(
@@ -158,7 +183,7 @@ def rollouts_of(group: GroupResult) -> list[RolloutResult]:
 
 
 def component_values(rubric: Rubric, group: Sequence[RolloutResult]) -> list[dict[str, float | None]]:
-    """Each rollout's components after `on_failure`, unweighted; the weights are `rubric.weights`.
+    """Each rollout's components after `on_failure`, unweighted; see `rubric.weights_at`.
 
     None: the component does not apply, or the rollout is masked. `neutral` is the mean over `group`.
     """

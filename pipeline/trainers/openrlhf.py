@@ -16,7 +16,7 @@ from rewardline._pipeline.trainers.slime.route import DecodedOptions
 from rewardline._pipeline.web.idempotency import IdempotencyCache
 from rewardline._pipeline.web.responses import JsonReply
 
-OPENRLHF = TrainerCapabilities("OpenRLHF", holds="rollout", masks=False)
+OPENRLHF = TrainerCapabilities("OpenRLHF", holds="rollout", masks=False, gives_step=False)
 
 
 class Queries(BaseModel):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
@@ -10,7 +11,7 @@ from rewardline._pipeline.components.base import BuiltInRule, Component, RuleCom
 from rewardline._pipeline.components.function import Function
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.rollouts.functions import FunctionSource, file_of
-from rewardline._pipeline.rollouts.types import Failure, Rollout
+from rewardline._pipeline.rollouts.types import MADE_UP_ROLLOUT, Failure
 from rewardline._workers.rules.pool import ASYNC_CALLS_IN_A_CHILD, Pool, RuleQueue
 from rewardline._workers.rules.process import Call
 from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec
@@ -79,7 +80,7 @@ class RulesBackend:
     def _try(self, name: str, component: Component) -> Finding:
         if problem := self._pool.prepare(self._rule(name, component)).problem:
             return f"functions.{name}", problem, False
-        sample = Rollout(0, "What is 2 + 2?", "The answer is 4.", reference="4", length=6)
+        sample = replace(MADE_UP_ROLLOUT, scores=dict.fromkeys(component.reads_scores_of, 1.0))
         [pending] = self.scorer(name, component, None).start([Job([sample])])
         score = pending.result()[0].score
         if isinstance(score, dict) and score.keys().isdisjoint(component.outputs or ["score"]):

@@ -28,7 +28,7 @@ def most_calls(connection: Connection, plan: ReplayPlan) -> Counter[tuple[str, s
 
 def _calls(change: Change, name: str, group: list[Rollout], scores: Mapping[int, Mapping[str, Score]]) -> int:
     rubric, component = change.rubric, change.rubric.components[name]
-    if change.rescored.keys().isdisjoint(rubric.needs[name]):
+    if change.rescored.keys().isdisjoint(rubric.gated_on[name]):
         seen = [for_scorer(rubric, name, each, scores[each.id]) for each in group]
         group = [each for each in seen if isinstance(each, Rollout)]
     jobs = [group] if component.whole_group and group else [[each] for each in group]

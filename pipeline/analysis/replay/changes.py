@@ -21,7 +21,7 @@ def components_to_rescore(old: Rubric, new: Rubric, known: Mapping[str, str]) ->
         elif name in known:
             rescored[name] = known[name]
         elif needed := [need for need in new.needs[name] if need in rescored]:
-            rescored[name] = f"is gated on `{needed[0]}`"
+            rescored[name] = f"{'is gated on' if needed[0] in new.gated_on[name] else 'needs'} `{needed[0]}`"
     return rescored
 
 

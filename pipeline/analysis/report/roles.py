@@ -1,5 +1,6 @@
 """Which components say whether a rollout is right, and which give an opinion."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from rewardline._pipeline.analysis.evaluation.loading import Run
 from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.templates import ExpressionError
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Roles:
 def roles_of(run: Run, correct: str | None) -> Roles:
     roles, signs = {}, {}
     for rubric in run.rubrics.values():
-        for name, weight in rubric.weights.items():
+        for name, weight in weights_by_step(run, rubric).sum().items():
             roles[name], signs[name] = rubric.source_of(name).role, -1 if weight < 0 else 1
     if correct is not None and correct not in roles:
         raise InputError(f"--correct: run {run.name!r} has no component {correct!r}, only {', '.join(roles)}")
@@ -40,6 +43,15 @@ def roles_of(run: Run, correct: str | None) -> Roles:
     grid[run.rollouts.index.get_indexer(scores["rollout"]), scores["component"].cat.codes] = scores["score"]
     values = pd.DataFrame(grid, run.rollouts.index, run.components)
     return Roles(rules, opinions, values, signs)
+
+
+def weights_by_step(run: Run, rubric: Rubric) -> pd.DataFrame:
+    """A column for each score. A step at which the weights fail has no rewards, and no row."""
+    rows = {}
+    for step in run.groups["step"].unique().tolist():
+        with suppress(ExpressionError):
+            rows[step] = rubric.weights_at(step)
+    return pd.DataFrame(list(rows.values()), list(rows), list(rubric.weights), float)
 
 
 def within(values: pd.DataFrame, *sets: pd.Series) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rewardline._pipeline.analysis.evaluation.loading import Run
-from rewardline._pipeline.analysis.report.roles import Roles
+from rewardline._pipeline.analysis.report.roles import Roles, weights_by_step
 
 SAME_REWARD = 1e-9
 # Well above the traces that GDPO's epsilon leaves between equal sums.
@@ -40,7 +40,8 @@ def _gdpo(run: Run, roles: Roles) -> pd.Series:
     failures = run.scores[run.scores["kind"].notna() & ~run.scores["masked"]]
     for rubric_hash, rubric in run.rubrics.items():
         ours = run.rollouts[(used == rubric_hash) & run.rollouts["reward"].notna()]
-        for name, weight in rubric.weights.items():
+        weights = weights_by_step(run, rubric).loc[run.groups["step"].loc[ours["group"]]]
+        for name in rubric.weights:
             values = roles.values[name].loc[ours.index].copy()
             failed = failures[(failures["component"] == name) & failures["rollout"].isin(ours.index)]
             policies = failed.set_index("rollout")["kind"].map(rubric.source_of(name).policy).astype(object)
@@ -49,7 +50,7 @@ def _gdpo(run: Run, roles: Roles) -> pd.Series:
             means = values.groupby(ours["group"]).transform("mean")
             values.loc[policies.index[neutral]] = means.loc[policies.index[neutral]]
             scaled = (values - means) / (values.groupby(ours["group"]).transform("std") + EPSILON)
-            total.loc[ours.index] += weight * scaled.fillna(0)
+            total.loc[ours.index] += weights[name].to_numpy() * scaled.fillna(0)
     return total
 
 

@@ -46,7 +46,7 @@ class Change:
     name: str
     rubric: Rubric
     rescored: dict[str, str]
-    """The components that must be scored, each after those that its `when` needs, with the reason."""
+    """The components that must be scored, each after those that it needs, with the reason."""
 
     @property
     def kept(self) -> list[str]:

@@ -65,6 +65,7 @@ _SCORES = (
     .where(in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None))
     .order_by(rollouts.c.position)
 )
+_LENGTHS = select(*rollouts.c["id", "length"]).where(in_ids(rollouts.c.group_id))
 _DONE = update(members).where(in_ids(members.c.id)).values(state=MemberState.DONE)
 _LOCK = (
     select(batches.c.id).where(in_ids(batches.c.id)).order_by(batches.c.id).with_for_update(key_share=True)
@@ -120,18 +121,23 @@ def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     scored = _group_scores(connection, {member.group_id for member in ready})
     with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
     texts = {rollout.id: rollout for group in with_text.values() for rollout in group}
+    weighed = {member.group_id for member in ready if rubrics[member.id].advantage.estimator == "opo"}
+    lengths: dict[int, int | None] = (
+        dict(connection.execute(_LENGTHS, {"ids": weighed}).all()) if weighed else {}
+    )
 
     statuses, rows = {}, []
     for member in ready:
         rubric, group = rubrics[member.id], scored[member.group_id]
         try:
-            rewards = rewards_of(rubric, list(group.values()), [texts.get(each) for each in group])
-            rows += _result_rows(member.id, rubric, rewards)
+            rewards = rewards_of(
+                rubric, list(group.values()), [texts.get(each) for each in group], member.step
+            )
+            rows += _result_rows(member.id, rubric, rewards, [lengths.get(each) for each in group])
         except Exception as error:
             log.exception("could not aggregate a group of run %s", member.run)
-            size = len(group)
-            rewards = Rewards([None] * size, [{}] * size, [Failure.of(error)] * size, "failed")
-            rows += _result_rows(member.id, rubric, rewards)
+            rewards = Rewards.all_failed(rubric, len(group), Failure.of(error))
+            rows += _result_rows(member.id, rubric, rewards, [None] * len(group))
         statuses[member.id] = rewards.status
     _save_results(connection, statuses, rows)
 
@@ -153,9 +159,11 @@ def _save_results(connection: Connection, statuses: Mapping[int, str], rows: lis
         connection.execute(_DONE, {"ids": ids, "status": status})
 
 
-def _result_rows(member_id: int, rubric: Rubric, rewards: Rewards) -> list[dict[str, Any]]:
+def _result_rows(
+    member_id: int, rubric: Rubric, rewards: Rewards, lengths: Sequence[int | None]
+) -> list[dict[str, Any]]:
     columns = {name: [row.get(name) for row in rewards.values] for name in rubric.weights}
-    advantages = group_advantages(rubric.advantage, rewards.totals, columns, rubric.weights)
+    advantages = group_advantages(rubric.advantage, rewards.totals, columns, rewards.weights, lengths)
     return [
         {
             "member_id": member_id,

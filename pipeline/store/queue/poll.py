@@ -44,7 +44,7 @@ _RESULTS = (
     .order_by(results.c.position)
 )
 _PLACES = (
-    select(*rollouts.c["id", "group_id", "position"], groups.c.rubric_hash)
+    select(*rollouts.c["id", "group_id", "position"], *groups.c["rubric_hash", "step"])
     .add_columns(exists().where(work.c.rollout_id == rollouts.c.id).label("pending"))
     .join_from(rollouts, groups)
     .where(in_ids(rollouts.c.id))
@@ -150,7 +150,7 @@ def rollout_results(
         if in_group:
             row = in_batch.get((place.group_id, place.position))
             return _rollout_result(rubric, scores[id], row.reward, row.error, row.advantage) if row else None
-        rewards = rewards_of(rubric, [scores[id]], [texts.get(id)])
+        rewards = rewards_of(rubric, [scores[id]], [texts.get(id)], place.step)
         return _rollout_result(rubric, scores[id], rewards.totals[0], _error(rewards.errors[0]))
 
     return [result(*ref) for ref in refs]

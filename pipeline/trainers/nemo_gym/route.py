@@ -1,5 +1,6 @@
 """The routes behind a NeMo Gym resources server."""
 
+import math
 import secrets
 import time
 from typing import Annotated, Any
@@ -23,6 +24,9 @@ from rewardline._pipeline.web.responses import JsonReply
 
 ALONE = TrainerCapabilities("NeMo Gym without `?size=`", holds="rollout", masks=True, takes="both")
 GROUPED = TrainerCapabilities("NeMo Gym", holds="group", masks=True, takes="both")
+
+REST = "rewardline/rest"
+"""Under a `reward` expression, what it gives beyond the sum of the components."""
 
 _ASKED = ("responses_create_params", "response")
 _ANSWERED = ("reward", "reward_components", "mask_sample", "failure_kind", "failure_reason")
@@ -85,6 +89,7 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
         row = await request.json()
         call = _call(adapter, options, body, row)
         rubric = adapter.rubrics[call["rubric"]]
+        adapter.step_for(call["rubric"], options.step if "step" in request.query_params else None)
         if taken := rubric.weights.keys() & {*_ASKED, *_ANSWERED, "agent_ref", "instance_config"}:
             raise ConfigError(f"NeMo Gym has a field `{min(taken)}` of its own; rename that component")
         one = await retries.once(request, lambda: adapter.score(**call))
@@ -92,7 +97,9 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
         echo = {
             key: value for key, value in row.items() if key not in _ANSWERED and key not in rubric.weights
         }
-        return JsonReply(echo | _answer(adapter, rubric, one, row) | _logs(one, time.monotonic() - started))
+        return JsonReply(
+            echo | _answer(adapter, rubric, one, row, options.step) | _logs(one, time.monotonic() - started)
+        )
 
     @router.post("/aggregate_metrics", response_model=Metrics)
     def aggregate_metrics(body: Responses) -> JsonReply:
@@ -149,7 +156,7 @@ def _masked(one: RolloutResult, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _answer(
-    adapter: TrainerAdapter, rubric: Rubric, one: RolloutResult, row: dict[str, Any]
+    adapter: TrainerAdapter, rubric: Rubric, one: RolloutResult, row: dict[str, Any], step: int
 ) -> dict[str, Any]:
     scores: dict[str, Any] = {name: score for name, score in one.scores.items() if score is not None}
     if (value := adapter.value(one)) is None:
@@ -158,8 +165,12 @@ def _answer(
     # NeMo RL insists that they add up to the reward. A `neutral` one's value is not known here.
     [values] = component_values(rubric, [one])
     unknown = any(error and values[name] is None for name, error in one.errors.items())
-    if adapter.output == "reward" and not rubric.reward and not unknown:
-        answer["reward_components"] = {k: rubric.weights[k] * v for k, v in values.items() if v is not None}
+    if adapter.output == "reward" and not unknown:
+        weights = rubric.weights_at(step)
+        parts = {name: weights[name] * each for name, each in values.items() if each is not None}
+        if rubric.reward:
+            parts[REST] = value - math.fsum(parts.values())
+        answer["reward_components"] = parts
     return answer
 
 

@@ -126,7 +126,14 @@ def total(config: ConfigSource | None, run: str | None, **options: Any) -> Rewar
 
 
 def by_component(config: ConfigSource | None, run: str | None, **options: Any) -> list[RewardFunction]:
-    trainer = TrainerCapabilities("TRL", holds="batch", masks=True, takes="components", package="trl")
+    trainer = TrainerCapabilities(
+        "TRL",
+        holds="batch",
+        masks=True,
+        takes="components",
+        for_advantages='use reward_function(output="advantage")',
+        package="trl",
+    )
     with _opened(trainer, config, run, options | {"output": "reward"}) as adapter:
         uses_gdpo = {rubric.advantage.estimator == "gdpo": name for name, rubric in adapter.rubrics.items()}
         if len(uses_gdpo) > 1:

@@ -49,10 +49,15 @@ def normalises_each(trainer: Any) -> bool:
 
 def require_centred(rubrics: Mapping[str, Rubric]) -> None:
     for name, rubric in rubrics.items():
-        if rubric.advantage.leave_one_out or rubric.advantage.needs_lengths:
+        if not rubric.advantage.is_centred:
+            way = (
+                "choose another estimator"
+                if rubric.advantage.convention == "trl"
+                else "use `convention: trl`"
+            )
             raise ConfigError(
                 f"the rubric '{name}' has advantages whose mean in a group is not 0, and TRL would subtract "
-                "that mean; use `convention: trl`"
+                f"that mean; {way}"
             )
 
 

@@ -11,7 +11,9 @@ from rewardline._pipeline.trainers.verl.results import scores_of
 from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
 from rewardline._pipeline.trainers.verl.settings import colocated_models, shared_adapter
 
-_FUNCTION = TrainerCapabilities("verl's compute_score", holds="rollout", masks=True, package="verl")
+_FUNCTION = TrainerCapabilities(
+    "verl's compute_score", holds="rollout", masks=True, gives_step=False, package="verl"
+)
 _PROMPT_KEYS = ("raw_prompt", "prompt", "question")
 _OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_rewards")
 

@@ -64,7 +64,7 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
             completion=text,
             length=length,
             extra=rollout.extra,
-            step=step or 0,
+            step=self._adapter.step_for(rollout.shared["rubric"], step),
             split=split,
             wait_for_group=rubric.needs_siblings,
             **place,

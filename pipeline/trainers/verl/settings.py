@@ -16,7 +16,14 @@ MODE_KEY = "trainer.v1.rewardline"
 OPTIONS = ("config", "url", "run", "rubric", "rubric_field")
 
 # verl leaves out a rollout whose reward raises. Its deprecated trainer stops instead.
-VERL = TrainerCapabilities("verl", holds="batch", masks=True, for_gdpo=f"use {_USE_OURS}", package="verl")
+VERL = TrainerCapabilities(
+    "verl",
+    holds="batch",
+    masks=True,
+    for_gdpo=f"use {_USE_OURS}",
+    for_advantages=f"use {_USE_OURS}",
+    package="verl",
+)
 _LEGACY = TrainerCapabilities("verl with trainer.use_v1=false", holds="rollout", masks=False, package="verl")
 
 

@@ -219,7 +219,7 @@ class TestBatchStep:
         options = AdvantageOptions(convention="verl")
         assert scale_batch(options, [3.0, 3.0], [1, 2], [None, None]) == [3, 3]
 
-    @for_options(lambda options: options.needs_lengths)
+    @for_options(lambda options: options.scales_by_token)
     def test_whitening_by_token_standardises_the_tokens(self, options):
         rng = random.Random(2)
         for advantages in random_rewards():
@@ -233,16 +233,16 @@ class TestBatchStep:
         options = AdvantageOptions(estimator="dr_grpo", convention=convention, batch_norm=True)
         assert scale_batch(options, [1e-5, -1e-5], [0, 0], [1, 1])[0] == approx(1e-5 / divisor)
 
-    @for_options(lambda options: options.needs_lengths)
+    @for_options(lambda options: options.scales_by_token)
     def test_an_empty_completion_counts_as_one_token(self, options):
         assert scale_batch(options, [1, -1], [2, 0], [0, 0]) == scale_batch(options, [1, -1], [2, 0], [1, 1])
 
-    @for_options(lambda options: options.needs_lengths)
+    @for_options(lambda options: options.scales_by_token)
     def test_a_missing_length_is_an_error_where_lengths_count(self, options):
         with pytest.raises(ValueError, match="length"):
             scale_batch(options, [1, -1], [2, 0], [4, None])
 
-    @for_options(lambda options: not options.needs_lengths and not options.leave_one_out)
+    @for_options(lambda options: not options.scales_by_token and not options.leave_one_out)
     def test_a_flat_group_stays_zero_where_no_mean_is_subtracted(self, options):
         assert batch(options, [*random_groups(), [{"quality": 0.7}] * 3])[-3:] == [0, 0, 0]
 

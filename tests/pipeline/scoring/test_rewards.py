@@ -10,7 +10,7 @@ TIMEOUT, OUTAGE, CANCELLED = (Failure(kind, "") for kind in ("timeout", "unavail
 def rewards(a, b, on_failure="mask", **rubric):
     components = {"a": {"type": "given", "on_failure": on_failure}, "b": {"type": "given", "weight": 10}}
     scores = [{"a": first, "b": second} for first, second in zip(a, b, strict=True)]
-    found = rewards_of(Rubric(components=components, **rubric), scores, [Rollout(0, "p", "abc")] * len(a))
+    found = rewards_of(Rubric(components=components, **rubric), scores, [Rollout(0, "p", "abc")] * len(a), 0)
     return found.totals, found.status
 
 
