@@ -113,6 +113,8 @@ class Judge(Scoped):
 
     def _why_unusable(self, name: str, sections: "Sections") -> tuple[str, str] | None:
         if endpoint := sections.judge_endpoints.get(name):
+            if not endpoint.model:
+                return "endpoints", f"endpoints.{name}.model is required, since a judge names it"
             lacking = self.logprobs and endpoint.provider == "anthropic"
             return ("logprobs", f"Anthropic's API, at '{name}', has none") if lacking else None
         if name in sections.models or name in sections.endpoints:

@@ -94,7 +94,8 @@ class Budget(Section):
 
 class Endpoint(Section):
     url: Annotated[str, AfterValidator(_url)]
-    model: str
+    model: str = ""
+    """Empty for a service that only `http` components call."""
     provider: Provider = Field(default_factory=_provider_at)
     params: Params = {}
     price: Price | None = None

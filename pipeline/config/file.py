@@ -34,6 +34,8 @@ class Sections(Section):
         for name, model in self.models.items():
             if absent := [each for each in model.endpoints or [] if each not in self.endpoints]:
                 raise KeyProblem(["models", name, "endpoints"], f"`endpoints` defines no '{absent[0]}'")
+            if unnamed := [each for each in model.endpoints or [] if not self.endpoints[each].model]:
+                raise KeyProblem(["endpoints", unnamed[0], "model"], f"is required, since it serves '{name}'")
             if model.task == "generate" and name in self.endpoints:
                 raise KeyProblem(
                     ["models", name], "judges name it as an endpoint, and `endpoints` has that name too"
@@ -51,13 +53,13 @@ class Sections(Section):
     def _cost_can_be_counted(self) -> Self:
         for name, endpoint in self.endpoints.items():
             priced = endpoint.price or endpoint.provider == "openrouter" or name not in self.judge_endpoints
-            if self.budget and self.budget.cost and not priced:
+            if self.budget and self.budget.cost and endpoint.model and not priced:
                 raise KeyProblem(["endpoints", name], "needs a `price`, since the budget is in money")
         return self
 
     @cached_property
     def judge_endpoints(self) -> dict[str, Endpoint]:
-        """What a judge may name: endpoints that serve no reward model, and generative models."""
+        """What the judge worker calls: endpoints that serve no reward model, and generative models."""
         taken = {name for model in self.models.values() for name in model.endpoints or []}
         generative = {
             name: model.as_endpoint(name) for name, model in self.models.items() if model.task == "generate"
@@ -126,7 +128,7 @@ class Config:
         sections = self.sections
         return {
             **{
-                f"endpoints.{name}": content_hash([each.model, each.version])
+                f"endpoints.{name}": content_hash([each.model or each.url, each.version])
                 for name, each in sections.judge_endpoints.items()
             },
             **{f"models.{name}": placed(self.model_path(name)) for name in sections.models},

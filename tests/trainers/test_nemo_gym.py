@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import pytest
 import yaml
 from pytest import approx
 
-from ops.harness.deployment import rubric
+from ops.harness.deployment import group, rubric
 from ops.harness.gateway import Gateway
-from ops.harness.servers import free_port
+from ops.harness.servers import eventually, free_port
 from tests.support.shared import CHECKOUT, shared_lines
 
 pytestmark = pytest.mark.trainers
@@ -39,6 +40,67 @@ def gyms_config(gateway):
             for server in servers.values():
                 server.update(host="127.0.0.1", port=free_port())
     return yaml.safe_dump(config)
+
+
+def test_gyms_resources_servers_as_http_components(python, deploy):
+    port = free_port()
+    gym = {"type": "http", "protocol": "nemo_gym"}
+    parts = dict.fromkeys(["correctness", "schema_valid", "format"], 1)
+    config = {
+        "endpoints": {name: {"url": f"http://127.0.0.1:{port}/{name}/verify"} for name in ("mcqa", "tools")},
+        "rubrics": {
+            "mcqa": rubric(correct=gym | {"endpoints": "mcqa"}),
+            "tools": rubric(gym=gym | {"endpoints": "tools", "outputs": parts}),
+        },
+    }
+    options = [{"A": "3"}, {"B": "4"}]
+    replies = [
+        r"\boxed{B}",
+        r"\boxed{A}",
+        r"<think>\boxed{B}</think>No idea.",
+        r"<think>\boxed{A}</think>\boxed{B}",
+    ]
+    choices = group(*replies, reference="B", options=options, rubric="mcqa")
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": schema}}]
+
+    def calling(city):
+        call = {
+            "id": "c",
+            "type": "function",
+            "function": {"name": "get_weather", "arguments": {"city": city}},
+        }
+        return [{"role": "assistant", "content": None, "tool_calls": [call]}]
+
+    expected = {"expected_call": {"name": "get_weather", "arguments": {"city": "Oslo"}}}
+    calls = group(calling("Oslo"), calling("Rome"), reference=expected, tools=tools, rubric="tools")
+    calls["prompt"] = [
+        {"role": "system", "content": "Use tools."},
+        *calling("Bern"),
+        {"role": "tool", "tool_call_id": "c", "content": "Rain."},
+        {"role": "user", "content": [{"type": "text", "text": "And in Oslo?"}]},
+    ]
+
+    def listens():
+        assert server.poll() is None
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", port))
+
+    with deploy("embedded", config) as deployment:
+        server = deployment.spawn(
+            [python, "-P", str(Path(__file__).with_name("nemo_gym_servers.py")), str(port)]
+        )
+        eventually(listens)
+        chosen, called, refused = deployment.score(
+            [choices, calls, choices | {"options": ["3", "4"]}]
+        ).results
+        checked = deployment.run("check", "--config", "rewards.yaml")
+    assert (chosen["rewards"], called["rewards"]) == ([1, 0, 0, 1], [3, 2])
+    assert called["components"]["gym.correctness"]["scores"] == [1, 0]
+    assert refused["components"]["correct"]["errors"][0].startswith(
+        "rejected: mcqa refuses this request (422"
+    )
+    assert checked.returncode == 0, checked.stderr
 
 
 def test_gyms_agent_gets_rewards_components_masks_and_metrics(python, deploy, tmp_path):

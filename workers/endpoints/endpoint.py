@@ -44,12 +44,15 @@ class EndpointClient:
     def __init__(self, name: str, config: Endpoint, http_client: HttpClient) -> None:
         self.name, self.config, self._http_client = name, config, http_client
         self._url = httpx.URL(providers.address(config))
+        self._whole_url = httpx.URL(config.url)
         self._headers = httpx.Headers(providers.headers(config))
         self._keys = sorted([config.api_key(), *config.header_secrets().values()], key=len, reverse=True)
 
     def fingerprint(self, style: CallOptions, sample: int) -> str:
-        """All but the messages that shapes a reply. The address is no part of it."""
+        """All but the messages that shapes a reply. Only a service's address is part of it."""
         config = self.config
+        if style.service:
+            return f"service@{content_hash([config.url, config.version, config.params])[:12]}"
         shape = [
             config.model,
             config.version,
@@ -83,8 +86,9 @@ class EndpointClient:
 
     async def _call(self, style: CallOptions, question: Any, sample: int) -> Answer:
         started = time.monotonic()
-        content = json.dumps(self._body(style, question, sample)).encode()
-        url = self._address()
+        sent = self.config.params | question if style.service else self._body(style, question, sample)
+        content = json.dumps(sent).encode()
+        url = self._whole_url if style.service else self._address()
         try:
             # httpx's own timeouts start again with every byte, and some servers send blank lines for minutes.
             async with asyncio.timeout(self.config.timeout):
@@ -100,10 +104,14 @@ class EndpointClient:
             raise EndpointError(ErrorClass.TRANSIENT, f"is out of reach ({cause})") from None
 
         JUDGE_CALLS.add(self.name, str(status))
-        body = _parsed(self._without_key(text, status == 200))
-        if status != 200 or error_in(body):
-            raise sort_fault(self.config.provider, status, headers, body)
-        reply = self._reply(body, question)
+        text = self._without_key(text, status == 200)
+        if style.service and status == 200:  # an `error` beside a score may be the policy's
+            reply = Reply(text)
+        else:
+            body = _parsed(text)
+            if status != 200 or error_in(body):
+                raise sort_fault(self.config.provider, status, headers, body, by_status=style.service)
+            reply = self._reply(body, question)
         used, made = reply.input_tokens or 0, reply.output_tokens or 0
         price = self.config.price
         cost = price.of(used, reply.cached_tokens, made) if price else reply.cost

@@ -47,13 +47,15 @@ def error_in(body: Any) -> Any:
     return body if body.get("object") == "error" else body.get("error") or None
 
 
-def sort_fault(provider: Provider, status: int, headers: Mapping[str, str], body: Any) -> EndpointError:
-    """`body` is the parsed JSON, or else the text."""
+def sort_fault(
+    provider: Provider, status: int, headers: Mapping[str, str], body: Any, by_status: bool = False
+) -> EndpointError:
+    """`body` is the parsed JSON, or else the text. `by_status` is for one that is no provider's."""
     error = error_in(body) or body
     if status == 200 and isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
         status = int(error["code"])  # OpenRouter fails in mid-generation, after its status has gone out
     said = error.get("message", error) if isinstance(error, dict) else error
-    words = _telling_words(error)
+    words = "" if by_status else _telling_words(error)
     wait = retry_after(headers)
     if wait is None and (delay := _RETRY_DELAY.search(words)):
         wait = min(seconds_until(delay[1], headers) or 0, LONGEST_WAIT_SECONDS)

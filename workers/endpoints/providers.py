@@ -18,11 +18,13 @@ Messages = list[dict[str, str]]
 
 @dataclass(frozen=True)
 class CallOptions:
-    """What a judge component asks of every call."""
+    """What a component asks of every call."""
 
     params: dict[str, Any] = field(default_factory=dict)
     schema: dict[str, Any] | None = None
     logprobs: bool = False
+    service: bool = False
+    """The question is the whole body, the URL the whole address, and the reply whatever comes back."""
 
 
 @dataclass(frozen=True)
