@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 RULES_QUEUE = "rules"
 JUDGE_QUEUE = "judge"
+CODE_QUEUE = "code"
 AGGREGATOR_QUEUE = "aggregator"
 
 
@@ -32,6 +33,9 @@ WORKER_KINDS = {
     "rules": WorkerKind(lambda _: [RULES_QUEUE], 64, "rewardline._workers.rules.backend"),
     "judge": WorkerKind(
         lambda file: [JUDGE_QUEUE] if file.judge_endpoints else [], 256, "rewardline._workers.judge.backend"
+    ),
+    "code": WorkerKind(
+        lambda file: {CODE_QUEUE} & file.component_queues, 64, "rewardline._workers.code.backend"
     ),
     "gpu": WorkerKind(lambda file: map(gpu_queue, file.models), 64, "rewardline._gpu_workers.backend", "gpu"),
     "aggregator": WorkerKind(lambda _: [AGGREGATOR_QUEUE], 256),

@@ -18,6 +18,7 @@ from rewardline._pipeline.config.endpoints import Budget, Endpoint, FunctionTarg
 from rewardline._pipeline.config.models import Model
 from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.config.sandbox import Sandbox
 
 
 class Sections(Section):
@@ -28,6 +29,7 @@ class Sections(Section):
     max_backlog: int = Field(250_000, gt=0, lt=2**31)
     rubrics: dict[str, Rubric] = Field(min_length=1)
     routes: Routes | None = added(None)
+    sandbox: Sandbox = added(Sandbox())
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
@@ -56,6 +58,10 @@ class Sections(Section):
             if self.budget and self.budget.cost and endpoint.model and not priced:
                 raise KeyProblem(["endpoints", name], "needs a `price`, since the budget is in money")
         return self
+
+    @property
+    def component_queues(self) -> set[str]:
+        return {each.queue for rubric in self.rubrics.values() for each in rubric.components.values()}
 
     @cached_property
     def judge_endpoints(self) -> dict[str, Endpoint]:

@@ -18,7 +18,7 @@ from rewardline._pipeline.common.processes import python_module
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.embedded.home import READY, Home, StackPlan, release
-from rewardline._pipeline.embedded.services import make_plan
+from rewardline._pipeline.embedded.services import make_plan, queues_of
 
 
 class Membership:
@@ -104,6 +104,8 @@ class Membership:
             problem = f"on the host {plan.host}; several hosts need Redis and PostgreSQL"
         elif plan.resources != self._config.resources_digest():
             problem = f"with other endpoints, models or functions, from {plan.source}"
+        elif absent := set(queues_of(self._config)) - {service.name for service in plan.services}:
+            problem = f"with no {min(absent)} worker, from {plan.source}"
         elif plan.database != content_hash(self._settings.database_url):
             problem = "with another database"
         else:

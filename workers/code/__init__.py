@@ -1,0 +1,1 @@
+"""The code worker: it runs what the model wrote against tests, in a sandbox."""

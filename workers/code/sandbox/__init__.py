@@ -1,0 +1,1 @@
+"""Starts confined processes, and watches them from outside."""

@@ -1,0 +1,105 @@
+"""Tests that are Python code. They run in a confined process of their own, and call the solution's."""
+
+import socket
+from dataclasses import replace
+from typing import Any
+
+from rewardline._workers.code.formats.suites import AssertSuite, UnreadableTests
+from rewardline._workers.code.sandbox.confined import Confined, Ended, Stopped
+from rewardline._workers.code.sandbox.limits import ProcessLimits
+from rewardline._workers.code.sandbox.servers import ForkServers
+from rewardline._workers.code.sessions.base import Miss, ProgramSession, request
+
+_SPARE_SECONDS = 10  # for importing pytest or numpy
+
+
+class AssertsProcess:
+    """Kept from one program to the next while the tests are the same, since it runs none of their code."""
+
+    def __init__(self, servers: ForkServers) -> None:
+        self._servers = servers
+        self._kept: tuple[AssertSuite, ProcessLimits, Confined] | None = None
+
+    def holding(self, suite: AssertSuite, limits: ProcessLimits) -> Confined:
+        if self._kept and self._kept[0] is suite and self._kept[1] == limits:
+            return self._kept[2]
+        self.close()
+        roomy = replace(
+            limits, cpu_seconds=2 * limits.cpu_seconds + _SPARE_SECONDS, memory_mb=max(1024, limits.memory_mb)
+        )
+        process = Confined(self._servers.tests, roomy, name="the tests' process")
+        self._kept = suite, limits, process
+        try:
+            process.ask(vars(suite))
+        except Stopped as stopped:
+            problem = process.end_of_stderr().rpartition("\n")[2] or str(stopped)
+            self.close()
+            raise UnreadableTests(f"the tests do not load: {problem}") from None
+        return process
+
+    def close(self) -> None:
+        if kept := self._kept:
+            self._kept = None
+            kept[2].close()
+
+
+class AssertsSession(ProgramSession):
+    def __init__(
+        self,
+        servers: ForkServers,
+        keeper: AssertsProcess,
+        limits: ProcessLimits,
+        suite: AssertSuite,
+        program: str,
+    ) -> None:
+        self._servers, self._keeper, self._limits = servers, keeper, limits
+        self._suite, self._program = suite, program
+        self._tests: Confined | None = None
+        self._uses = 0
+
+    def load(self) -> None:
+        tests = self._keeper.holding(self._suite, self._limits)
+        self.process = Confined(self._servers.solutions, self._limits)
+        is_contest = "class Solution" in self._program
+        request(self.process, "load_module", self._suite.preamble, self._program, is_contest)
+        self._tests, tests.partner = tests, self.process
+        socket.send_fds(tests.channel, [b"\0"], [self.process.channel.fileno(), self.process.stdout])
+        _, self.count, self.are_independent = self._answer(None)
+
+    def run(self, index: int) -> bool:
+        status, self._uses = self._answer(index)
+        return bool(status == "passed")
+
+    def _answer(self, index: int | None) -> list[Any]:
+        assert self._tests and self.process
+        self._tests.start_test()
+        self.process.start_test()
+        tests, self._tests = self._tests, None
+        try:
+            answer: list[Any] = tests.receive() if index is None else tests.ask(index)
+            tests.cpu_seconds()
+            self._tests = tests
+        finally:
+            if not self._tests:
+                self._keeper.close()  # in the middle of a test
+        if answer[0] == "invalid":
+            raise UnreadableTests(f"the tests cannot run: {answer[1]}")
+        if answer[0] == "failed" and answer[1] is None:
+            raise Ended(self.process.wait())
+        if answer[0] == "failed":
+            raise Miss(answer[1], answer[2])
+        self.process.end_test()
+        return answer
+
+    def confirm_all_passed(self) -> None:
+        if not self._uses:
+            raise UnreadableTests("the tests never use the solution")
+
+    def close(self) -> None:
+        super().close()
+        if self._tests:
+            self._tests.partner = None
+            try:
+                self._tests.send(None)
+            except Stopped:
+                self._keeper.close()
