@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ops.harness.deployment import group
@@ -6,6 +8,11 @@ from rewardline import ConfigError
 from rewardline._pipeline.config.lint import traps
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.config.recipes import RECIPES, recipe_text
+from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._pipeline.scoring.rewards import rewards_of
+from rewardline._pipeline.trainers.verl.results import scores_of
+from tests.support.shared import CHECKOUT
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +44,42 @@ def test_fapo(deploy):
         assert trained["components"]["flawed"]["errors"][4].startswith("unreadable: ")
         assert sim.count() == 3 + 4
         assert "Step 1: \\boxed{4}" in sim.last()["messages"][0]["content"]
+
+
+def test_fapo_can_add_the_overlong_penalty_and_gives_verl_acc(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_BASE", "http://127.0.0.1:1/v1")
+    monkeypatch.setenv("FAPO_MAX_RESPONSE_LENGTH", "8192")
+    rubric = load_config("recipe:fapo").sections.rubrics["default"]
+    rollout = Rollout(0, "p", "c", length=5120)
+    scores = {
+        "correct": 1.0,
+        "flawed": 0.0,
+        "overlong": rubric.components["overlong"].outcome("", rollout).score,
+    }
+    assert rewards_of(rubric, [scores], [rollout], 0).totals == [0.75]
+    assert scores_of(RolloutResult(reward=0.75, scores=scores, errors={}), rubric)["acc"] == 1
+    monkeypatch.setenv("FAPO_MAX_RESPONSE_LENGTH", "2048")
+    with pytest.raises(ConfigError, match="FAPO_OVERLONG_BUFFER, 4096, exceeds"):
+        load_config("recipe:fapo")
+
+
+def test_mixed(deploy):
+    groups = list(map(json.loads, (CHECKOUT / "ops/examples/mixed/groups.jsonl").read_text().splitlines()))
+    chat = group(scripted("Score: 10"), scripted("Score: 0"), data_source="chat")
+    with judge_sim() as sim, deploy("embedded", {}, OPENAI_API_BASE=sim.url) as deployment:
+        assert [each["rewards"] for each in score(deployment, "mixed", [*groups, chat])] == [[1, 0]] * 8
+
+
+def test_search_qa(deploy):
+    completions = [
+        "<search>capital</search><information>Sydney?</information><answer>Canberra</answer>",
+        scripted("Verdict: yes") + "<answer>Canberra, ACT</answer>",
+        scripted("Verdict: no") + "<answer>Sydney</answer>",
+    ]
+    with judge_sim() as sim, deploy("embedded", {}, OPENAI_API_BASE=sim.url) as deployment:
+        [result] = score(deployment, "search_qa", [group(*completions, reference={"target": ["Canberra"]})])
+        assert (result["rewards"], sim.count()) == ([1, 1, 0], 2)
+        assert '["Canberra"]' in sim.last()["messages"][0]["content"]
 
 
 def test_the_judge_sees_only_what_the_rule_rejects(deploy):
@@ -72,8 +115,11 @@ def test_qrewards_variables_are_enough(deploy):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_printed_recipe_is_the_same_configuration(name, monkeypatch, tmp_path):
     monkeypatch.delenv("OPENAI_API_BASE", raising=False)
-    with pytest.raises(ConfigError, match="set OPENAI_API_BASE"):
-        load_config(f"recipe:{name}")
+    if name == "mixed":
+        assert "chat" not in load_config("recipe:mixed").sections.rubrics
+    else:
+        with pytest.raises(ConfigError, match="set OPENAI_API_BASE"):
+            load_config(f"recipe:{name}")
     monkeypatch.setenv("OPENAI_API_BASE", "http://127.0.0.1:1/v1")
     (tmp_path / "mine.yaml").write_text(recipe_text(name))
     config = load_config(tmp_path / "mine.yaml")

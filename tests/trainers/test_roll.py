@@ -15,6 +15,7 @@ import pytest
 from rewardline import ConfigError, InputError
 from rewardline._pipeline.trainers import RewardsDown
 from tests.support import scripted_policy as scripted
+from tests.support.shared import CHECKOUT
 
 pytestmark = pytest.mark.trainers
 
@@ -139,6 +140,40 @@ def pipeline(scheduling, deployment, run, monkeypatch):
 def rollouts(deployment, batch):
     texts = deployment.tokenizer.batch_decode(batch.batch["responses"], skip_special_tokens=True)
     return list(zip(batch.non_tensor_batch["tag"], texts, strict=True))
+
+
+def test_the_example_is_a_config_of_rolls_that_scores_its_rows(scheduling, deploy, tmp_path, monkeypatch):
+    import numpy as np
+    from roll.distributed.scheduler.protocol import DataProto
+    from roll.utils.import_utils import safe_import_class
+
+    from ops.examples.roll.train import read_config
+
+    def lines(path):
+        return [json.loads(line) for line in (CHECKOUT / "ops/examples" / path).read_text().splitlines()]
+
+    tokenizer = scripted.save_tokenizer(tmp_path / "model")
+    monkeypatch.setattr("roll.models.model_providers.download_model", lambda folder: folder)
+    monkeypatch.chdir(tmp_path)
+    with deploy("embedded", {}) as deployment, mock.patch.dict(os.environ, deployment.env):
+        config = read_config([f"pretrain={tmp_path / 'model'}"])
+        reward = config.rewards["mixed"]
+        os.environ.update(reward.system_envs)
+        worker = object.__new__(safe_import_class(reward.worker_cls))
+        worker.worker_config = reward
+        worker.initialize(pipeline_config=config)
+        for row, group in zip(lines("roll/train.jsonl"), lines("mixed/groups.jsonl"), strict=True):
+            texts = {"prompts": ["p"] * 2, "responses": group["completions"]}
+            tokens = {
+                key: tokenizer(each, padding=True, return_tensors="pt").input_ids
+                for key, each in texts.items()
+            }
+            data = DataProto.from_dict(
+                tokens, {key: np.array([each] * 2, object) for key, each in row.items()}
+            )
+            assert config.tag_2_domain[row["tag"]] == "mixed"
+            assert asyncio.run(worker.compute_rewards(data)).batch["scores"].tolist() == [1, 0], row
+        worker._scoring.adapter.close()
 
 
 def test_ray_serves_it_as_an_async_worker(scheduling):

@@ -45,7 +45,10 @@ def score_batch(
             for output in session:
                 rewards[output["key"]] = torch.zeros(len(output["responses"]))
                 rewards[output["key"]][-1] = handed_reward(one.reward, position, rubric)
-                extras[output["key"]] = {**output["extra_fields"], "reward_extra_info": scores_of(one)}
+                extras[output["key"]] = {
+                    **output["extra_fields"],
+                    "reward_extra_info": scores_of(one, rubric),
+                }
     if not rewards:
         raise Masked(f"every rollout of the batch is masked, the first with {why_masked(results[0][0])}")
     rm_scores = torch.nested.as_nested_tensor(list(rewards.values()), layout=torch.jagged)

@@ -34,7 +34,7 @@ async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]
         extra={key: info[key] for key in _OF_ONE_ROLLOUT if key in info},
         **fields,
     )
-    return scores_of(one)
+    return scores_of(one, rubric)
 
 
 def _check(rubric: Rubric, has_prompt: bool) -> None:

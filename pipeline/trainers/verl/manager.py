@@ -74,7 +74,7 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
             self._report.results.append((one, time.monotonic() - started, split))
         else:
             self._adapter.record([one], started, step=step, split=split)
-        scores = scores_of(one)
+        scores = scores_of(one, rubric)
         assert one.reward is not None
         return {
             "reward_score": handed_reward(one.reward, place.get("position", 0), rubric),

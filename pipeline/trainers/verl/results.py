@@ -18,12 +18,14 @@ from rewardline._pipeline.trainers.compatibility import why_masked
 _VERLS_OWN_KEYS = ("score", "reward")
 
 
-def scores_of(one: RolloutResult) -> dict[str, float | None]:
+def scores_of(one: RolloutResult, rubric: Rubric) -> dict[str, float | None]:
     """`score`, and each component's raw score. Raises Masked, which is how verl is told to drop a rollout."""
     if one.reward is None:
         raise Masked(f"the rollout is masked, so verl leaves it out: {why_masked(one)}")
     renamed = {f"{name}_raw" if name in _VERLS_OWN_KEYS else name: each for name, each in one.scores.items()}
-    return {"score": one.reward, **renamed}
+    # verl's headline figure is `acc`, or else the reward, which an expression such as FAPO's has reshaped.
+    accuracy = {"acc": one.scores["correct"]} if rubric.reward and "correct" in one.scores else {}
+    return {"score": one.reward, **accuracy, **renamed}
 
 
 def handed_reward(reward: float, position: int, rubric: Rubric) -> float:
