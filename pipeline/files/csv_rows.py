@@ -52,7 +52,12 @@ def csv_rows(lines: Iterable[str], name: str, named: Mapping[str, str]) -> Itera
 def _records(lines: Iterator[str], name: str) -> Iterator[tuple[str, list[str]]]:
     line, first = next(((at, each) for at, each in enumerate(lines, 1) if each.strip()), (1, ""))
     csv.field_size_limit(max(LONGEST_CELL, csv.field_size_limit()))
-    reader = csv.reader(chain([first], lines), delimiter=max(",;\t", key=first.count), strict=True)
+    if "\r" in first.rstrip():
+        raise InputError(f"{name}:{line}: its lines end in a bare CR; save it with LF or CRLF")
+    separator = max(",;\t", key=first.count)
+    # Unless the header is spaced out too, a space that begins a cell is part of its text.
+    spaced = f"{separator} " in first
+    reader = csv.reader(chain([first], lines), delimiter=separator, skipinitialspace=spaced, strict=True)
     start = line
     try:
         for cells in reader:

@@ -39,6 +39,7 @@ CLEAN += '2+2?,4,4.50,3,2,False,007\n2+2?,"a\n\n""b""",4.50,3,2,False,007\n'
     [
         (CLEAN, "in.csv"),
         (CLEAN, "no_suffix"),
+        (CLEAN.replace(",", ", "), "in.csv"),
         (CLEAN.replace(",", "\t"), "in.tsv"),
         ("\ufeff\n" + CLEAN.replace(",", ";").replace("prompt", " Prompt") + ";;;;;;\n", "IN.CSV"),
         (gzip.compress(CLEAN.encode(), mtime=0), "in.csv.gz"),
@@ -83,6 +84,7 @@ def test_rollouts_are_routed_before_their_given_scores_are_read(read):
     [
         ('prompt,completion\np,"a\nb"\np,a,b\n', "in.csv:4: has 3 cells for 2 columns"),
         ('prompt,completion\np,"a\n', "in.csv:2: not valid CSV"),
+        ("prompt,completion\rp,c\r", "bare CR"),
         ("prompt,completion,prompt\n", "the column `prompt` twice"),
         ("My rollouts\nprompt,completion\n", "in.csv:1: the first line should name the columns"),
         ("prompt,completion,reference\np,c,['a' 'b']\n", "reference: is an array as NumPy prints it"),
