@@ -88,13 +88,22 @@ def names_one(choice: Choice, options: dict[str, str], same: SameText) -> bool:
 
 def committed_letters(found: Found, options: dict[str, str]) -> frozenset[str]:
     """The letters that an answer names, or that of the one option whose whole text it is. Else none."""
-    answer = normalize(found.value)
-    if chosen := chosen_letter(found, options, _same_words, expected=True):
+    answer, statement = normalize(found.value), normalize(found.statement)
+    chosen = chosen_letter(found, options, _same_words, expected=True)
+    if not (chosen and _same_words(options.get(chosen.letter, ""), chosen.value)):
+        each = [read_choice(part, expected=True) for part in split_list(statement)]
+        spelled = [one.letter for one in each if one and names_one(one, options, _same_words)]
+        is_list = len(spelled) == len(each) > 1 and not re.search(r"\bor\b", statement)
+        if is_list and any(one and one.value for one in each):  # as in `(A) red and (C) blue`
+            return frozenset(spelled)
+    if chosen:
         return frozenset(chosen.letter)
-    for said in normalize(found.statement), answer:
+    for said in statement, answer:
         if len(named := [letter for letter, text in options.items() if _same_words(text, said)]) == 1:
             return frozenset(named)
-    return frozenset(read_letters(re.sub(r"(?i)^(?:options|choices) ", "", answer)))
+    letters = read_letters(re.sub(r"(?i)^(?:options|choices) ", "", answer))
+    # A lone letter that was not chosen above came with another option's text.
+    return frozenset(letters if len(letters) > 1 else ())
 
 
 def _same_words(option: str, answer: str) -> bool:

@@ -54,7 +54,6 @@ def _expected(reference: Any, options: dict[str, str]) -> frozenset[str]:
     entries = given if isinstance(given, list | tuple) else [given]
     each = [_letters(entry, options) if isinstance(entry, str) else None for entry in entries]
     if not (each and all(each)):
-        # A number could count from 0 or from 1.
         raise BadReference(f"the reference should be one or more letters from A to J, not {reference!r:.80}")
     return frozenset(letter for letters in each for letter in letters or ())
 
@@ -65,7 +64,8 @@ def _letters(entry: str, options: dict[str, str]) -> frozenset[str]:
 
     if re.fullmatch(r"[a-j](?:, ?[a-j])*", entry.strip(), re.I):
         return frozenset(re.findall("[A-J]", entry.upper()))
-    return committed_letters(Found(entry, entry), options)
+    # A number may be an index, which could count from 0 or from 1.
+    return frozenset() if entry.strip().isdigit() else committed_letters(Found(entry, entry), options)
 
 
 def _listed_options(metadata: Mapping[str, Any]) -> dict[str, str]:

@@ -82,8 +82,10 @@ def written_calls(text: str) -> list[ToolCall]:
 
 def python_calls(text: str) -> list[ToolCall]:
     """Those of a text that is nothing but `[f(a=1), g()]`."""
+    if not re.match(r"\[?\s*+[\w.]++\(", text := unfenced(text)):
+        return []
     try:
-        whole = python_expression(unfenced(text))
+        whole = python_expression(text)
     except ValueError:
         return []
     nodes = whole.elts if isinstance(whole, ast.List | ast.Tuple) else [whole]

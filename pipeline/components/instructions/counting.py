@@ -11,13 +11,15 @@ RELATIONS: dict[str, Callable[[int, int], bool]] = {
     "around": lambda count, target: abs(count - target) <= max(round(target / 10), 1),
 }
 
-_STOP = re.compile(r"""([.?!]++)["'\u201d\u2019)\]}*]*+(?=\s|\Z)""")
-_LAST_WORD = re.compile(r"[\w.]*\Z")
+_STOP = re.compile(r"""(?<![.?!])([.?!]++)["'\u201d\u2019)\]}*]*+(?=\s|\Z)|[\u3002\uff01\uff1f\u0964]++""")
+_LAST_WORD = re.compile(r"[\w.'\u2019]*\Z")
 _NEXT = re.compile(r"\s*+(\w*+)")
 _TITLE = re.compile(r"mrs?|ms|dr|prof|st|mt|vs?|gen|sen|rep|col|lt|capt|e\.g|i\.e|[a-z]")
 _ABBREVIATION = re.compile(r"(?:[a-z]{1,2}\.)+[a-z]|inc|ltd|corp|co|[js]r|ft|jan|feb|aug|sept?|oct|nov|dec")
 _OPENER = re.compile(r"The|This|That|These|There|It|He|She|They|We|I|In|But|However|If|When|While|So|Yet")
-_WORD = re.compile(r"\w++(?:(?:[-./'\u2019]|(?<=\d)[,:](?=\d))\w++)*+")
+# To `re`, an accent or a vowel sign of Arabic, an Indic script or Thai is no part of a word.
+_RUN = r"[\w\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0966-\u0e4e]++"
+_WORD = re.compile(rf"{_RUN}(?:(?:[-./'\u2019]|(?<=\d)[,:](?=\d)){_RUN})*+")
 
 
 def sentences(text: str) -> list[str]:
@@ -30,7 +32,7 @@ def sentences(text: str) -> list[str]:
 
 
 def _ends_sentence(stop: re.Match[str]) -> bool:
-    if not stop[1].endswith("."):
+    if not (stop[1] or "").endswith("."):
         return True
     last = _LAST_WORD.search(stop.string[max(stop.start() - 12, 0) : stop.start()])
     following = _NEXT.match(stop.string, stop.end())
@@ -43,6 +45,11 @@ def _ends_sentence(stop: re.Match[str]) -> bool:
 def words(text: str) -> list[str]:
     """Without punctuation. `well-known` and `don't` are one each."""
     return _WORD.findall(text)
+
+
+def letter_runs(text: str) -> int:
+    """IFEval's count of words, in which `don't` is two."""
+    return len(re.findall(_RUN, text))
 
 
 def capital_words(text: str) -> int:

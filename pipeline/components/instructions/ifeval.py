@@ -6,6 +6,7 @@ from collections.abc import Callable
 from rewardline._pipeline.components.instructions.counting import (
     RELATIONS,
     capital_words,
+    letter_runs,
     occurrences,
     sections,
     sentences,
@@ -122,7 +123,7 @@ CHECKS: dict[str, Callable[..., bool]] = {
         len(sentences(text)), num_sentences
     ),
     "length_constraints:number_words": lambda text, num_words, relation: RELATIONS[relation](
-        len(re.findall(r"\w+", text)), num_words
+        letter_runs(text), num_words
     ),
     "punctuation:no_comma": lambda text: "," not in text,
     "startend:end_checker": ends_with,

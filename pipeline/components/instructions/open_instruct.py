@@ -40,7 +40,7 @@ def varies_phrase(text: str, phrase: str, small_n: int) -> bool:
 
 
 def joins_sentences_with_hyphens(text: str) -> bool:
-    return text.strip().removesuffix("-").split("-") == sentences(text.replace("-", " "))
+    return text.strip().removesuffix("-").split("-") == sentences(re.sub("[-\n]", " ", text))
 
 
 def wraps_bigrams(text: str) -> bool:

@@ -43,7 +43,7 @@ def _named(reference: Any) -> list[tuple[Any, Any]]:
 
 
 @cache
-def _parameters(name: str) -> list[str]:
+def parameters(name: str) -> list[str]:
     return list(inspect.signature(CHECKS[name]).parameters)[1:]
 
 
@@ -55,7 +55,7 @@ def _bound(name: Any, given: Any) -> Callable[[str], bool]:
         raise BadReference(f"the arguments of {name} should be a mapping, not {given!r:.80}")
     # In a table, each row has every check's arguments, with nulls.
     given = {key: value for key, value in given.items() if value is not None}
-    for key in sorted(given.keys() ^ set(_parameters(name)), key=str):
+    for key in sorted(given.keys() ^ set(parameters(name)), key=str):
         raise BadReference(f"{name} {'takes no' if key in given else 'needs'} `{key}`")
     arguments = {key: _argument(key, value) for key, value in given.items()}
     for key, value in arguments.items():
