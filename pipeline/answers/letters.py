@@ -27,6 +27,7 @@ _BRACKETED = re.compile(
 )
 _FURTHER_LETTER = re.compile(r"\( ?([A-J]) ?\)|(?:^|, ?|/ ?|\b(?:or|and) )([A-J])(?![\w ]*[=\w])")
 _PROMPT_TAIL = 8000  # options come last, and the rest may be worked examples
+_normalized = lru_cache(maxsize=1024)(normalize)  # most answers are one of a few spellings of a letter
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def read_letters(text: str) -> set[str]:
 
 def chosen_letter(found: Found, options: dict[str, str], same: SameText, *, expected: bool) -> Choice | None:
     """The one letter that the answer commits to, however often and in whatever forms it says so."""
-    parts = [normalize(part) for part in found.offered or [found.value]]
+    parts = [_normalized(part) for part in found.offered or [found.value]]
     choices = [read_choice(part, expected=expected) for part in parts]
     chosen = next(filter(None, choices), None)
     if chosen is None or (None in choices and not options):
@@ -69,7 +70,9 @@ def chosen_letter(found: Found, options: dict[str, str], same: SameText, *, expe
         if choice.letter != chosen.letter or not names_one(choice, options, same):
             return None
     spelled = (
-        None if chosen.value or found.offered else read_choice(normalize(found.statement), expected=expected)
+        None
+        if chosen.value or found.offered
+        else read_choice(_normalized(found.statement), expected=expected)
     )
     if spelled and spelled.value and spelled.letter == chosen.letter:  # `B. Hydrogen`
         named = {letter for letter, option in options.items() if same(option, spelled.value)}
@@ -88,7 +91,7 @@ def names_one(choice: Choice, options: dict[str, str], same: SameText) -> bool:
 
 def committed_letters(found: Found, options: dict[str, str]) -> frozenset[str]:
     """The letters that an answer names, or that of the one option whose whole text it is. Else none."""
-    answer, statement = normalize(found.value), normalize(found.statement)
+    answer, statement = _normalized(found.value), _normalized(found.statement)
     chosen = chosen_letter(found, options, _same_words, expected=True)
     if not (chosen and _same_words(options.get(chosen.letter, ""), chosen.value)):
         each = [read_choice(part, expected=True) for part in split_list(statement)]

@@ -37,8 +37,8 @@ def _named(reference: Any) -> list[tuple[Any, Any]]:
             if isinstance(names, list) and isinstance(arguments, list) and len(names) == len(arguments):
                 return list(zip(names, arguments, strict=True))
             raise BadReference("the reference should have a list of ids, and one entry of `kwargs` for each")
-        case {"func_name": name, **arguments}:
-            return [(name, arguments)]
+        case {"func_name": name, **others}:
+            return [(name, others)]
     raise BadReference(f"the reference should have `instruction_id_list` and `kwargs`, not {reference!r:.80}")
 
 
