@@ -65,10 +65,10 @@ def load_function(source: FunctionSource) -> "UserFunction":
 
 class UserFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._parameters = inspect.signature(self._function).parameters
+        self.function = function
+        self._parameters = inspect.signature(self.function).parameters
         self._is_async = any(
-            map(inspect.iscoroutinefunction, [self._function, type(self._function).__call__])
+            map(inspect.iscoroutinefunction, [self.function, type(self.function).__call__])
         )
 
     def as_rule(self, view: View, marks: Marks, whole_group: bool, with_scores: bool = False) -> LoadedRule:
@@ -107,7 +107,7 @@ class UserFunction:
     def _call(self, offered: dict[str, Any]) -> Any:
         if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values()):
             offered = {name: value for name, value in offered.items() if name in self._parameters}
-        return self._function(**deepcopy(offered))  # siblings share these, and a function may change them
+        return self.function(**deepcopy(offered))  # siblings share these, and a function may change them
 
 
 def _of_a_group(each: list[dict[str, Any]]) -> dict[str, Any]:

@@ -72,6 +72,7 @@ class RulesBackend:
         return [
             self._try(name, used.get(name) or Function(type="function", function=name))
             for name in self._config.sections.functions
+            if name not in used or used[name].queue == RULES_QUEUE  # a checker is the code worker's to try
         ]
 
     def close(self) -> None:
