@@ -315,7 +315,7 @@ def test_fapo_with_a_standalone_model(run, actor, configure, deploy):
         config = configure(f"rewardline.config={run.configured().rewardline.config}", n=4, on=deployment)
         seen = run.fit(actor, config, [run.row(*FAPO_ROLLOUTS)], [run.row(r"Lucky, held out. \boxed{4}")])
     assert seen.advantages == [pytest.approx(dict(zip(FAPO_ROLLOUTS, [-1, 1, 0], strict=False)), abs=1e-3)]
-    assert seen.logged["val-core/math/reward/mean@1"] == 1
+    assert seen.logged["val-core/math/acc/mean@1"] == seen.logged["val-aux/math/reward/mean@1"] == 1
     assert not any("held out" in call.text for call in server.calls)
 
 
