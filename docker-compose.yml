@@ -126,6 +126,15 @@ services:
     <<: *worker
     command: [rewardline, worker, *config-file, --kind=aggregator]
 
+  # It confines programs with Landlock and seccomp, which need no privilege in a container.
+  code:
+    <<: *worker
+    profiles: [code]
+    build:
+      <<: *build
+      target: code
+    command: [rewardline, worker, *config-file, --kind=code]
+
   gpu:
     <<: *worker
     profiles: [gpu]

@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f ops/Dockerfile --target cpu .   (or --target gpu)
+# From the top of the repository: docker build -f ops/Dockerfile --target cpu .   (or --target code, or gpu)
 FROM python:3.11-slim AS base
 ENV PATH=/opt/rewardline/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 # curl is for the health checks. A new volume takes its owner from the folder that it covers.
@@ -40,3 +40,11 @@ RUN pip install -c requirements.lock "$(echo /wheel/*.whl)[postgres]" $PACKAGES
 USER 10001
 WORKDIR /home/rewardline
 CMD ["rewardline", "--help"]
+
+FROM cpu AS code
+USER root
+RUN apt-get update && apt-get install -y --no-install-recommends g++ libseccomp2 && rm -rf /var/lib/apt/lists/*
+USER 10001
+
+# What a build with no --target makes.
+FROM cpu

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # One worker, which may be preempted. The arguments are those of `rewardline worker`. See docs/guides/slurm.md.
 #   sbatch --array=1-8 ops/slurm/worker.sbatch --config rewards.yaml --kind rules
+#   sbatch --array=1-8 --cpus-per-task=8 --mem=12G ops/slurm/worker.sbatch --config rewards.yaml --kind code
 #   sbatch --gres=gpu:1 --mem=64G ops/slurm/worker.sbatch --config rewards.yaml --kind gpu
 #SBATCH --job-name=rewardline-worker
 #SBATCH --cpus-per-task=2

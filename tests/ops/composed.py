@@ -29,7 +29,7 @@ def compose_config(project, **variables):
     settings = "".join(f"{name}='{value}'\n" for name, value in variables.items())
     (project / ".env").write_text((CHECKOUT / ".env.example").read_text() + settings)
     compose = program("docker-compose", str(CHECKOUT / ".tools/compose/bin"))
-    command = [compose, "--profile", "gpu", "config", "--format", "json"]
+    command = [compose, "--profile", "gpu", "--profile", "code", "config", "--format", "json"]
     return subprocess.run(command, cwd=project, env={"HOME": str(project)}, capture_output=True, text=True)
 
 
@@ -55,7 +55,9 @@ class Composed:
     def up(self):
         """As `up --wait`: a service starts once those that it depends on are healthy or have finished."""
         wanted = {name: each.get("depends_on", {}) for name, each in self.services.items()}
-        order = TopologicalSorter({name: wanted[name] for name in wanted if name != "gpu"})
+        order = TopologicalSorter(
+            {name: wanted[name] for name in wanted if "profiles" not in self.services[name]}
+        )
         order.prepare()
         self._create_database()
         while names := order.get_ready():

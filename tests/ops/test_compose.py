@@ -21,7 +21,7 @@ from rewardline import Client
 from tests.ops.composed import SECRETS, Composed, compose_config, resolved_services
 from tests.support.shared import CHECKOUT
 
-WORKERS = ["rules", "judge", "aggregator", "gpu"]
+WORKERS = ["rules", "judge", "aggregator", "code", "gpu"]
 FLOWER_LOGIN = ("rewardline", SECRETS["REWARDLINE_FLOWER_PASSWORD"])
 
 
@@ -83,7 +83,8 @@ def test_workers_can_be_scaled_and_have_time_to_drain(services):
         assert int(worker["stop_grace_period"].removesuffix("s")) > 25
         assert worker["depends_on"]["migrate"]["condition"] == "service_completed_successfully"
     assert {name: each["profiles"] for name, each in services.items() if "profiles" in each} == {
-        "gpu": ["gpu"]
+        "code": ["code"],
+        "gpu": ["gpu"],
     }
 
 
@@ -128,6 +129,12 @@ def test_a_worker_stops_on_sigterm_and_is_unhealthy_once_its_heartbeat_is_old(st
     assert worker.wait() == 0
     os.utime(stack.folder / "rules/heartbeat", (time.time() - 11,) * 2)
     assert not stack.is_healthy("rules")
+
+
+def test_the_code_worker_starts_and_is_healthy(stack):
+    stack.start("code")
+    stack.wait_for("code")
+    assert stack.is_healthy("code")
 
 
 @pytest.mark.parametrize(

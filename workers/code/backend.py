@@ -86,7 +86,11 @@ class CodeBackend:
     def check(self) -> list[Finding]:
         walls = self._walls
         held = f"{walls.isolation} and seccomp keep programs from your files, the network and other processes"
-        return [("sandbox", "programs run, with no walls" if walls.isolation == "none" else held, True)]
+        checkers = {each.checker for _, _, each in self._config.components() if isinstance(each, Code)}
+        return [
+            ("sandbox", "programs run, with no walls" if walls.isolation == "none" else held, True),
+            *((f"functions.{name}", "loads as a checker", True) for name in sorted(filter(None, checkers))),
+        ]
 
     def close(self) -> None:
         self._pool.close()

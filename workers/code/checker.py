@@ -1,4 +1,4 @@
-"""The user's `checker`, for problems with several right answers. It is trusted, and runs outside the walls."""
+"""The user's `checker`, for problems with several right answers. It runs outside the walls."""
 
 import asyncio
 import inspect
@@ -27,7 +27,7 @@ def _raise_late(*_: object) -> None:
 
 class OutputChecker:
     def __init__(self, source: FunctionSource, seconds: float, metadata: Mapping[str, Any]) -> None:
-        self._function, self._seconds, self._metadata = load_function(source)._function, seconds, metadata
+        self._function, self._seconds, self._metadata = load_function(source).function, seconds, metadata
         self._names: list[str] = []
         for name, parameter in inspect.signature(self._function).parameters.items():
             if parameter.kind == parameter.VAR_KEYWORD:

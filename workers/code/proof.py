@@ -1,4 +1,4 @@
-"""Shows that the walls stand, by having a confined process try them on a file, sockets and a process of ours."""
+"""Shows that the walls stand: a confined process tries them on a file, a socket and a process of ours."""
 
 import os
 import socket

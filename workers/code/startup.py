@@ -11,7 +11,7 @@ from rewardline._pipeline.common.errors import first_line
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._workers.code.runner_process import RunnerProcess
-from rewardline._workers.code.sandbox.syscalls import Privilege, seccomp_filter
+from rewardline._workers.code.sandbox.syscalls import Privilege, seccomp_filters
 from rewardline._workers.code.sandbox.walls import Interpreter, Isolation, SandboxFault, Walls
 
 WAYS: tuple[Isolation, ...] = ("landlock", "bubblewrap")
@@ -25,7 +25,7 @@ def proven_walls(config: Config, root: str) -> tuple[Walls, RunnerProcess]:
     python, compiler, problems = _interpreter(config), shutil.which("g++"), []
     wanted = config.sections.sandbox.isolation
     try:
-        filters = {} if wanted == "none" else {each: seccomp_filter(each) for each in get_args(Privilege)}
+        filters = {} if wanted == "none" else {each: seccomp_filters(each) for each in get_args(Privilege)}
     except (RuntimeError, OSError) as error:
         problem = f"needs libseccomp (Debian's libseccomp2): {first_line(error)}. {_OPT_OUT}"
         raise config.error(["sandbox", "isolation"], problem) from None

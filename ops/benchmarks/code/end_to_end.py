@@ -49,12 +49,12 @@ def end_to_end(data: Path, rollouts: int, files: list[str]) -> None:
             ]
             return client.submit(groups, step=step)
 
-        submit(0).result()
+        submit(0).wait()
         started, batches = time.perf_counter(), deque([submit(1)])
         for step in range(1, steps + 1):
             if step < steps:
                 batches.append(submit(step + 1))
-            assert all(reward == 1 for group in batches.popleft().result() for reward in group.rewards)
+            assert all(reward == 1 for group in batches.popleft().wait() for reward in group.rewards)
             if step % max(1, steps // 10) == 0:
                 rate = step * step_size / (time.perf_counter() - started)
                 print(

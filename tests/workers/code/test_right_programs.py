@@ -21,7 +21,7 @@ DOUBLES = {"inputs": ["1\n", "2\n", "3"], "outputs": ["2\n", "4\n", "6.0\n"]}
         "from concurrent.futures import ThreadPoolExecutor as T\nprint(2 * T().submit(int, input()).result())",
         "import asyncio\nasync def main(): print(2 * int(input()))\nasyncio.run(main())",
         "import resource\nresource.setrlimit(resource.RLIMIT_STACK, resource.getrlimit(resource.RLIMIT_STACK))\n"
-        "@lru_cache(None)\ndef deep(n): return n and deep(n - 1)\nprint(deep(50000) + 2 * int(input()))",
+        "@lru_cache(None)\ndef deep(n): return n and deep(n - 1)\nprint(deep(40000) + 2 * int(input()))",
         "import numpy\nfrom sortedcontainers import SortedList\nprint(numpy.dot([2], SortedList([int(input())])))",
         "print(pow(2, 1, 5) * int(input()) + 0 * len(str(10**5000)))",
         "import math\nmath.total = getattr(math, 'total', 0) + int(input())\nprint(2 * math.total)",

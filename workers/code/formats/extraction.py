@@ -57,7 +57,8 @@ def program_in(completion: str, suite: Suite, language: str) -> str:
 def _sign_of_program(suite: Suite, language: str) -> str:
     if isinstance(suite, CppAssertSuite):
         name = re.findall(r"(\w+)\s*\(", suite.prompt.rstrip().rpartition("\n")[2])[:1]
-        return rf"^[\w:<>,&* \t]{{1,200}}[ \t&*>]{name[0] if name else '(?!main)[a-zA-Z_0-9]+'}\s*\([^;{{]{{0,999}}\{{"
+        function = name[0] if name else r"(?!main)\w+"
+        return rf"^\w[\w:<>,&* \t]{{0,200}}[ \t&*>]{function}\s*\([^;{{]{{0,999}}\{{"
     if not isinstance(suite, AssertSuite | CallSuite):
         return _READS_INPUT[language]
     entries = [suite.entry] if isinstance(suite, CallSuite) else suite.solution_names
@@ -69,14 +70,17 @@ def _blocks(text: str) -> tuple[str, list[tuple[str, str]]]:
     """The text before the first fence, and each block's tag and code. The last may be left open."""
     before: list[str] = []
     blocks: list[tuple[str, list[str]]] = []
-    fence, indent = "", 0
+    fence, indent, quotes = "", 0, 0
     for line in text.split("\n"):
         bare = line.strip()
         depth = len(line) - len(line.lstrip())
+        quotes += line.count('"""')
         if not fence:
             start = line.find("```") if "```" in line else depth
             opening = _FENCE.fullmatch(line[start:])
-            if opening and (start == depth or opening[2].lower() in _TAGS["python"] | _TAGS["cpp"]):
+            if depth and quotes % 2 and not blocks:  # in a docstring of a program with no fence
+                before.append(line)
+            elif opening and (start == depth or opening[2].lower() in _TAGS["python"] | _TAGS["cpp"]):
                 fence, indent = opening[1], depth
                 blocks.append((opening[2].lower(), []))
             elif not blocks:

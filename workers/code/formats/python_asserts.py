@@ -18,6 +18,8 @@ _LIBRARY = {
     "Fraction": "fractions",
     "deepcopy": "copy",
 }
+_STATELESS = {"typing", "math", "random", "string", "copy", "collections", "itertools", "functools", "re"}
+_STATELESS |= {"heapq", "bisect", "operator", "datetime"}
 _NODES = {"ListNode", "TreeNode"}
 _PYTEST = re.compile(r"^(?:def (test\w*)\(|class (Test\w*|\w+(?=\(.*TestCase\))))", re.MULTILINE)
 _ASSERTS = re.compile(r"^[^#\n]*(?:assert|raise)", re.MULTILINE)
@@ -54,6 +56,8 @@ def read_asserts(setup: str, tests: str, prompt: str, entry: str) -> AssertSuite
     if not theirs and not re.search(r"\b(?:from|import) solution\b", source):
         # Only then may the function have a built-in's name. Otherwise it could redefine `set` or `abs`.
         theirs = [name for name in re.findall(r"(\w+)\s*\(", tests) if name in free][:1]
+    lines = re.findall(r"\bfrom (\w+)[\w.]* import .*|\bimport (.*)", preamble + source)
+    imported = [name.strip() for line in lines for name in "".join(line).split(",")] + list(library.values())
     return AssertSuite(
         source,
         setup.count("\n"),
@@ -63,6 +67,8 @@ def read_asserts(setup: str, tests: str, prompt: str, entry: str) -> AssertSuite
         theirs,
         {name: module for name, module in library.items() if name not in theirs},
         is_pytest,
+        may_leave_state=is_pytest or "open" in used or not _STATELESS.issuperset(imported),
+        evaluates=bool(used & {"eval", "exec"}),
     )
 
 

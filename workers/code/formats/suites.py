@@ -39,6 +39,10 @@ class AssertSuite:
     library_names: dict[str, str] = field(default_factory=dict)
     """Names that the tests use without importing them, and their modules."""
     is_pytest: bool = False
+    may_leave_state: bool = False
+    """In their process, or its folder."""
+    evaluates: bool = False
+    """They may run what the solution returns as code."""
 
 
 @dataclass(frozen=True)

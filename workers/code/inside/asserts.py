@@ -1,6 +1,6 @@
 """The tests' process. It holds the expected values and runs none of the solution's code.
 
-It is sent the tests, and then for each solution a socket to it. It answers with how many tests there are,
+It is sent tests, and then for each solution a socket to it. It answers with how many tests there are,
 and runs those that it is asked for. An answer is `passed`, `skipped`, `failed` or `invalid`, and why.
 """
 
@@ -25,13 +25,15 @@ SHOWN = 400
 
 
 def serve(channel: Channel) -> None:
-    tests = channel.receive()
     runner = socket.socket(fileno=channel.descriptor)
-    preamble = compile(tests["preamble"], "prompt.py", "exec", dont_inherit=True)
-    run = import_module(f"{__package__}.pytest_files").run if tests["is_pytest"] else _prepared(tests)
-    channel.send(["passed"])
     while True:
         _, descriptors, _, _ = socket.recv_fds(runner, 1, 2)
+        if not descriptors:  # then new tests follow
+            tests = channel.receive()
+            preamble = compile(tests["preamble"], "prompt.py", "exec", dont_inherit=True)
+            run = import_module(f"{__package__}.pytest_files").run if tests["is_pytest"] else _prepared(tests)
+            channel.send(["passed"])
+            continue
         random.seed(0)
         session = AssertSession(channel, tests, SolutionLink(descriptors[0], descriptors[1], {}))
         if (failure := session.attempt(partial(session.bind_names, preamble))) == ["passed"]:

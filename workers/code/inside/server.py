@@ -9,6 +9,7 @@ import signal
 import site
 import socket
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -32,13 +33,14 @@ def serve(settings: dict[str, Any]) -> None:
     sys.set_int_max_str_digits(0)
     sys.setrecursionlimit(100_000)
     role = settings["role"] and import_module(f"{__package__}.{settings['role']}")
-    instructions = bytes.fromhex(settings["filter"])
-    program = FilterProgram(len(instructions) // INSTRUCTION_BYTES, instructions)
-    load_filter = [PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), ctypes.byref(program)]
+    for_server, for_child = (_filter_loader(bytes.fromhex(each)) for each in settings["filters"])
+    for_server()
     # libc's own fork: this process has one thread, and Python's hooks would cost more than a quick test.
-    fork, prctl = _libc.fork, _libc.prctl
+    fork = _libc.fork
     runner = socket.socket(fileno=os.dup2(0, FIRST_SPARE_DESCRIPTOR))
     os.dup2(1, 0)
+    if hasattr(role, "warm_up"):
+        role.warm_up()
     gc.collect()
     gc.freeze()  # or a child's collections would copy every page
     runner.send(b"[]")
@@ -55,8 +57,7 @@ def serve(settings: dict[str, Any]) -> None:
                 os.closerange(len(descriptors), FIRST_SPARE_DESCRIPTOR + 1)
                 for kind, limit in limits:
                     resource.setrlimit(kind, limit)
-                if instructions and prctl(*load_filter):
-                    raise OSError(ctypes.get_errno(), "the seccomp filter was refused")
+                for_child()
                 if request["command"]:
                     _execute(request["command"], has_binary=len(descriptors) > CHANNEL + 1)
                 os.write(CHANNEL, b"\0")
@@ -73,6 +74,20 @@ def serve(settings: dict[str, Any]) -> None:
         _, status, usage = os.wait4(pid, 0)
         code, seconds = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
         runner.send(b"[%d,%f,%d]" % (code, seconds, usage.ru_maxrss * 1024))
+
+
+def _filter_loader(instructions: bytes) -> Callable[[], None]:
+    program = FilterProgram(len(instructions) // INSTRUCTION_BYTES, instructions)
+    prctl, arguments = (
+        _libc.prctl,
+        [PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), ctypes.byref(program)],
+    )
+
+    def load() -> None:
+        if instructions and prctl(*arguments):
+            raise OSError(ctypes.get_errno(), "the seccomp filter was refused")
+
+    return load
 
 
 def _within_hard_limit(kind: int, soft: int, hard: int) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -37,6 +38,20 @@ def serve(channel: Channel) -> None:
             with suppress(ValueError, AttributeError, OSError):
                 sys.stdout.flush()
         channel.send(answer)
+
+
+def warm_up() -> None:
+    """In the server. The interpreter rewrites code that it runs often, which each child would do again."""
+    ours, theirs = map(Channel, os.pipe())
+    for _ in range(64):
+        process = SolutionProcess(ours)
+        process.load_module("", "def f(x):\n    return [each for each in x if len(x) > 0]", False)
+        [found, _] = process.find(["f"], [])
+        theirs.send(["call", [[[found["dict"][1][0], [1, "a"]], {"dict": [[], []]}], []]])
+        process.apply(*ours.receive())
+    del sys.modules["solution"]
+    os.close(ours.descriptor)
+    os.close(theirs.descriptor)
 
 
 class SolutionProcess:

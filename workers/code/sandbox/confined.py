@@ -29,6 +29,7 @@ from rewardline._workers.code.sandbox.walls import SandboxFault
 LOOK_SECONDS = 0.02
 _LONGEST_LOOK_SECONDS = 0.25  # a longer gap means that we were held up ourselves
 _STDERR_SHOWN = 1000
+_WORN_SECONDS = 1
 
 
 class Stopped(Exception):
@@ -93,6 +94,10 @@ class Confined:
         if self.cpu_seconds() - self._cpu_at_look > LOOK_SECONDS / 4 or self.code is not None:
             self._keep_limits()
         self._keep_cpu_limit()
+
+    def has_used_much(self) -> bool:
+        """Enough CPU time to have come near a limit on memory or writing."""
+        return self._cpu > _WORN_SECONDS or os.fstat(self.stdout).st_size > MB
 
     def output(self) -> bytes:
         if (size := os.fstat(self.stdout).st_size) >= LARGEST_FILE:

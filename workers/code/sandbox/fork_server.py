@@ -47,7 +47,7 @@ class ForkServer:
             "inside": INSIDE,
             "role": role,
             "path": walls.python.path,
-            "filter": walls.filters.get(privilege, b"").hex(),
+            "filters": [each.hex() for each in walls.filters.get(privilege, (b"", b""))],
         }
         command = [walls.python.binary, "-S", "-s", "-B", "-P", "-c", _START, json.dumps(settings)]
         tools = os.path.dirname(walls.compiler or "/bin/")

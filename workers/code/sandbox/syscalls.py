@@ -8,7 +8,7 @@ import resource
 import socket
 import tempfile
 import termios
-from typing import Literal
+from typing import Any, Literal
 
 Privilege = Literal["python", "binary", "compiler"]
 
@@ -18,8 +18,8 @@ _ALWAYS = """
     fchdir mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 ftruncate umask
     brk munmap mremap mprotect madvise futex set_robust_list set_tid_address rseq arch_prctl membarrier
     rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend rt_sigtimedwait sigaltstack restart_syscall
-    alarm setitimer getitimer pause nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time times
-    poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2
+    alarm setitimer getitimer pause nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday time
+    times wait4 poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2
     recvfrom recvmsg sendto getsockname getsockopt shutdown
     getpid getppid gettid getuid geteuid getgid getegid getrlimit getrusage getrandom uname sysinfo getcpu
     sched_yield sched_getaffinity exit exit_group
@@ -27,9 +27,11 @@ _ALWAYS = """
 _BESIDES: dict[Privilege, str] = {
     "python": "",
     "binary": "execveat",
-    "compiler": "execve vfork wait4 waitid mmap fchmod",
+    "compiler": "execve vfork waitid mmap fchmod",
 }
-_CLONE_THREAD, _CLONE_NAMESPACES = 0x10000, 0x7E020000
+_CLONE_THREAD, _CLONE_NAMESPACES, _PR_SET_SECCOMP = 0x10000, 0x7E020000, 22
+# Not CPU time: its hard limit sends SIGKILL, which passes for the machine's doing.
+_RLIMITS = ["STACK", "AS", "DATA", "FSIZE", "NOFILE", "CORE"]
 # Not F_SETOWN, which aims signals at other processes, nor locks.
 _FCNTLS = fcntl.F_DUPFD, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_SETFL, 1030  # F_DUPFD_CLOEXEC
 _IOCTLS = (
@@ -42,7 +44,8 @@ _IOCTLS = (
 )
 
 
-def seccomp_filter(privilege: Privilege) -> bytes:
+def seccomp_filters(privilege: Privilege) -> tuple[bytes, bytes]:
+    """The fork server's, and one with which each child gives up forking. A short one loads far faster."""
     import pyseccomp as seccomp  # it needs libseccomp, which `isolation: none` does not
 
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
@@ -68,19 +71,27 @@ def seccomp_filter(privilege: Privilege) -> bytes:
     for command in _IOCTLS:
         allow("ioctl", (1, command))
     allow("prlimit64", (0, 0), (2, 0))
-    # Not CPU time: its hard limit sends SIGKILL, which passes for the machine's doing.
-    for kind in resource.RLIMIT_STACK, resource.RLIMIT_AS, resource.RLIMIT_DATA:
-        allow("prlimit64", (0, 0), (1, kind))
+    for kind in _RLIMITS:
+        allow("prlimit64", (0, 0), (1, getattr(resource, f"RLIMIT_{kind}")))
+    allow("prctl", (0, _PR_SET_SECCOMP))
+    allow("clone", (0, _CLONE_NAMESPACES, 0))
     allow("socketpair", (0, socket.AF_UNIX), (1, 0xF, socket.SOCK_STREAM))  # for asyncio; it reaches nothing
     if privilege == "compiler":
-        allow("clone", (0, _CLONE_NAMESPACES, 0))
+        allow("prlimit64", (0, 0), (1, resource.RLIMIT_CPU))
     else:
-        allow("clone", (0, _CLONE_THREAD | _CLONE_NAMESPACES, _CLONE_THREAD))
         # Shared pages can be kept without counting as the process's memory.
         allow("mmap", (3, mmap.MAP_SHARED, 0))
         allow("mmap", (2, mmap.PROT_READ), (3, mmap.MAP_ANONYMOUS, 0))
     # Its flags cannot be filtered. On this error, libc falls back to clone.
     rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
+    only_threads = seccomp.SyscallFilter(seccomp.ALLOW)
+    only_threads.add_rule(
+        seccomp.ERRNO(errno.EPERM), "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_THREAD, 0)
+    )
+    return _exported(rules), b"" if privilege == "compiler" else _exported(only_threads)
+
+
+def _exported(rules: Any) -> bytes:
     with tempfile.TemporaryFile() as file:
         rules.export_bpf(file)
         file.seek(0)

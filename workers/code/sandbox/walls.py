@@ -54,7 +54,7 @@ class Walls:
     isolation: Isolation
     python: Interpreter
     compiler: str | None
-    filters: dict[Privilege, bytes]
+    filters: dict[Privilege, tuple[bytes, bytes]]
 
     def readable(self, privilege: Privilege) -> list[str]:
         paths = [*_LIBRARIES, *_DATA, INSIDE, self.python.binary, self.python.libraries, *self.python.path]

@@ -11,25 +11,34 @@ from rewardline._workers.code.sandbox.servers import ForkServers
 from rewardline._workers.code.sessions.base import Miss, ProgramSession, request
 
 _SPARE_SECONDS = 10  # for importing pytest or numpy
+_PROGRAMS_IN_A_PROCESS = 256
 
 
 class AssertsProcess:
-    """Kept from one program to the next while the tests are the same, since it runs none of their code."""
+    """Kept from one program to the next, since it runs none of their code, unless the tests may mark it."""
 
     def __init__(self, servers: ForkServers) -> None:
         self._servers = servers
         self._kept: tuple[AssertSuite, ProcessLimits, Confined] | None = None
+        self._programs = 0
 
     def holding(self, suite: AssertSuite, limits: ProcessLimits) -> Confined:
-        if self._kept and self._kept[0] is suite and self._kept[1] == limits:
-            return self._kept[2]
-        self.close()
-        roomy = replace(
-            limits, cpu_seconds=2 * limits.cpu_seconds + _SPARE_SECONDS, memory_mb=max(1024, limits.memory_mb)
-        )
-        process = Confined(self._servers.tests, roomy, name="the tests' process")
+        self._programs += 1
+        if self._kept:
+            held, its_limits, process = self._kept
+            is_clean = not held.evaluates and (held is suite or not held.may_leave_state)
+            if not (is_clean and its_limits == limits and self._programs % _PROGRAMS_IN_A_PROCESS):
+                self.close()
+            elif held is suite:
+                return process
+        if not self._kept:
+            seconds, memory_mb = 2 * limits.cpu_seconds + _SPARE_SECONDS, max(1024, limits.memory_mb)
+            roomy = replace(limits, cpu_seconds=seconds, memory_mb=memory_mb)
+            process = Confined(self._servers.tests, roomy, name="the tests' process")
         self._kept = suite, limits, process
         try:
+            process.start_test()
+            process.channel.send(b"\0")
             process.ask(vars(suite))
         except Stopped as stopped:
             problem = process.end_of_stderr().rpartition("\n")[2] or str(stopped)
@@ -41,6 +50,11 @@ class AssertsProcess:
         if kept := self._kept:
             self._kept = None
             kept[2].close()
+
+    def close_if_worn(self) -> None:
+        """What it has used for one program must not count against the next."""
+        if self._kept and self._kept[2].has_used_much():
+            self.close()
 
 
 class AssertsSession(ProgramSession):
@@ -103,3 +117,4 @@ class AssertsSession(ProgramSession):
                 self._tests.send(None)
             except Stopped:
                 self._keeper.close()
+            self._keeper.close_if_worn()
