@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from rewardline._pipeline.components.code import Code
@@ -13,13 +14,13 @@ from rewardline._workers.runtime.interface import Job, ScoreFuture
 
 class DirectCodeWorker:
     def __init__(self, backend: CodeBackend) -> None:
-        self.backend = backend
+        self._scorer = cache(lambda **keys: backend.scorer("tests", Code(type="code", **keys), None))
 
     def start(
         self, completions: Sequence[str], reference: Any, metadata: Any = None, **keys: Any
     ) -> list[ScoreFuture]:
         """`keys` are the component's."""
-        scorer = self.backend.scorer("tests", Code(type="code", **keys), None)
+        scorer = self._scorer(**keys)
         metadata = metadata or {}
         return scorer.start([Job([Rollout(0, "", each, reference, metadata)]) for each in completions])
 

@@ -61,10 +61,10 @@ class Examination:
         first: tuple[int, Miss] | None = None
         for index in range(self._count):
             is_shared = index > 0 and self._session is not None
-            result = self._run(session := self._current(), index)
+            result = self._run(session := self._current(), index, each_alone)
             if isinstance(result, Miss) and is_shared and self._are_independent:
                 self._end_session()
-                if not isinstance(result := self._run(session := self._current(), index), Miss):
+                if not isinstance(result := self._run(session := self._current(), index, True), Miss):
                     return None
             passed += result is True
             skipped += result is False
@@ -72,8 +72,7 @@ class Examination:
                 first = first or (index, result)
                 if not self._gives_share:
                     break
-            has_ended = session.process is None or session.process.code is not None
-            if each_alone or has_ended or (isinstance(result, Miss) and self._are_independent):
+            if each_alone or session.has_ended or (isinstance(result, Miss) and self._are_independent):
                 self._end_session()
         if not (total := self._count - skipped):
             raise UnreadableTests("the reference has no tests that run")
@@ -100,16 +99,15 @@ class Examination:
             self._count, self._are_independent = session.count, session.are_independent
         return self._session
 
-    def _run(self, session: ProgramSession, index: int) -> bool | Miss:
+    def _run(self, session: ProgramSession, index: int, is_last: bool) -> bool | Miss:
         try:
-            return session.run(index)
+            return session.run(index, is_last)
         except Miss as miss:
             return self._with_evidence(miss, session, session.describe(index))
         except Stopped as stopped:
-            miss = self._with_evidence(stopped, session, session.describe(index))
             if session.process:
                 session.process.kill()
-            return miss
+            return self._with_evidence(stopped, session, session.describe(index))
 
     def _with_evidence(self, error: Miss | Stopped, session: ProgramSession, test: dict[str, str]) -> Miss:
         miss = error if isinstance(error, Miss) else Miss(str(error))

@@ -22,7 +22,7 @@ REMEMBERED_OUTCOMES = 2048
 
 
 @dataclass
-class Submission:
+class QueuedProgram:
     """One program, and every rollout that waits for it."""
 
     key: bytes
@@ -37,9 +37,9 @@ class RunnerPool:
         self.size, self._new_runner = size, new_runner
         self.usual_seconds = 0.1
         self._changed = threading.Condition()
-        self._waiting: dict[str, deque[Submission]] = {}
+        self._waiting: dict[str, deque[QueuedProgram]] = {}
         """By the digest of their assignment."""
-        self._unfinished: dict[bytes, Submission] = {}
+        self._unfinished: dict[bytes, QueuedProgram] = {}
         self._finished: OrderedDict[bytes, Outcome] = OrderedDict()
         self._runners: list[RunnerProcess | None] = [first, *[None] * (size - 1)]
         self._current = [""] * size
@@ -54,7 +54,7 @@ class RunnerPool:
                 pending.set_result([replace(known, latency=0.0)])
                 return pending
             if key not in self._unfinished:
-                self._unfinished[key] = Submission(key, assignment, program, fingerprint)
+                self._unfinished[key] = QueuedProgram(key, assignment, program, fingerprint)
                 self._waiting.setdefault(digest, deque()).append(self._unfinished[key])
                 self._changed.notify()
             self._unfinished[key].waiters.append(pending)
@@ -67,31 +67,31 @@ class RunnerPool:
         for runner in filter(None, self._runners):
             runner.kill()
 
-    def _next(self, slot: int) -> Submission | None:
+    def _next(self, slot: int) -> QueuedProgram | None:
         with self._changed:
             while self._changed.wait_for(lambda: self._waiting or self._is_closed) and not self._is_closed:
                 if self._current[slot] not in self._waiting:
                     untaken = (digest for digest in self._waiting if digest not in self._current)
                     self._current[slot] = next(untaken, next(iter(self._waiting)))
                 queue = self._waiting[self._current[slot]]
-                submission = queue.popleft()
+                queued = queue.popleft()
                 if not queue:
                     del self._waiting[self._current[slot]]
-                if not all(pending.cancelled() for pending in submission.waiters):
-                    return submission
-                del self._unfinished[submission.key]
+                if not all(pending.cancelled() for pending in queued.waiters):
+                    return queued
+                del self._unfinished[queued.key]
         return None
 
     def _serve(self, slot: int) -> None:
-        while submission := self._next(slot):
-            result = self._grade(slot, submission)
+        while queued := self._next(slot):
+            result = self._grade(slot, queued)
             with self._changed:
-                del self._unfinished[submission.key]
+                del self._unfinished[queued.key]
                 if isinstance(result, Outcome) and not isinstance(result.score, Failure):
-                    self._finished[submission.key] = result
+                    self._finished[queued.key] = result
                     if len(self._finished) > REMEMBERED_OUTCOMES:
                         self._finished.popitem(last=False)
-            for pending in submission.waiters:
+            for pending in queued.waiters:
                 if self._is_closed:
                     pending.cancel()
                 elif isinstance(result, Outcome):
@@ -100,7 +100,7 @@ class RunnerPool:
                     with suppress(InvalidStateError):
                         pending.set_exception(result)
 
-    def _grade(self, slot: int, submission: Submission) -> Outcome | WorkerBroken:
+    def _grade(self, slot: int, queued: QueuedProgram) -> Outcome | WorkerBroken:
         """A fault is given a second try, with a new runner."""
         for _ in range(2):
             if self._is_closed:
@@ -111,7 +111,7 @@ class RunnerPool:
                 return WorkerBroken(f"the sandbox does not start: {error}")
             started = time.perf_counter()
             try:
-                outcome = runner.grade(submission.assignment, submission.program)
+                outcome = runner.grade(queued.assignment, queued.program)
             except SandboxFault as error:
                 self._runners[slot], fault = None, str(error)
                 if not self._is_closed:
@@ -119,5 +119,5 @@ class RunnerPool:
                 continue
             latency = time.perf_counter() - started
             self.usual_seconds += (latency - self.usual_seconds) / 16
-            return replace(outcome, fingerprint=submission.fingerprint, latency=latency)
+            return replace(outcome, fingerprint=queued.fingerprint, latency=latency)
         return Outcome(Failure("crash", f"the sandbox failed twice: {fault}"))

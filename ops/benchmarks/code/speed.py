@@ -71,7 +71,7 @@ def _tree_cpu_seconds() -> float:
 
 
 def _ours(worker: DirectCodeWorker, cases: list[SpeedCase], size: int) -> float:
-    groups = cases * (16 // size)
+    groups = cases * (1 if size > 1 else 4)
     started = _tree_cpu_seconds()
     for case in groups:
         futures = worker.start([distinct(case["program"]) for _ in range(size)], case["reference"])

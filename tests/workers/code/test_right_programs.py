@@ -19,6 +19,7 @@ DOUBLES = {"inputs": ["1\n", "2\n", "3"], "outputs": ["2\n", "4\n", "6.0\n"]}
         "import threading, time\nthreading.stack_size(1 << 29)\n"
         "threading.Thread(target=lambda: time.sleep(0.01) or print(2 * int(input()))).start()",
         "from concurrent.futures import ThreadPoolExecutor as T\nprint(2 * T().submit(int, input()).result())",
+        "from concurrent.futures import ThreadPoolExecutor as T\npool = T()\npool.submit(print, 2 * int(input()))",
         "import asyncio\nasync def main(): print(2 * int(input()))\nasyncio.run(main())",
         "import resource\nresource.setrlimit(resource.RLIMIT_STACK, resource.getrlimit(resource.RLIMIT_STACK))\n"
         "@lru_cache(None)\ndef deep(n): return n and deep(n - 1)\nprint(deep(40000) + 2 * int(input()))",
@@ -61,6 +62,8 @@ def test_a_right_script_passes(worker, program):
             "class Stack:\n    def push(self, n): self.items.append(n)\n    def __len__(self): return len(self.items)",
         ),
         ("class P:\n    def __init__(self): self.x = 1\nassert f(P()) == 1", "def f(p): return p.x"),
+        ("x = 1\nclass P: pass\np = P()\np.x = x\nassert f(p) is p", "def f(p): return p"),
+        ("from solution import f as g\nassert g() == 1", "def f(): return 1"),
         ("assert f(1) == [1]\nassert f(2) == [2]", "def f(n, seen=[]):\n    seen.append(n)\n    return seen"),
         (
             "import pytest\nfrom solution import f, Odd\ndef test_it(capsys):\n"

@@ -113,8 +113,12 @@ def test_a_passed_limit_scores_zero(worker, program, reason):
 
 def test_a_limit_holds_under_asserts_and_the_next_test_still_runs(worker):
     program = "def f(n):\n    while n: pass\n    return 1"
-    outcome = worker.outcome(program, ["assert f(1)", "assert f(0)"], cpu_seconds=0.1, score="share")
-    assert outcome.score == 0.5 and "0.1 s of CPU time" in outcome.detail
+    tests = ["assert f(0)", "assert f(0)", "assert f(1)", "assert f(0)"]
+    for reference in tests, ["x = 1", *tests]:  # those that share variables are not tried again
+        outcome = worker.outcome(program, reference, cpu_seconds=0.1, score="share")
+        assert (
+            outcome.score == 0.75 and "test 3 of 4 failed: the program used more than 0.1 s" in outcome.detail
+        )
 
 
 def test_no_file_is_left_for_the_next_program(walled):

@@ -5,7 +5,7 @@ import textwrap
 
 from rewardline._workers.code.formats.suites import AssertSuite, CallSuite, CppAssertSuite, Suite
 
-_FENCE = re.compile(r"(`{3,}|~{3,})[ \t]*([\w+#.-]*)[^`]*")
+_FENCE = re.compile(r"(`{3,}+|~{3,}+)[ \t]*+([\w+#.-]*+)[^`]*+")
 _TAGS = {
     "python": {"python", "python3", "py", "py3", "pypy", "pypy3"},
     "cpp": {"cpp", "c++", "cc", "cxx", "c"},

@@ -5,26 +5,29 @@ and runs those that it is asked for. An answer is `passed`, `skipped`, `failed` 
 """
 
 import ast
+import builtins
 import os
 import random
 import socket
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any
 
-from rewardline._workers.code.inside.channel import Channel
+from rewardline._workers.code.inside.channel import MessageChannel
 from rewardline._workers.code.inside.prelude import ListNode, TreeNode
 from rewardline._workers.code.inside.remote import CannotSend, SolutionLink, SolutionLost
 from rewardline._workers.code.inside.script import described
 from rewardline._workers.code.inside.statements import TESTS_FILE, split_into_tests
 
 SHOWN = 400
+_RUN_ON_SECONDS = 0.002
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: MessageChannel) -> None:
     runner = socket.socket(fileno=channel.descriptor)
     while True:
         _, descriptors, _, _ = socket.recv_fds(runner, 1, 2)
@@ -47,11 +50,11 @@ def serve(channel: Channel) -> None:
 class AssertSession:
     """The tests against one process of one solution."""
 
-    def __init__(self, channel: Channel, tests: dict[str, Any], link: SolutionLink) -> None:
+    def __init__(self, channel: MessageChannel, tests: dict[str, Any], link: SolutionLink) -> None:
         self.tests, self.link, self._channel = tests, link, channel
         module = sys.modules["__main__"] = ModuleType("__main__")
         self.names = vars(module)
-        self.lacks_a_name = False
+        self.lacks_a_name = self._has_begun = False
 
     def bind_names(self, preamble: CodeType) -> None:
         """Helpers come from the prompt and the library, so that a solution cannot redefine them."""
@@ -65,7 +68,19 @@ class AssertSession:
         for name in wanted:
             self.names.pop(name, None)  # the prompt's stub
         self.lacks_a_name = len(found) < len(wanted)
-        self.names.update(found)
+        # Or Python's own function of that name would pass for the solution's.
+        self.names.update(
+            {name: partial(_undefined, name) for name in wanted if hasattr(builtins, name)} | found
+        )
+        solution = sys.modules["solution"] = ModuleType("solution")
+        vars(solution).update(found, __getattr__=self._import)
+
+    def _import(self, name: str) -> Any:
+        if not name.startswith("__"):
+            if found := self.link.find([name]):
+                return found[name]
+            self.lacks_a_name = True
+        raise AttributeError(f"the program defines no `{name}`")
 
     def note_classes(self, names: dict[str, Any]) -> None:
         """Instances of the tests' own classes, such as nodes, travel as data."""
@@ -99,7 +114,7 @@ class AssertSession:
         is_ours = not hasattr(error, "from_solution")
         if isinstance(error, CannotSend) or (is_ours and isinstance(error, ModuleNotFoundError)):
             return ["invalid", described(error)]
-        if is_ours and not (self.link.uses or self.lacks_a_name):
+        if is_ours and not (self._has_begun or self.link.uses or self.lacks_a_name):
             return ["invalid", f"they fail before they use the solution: {described(error)}"]
         evidence = self._evidence(error, place)
         is_wrong = is_ours and isinstance(error, AssertionError)
@@ -125,13 +140,25 @@ class AssertSession:
         return evidence
 
     def offer(self, tests: list[Callable[[], list[Any]]], are_independent: bool) -> None:
+        """Quick tests that pass share one answer, since a trip to the runner costs more than they do."""
+        self._has_begun = True
         self._channel.send(["passed", len(tests), are_independent])
-        while (index := self._channel.receive()) is not None:
-            self._channel.send([*tests[index](), self.link.uses])
+        while (request := self._channel.receive()) is not None:
+            first, may_go_on = request
+            stop_at = time.monotonic() + _RUN_ON_SECONDS
+            for index in range(first, len(tests) if may_go_on else first + 1):
+                os.lseek(0, index, os.SEEK_SET)  # which tells the runner where we are, should it stop us
+                if (verdict := tests[index]()) != ["passed"] or time.monotonic() > stop_at:
+                    break
+            self._channel.send([index, self.link.uses, *verdict])
 
     def refuse(self, failure: list[Any]) -> None:
         self._channel.send(failure)
         self._channel.receive()
+
+
+def _undefined(name: str, *_: object, **__: object) -> None:
+    raise NameError(f"the program defines no `{name}`")
 
 
 def _prepared(tests: dict[str, Any]) -> Callable[[AssertSession], None]:
@@ -145,7 +172,7 @@ def _prepared(tests: dict[str, Any]) -> Callable[[AssertSession], None]:
         session.note_classes(session.names)
         if parameter:
             if candidate is None:
-                raise NameError(f"the program defines no `{tests['entry']}`")
+                _undefined(tests["entry"])
             session.names[parameter] = candidate
 
     def run(session: AssertSession) -> None:

@@ -15,7 +15,7 @@ def framed(message: Any) -> bytes:
     return len(body).to_bytes(HEADER_BYTES, "big") + body
 
 
-class Channel:
+class MessageChannel:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
 

@@ -4,7 +4,6 @@ import builtins
 import sys
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pytest
@@ -18,16 +17,6 @@ _BUILT_IN = dict(vars(builtins))
 
 
 def run(session: AssertSession) -> None:
-    def from_solution(name: str) -> Any:
-        if not name.startswith("__"):
-            if found := session.link.find([name]):
-                return found[name]
-            session.lacks_a_name = True
-        raise AttributeError(f"the program defines no `{name}`")
-
-    solution = sys.modules["solution"] = ModuleType("solution")
-    theirs = {name: session.names[name] for name in session.tests["solution_names"] if name in session.names}
-    vars(solution).update(theirs, __getattr__=from_solution)
     # Many files use the solution's names without importing them.
     lent = {name: each for name, each in session.names.items() if name not in _BUILT_IN}
     vars(builtins).update(lent)

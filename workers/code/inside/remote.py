@@ -8,8 +8,12 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from rewardline._workers.code.inside.channel import LONGEST_MESSAGE, Channel
+from rewardline._workers.code.inside.channel import LONGEST_MESSAGE, MessageChannel
+from rewardline._workers.code.inside.prelude import ListNode, TreeNode
+from rewardline._workers.code.inside.statements import TESTS_FILE
 from rewardline._workers.code.inside.values import Codec, error_lineage
+
+_TEST_MODULES = "__main__", TESTS_FILE.removesuffix(".py")
 
 
 class SolutionLost(BaseException):
@@ -27,7 +31,7 @@ class SolutionLink:
         self.broken: BaseException | None = None
         self.last_call: tuple[Any, Any, Any] | None = None
         self.forwards_prints = False
-        self._channel, self._stdout, self._printed = Channel(descriptor), stdout, 0
+        self._channel, self._stdout, self._printed = MessageChannel(descriptor), stdout, 0
         self._handles: dict[int, Handle] = {}
         self._callbacks: dict[int, Callable[..., Any]] = {}
         self._errors: dict[str, type] = {}
@@ -112,7 +116,13 @@ class SolutionLink:
         return self.broken
 
     def _codec(self) -> Codec:
-        return Codec(self.node_classes.get, self._encode_other, self._decode_other)
+        return Codec(self._is_node, self.node_classes.__getitem__, self._encode_other, self._decode_other)
+
+    def _is_node(self, kind: type) -> bool:
+        if kind.__module__ in _TEST_MODULES or kind in (ListNode, TreeNode):
+            self.node_classes[kind.__name__] = kind
+            return True
+        return False
 
     def _encode_other(self, value: Any) -> list[Any]:
         if type(value) is Handle:

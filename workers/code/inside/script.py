@@ -50,6 +50,8 @@ class Script:
         module = sys.modules["__main__"] = ModuleType("__main__")
         vars(module).update(__builtins__=CONTEST_NAMES, __file__=FILE_NAME)
         code = self._execute(vars(module))
+        for stop_thread_pool in reversed(getattr(threading, "_threading_atexits", [])):
+            stop_thread_pool()
         while running := [each for each in threading.enumerate()[1:] if not each.daemon and each.is_alive()]:
             running[0].join()
         atexit._run_exitfuncs()

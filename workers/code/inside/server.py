@@ -13,7 +13,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
 
-from rewardline._workers.code.inside.channel import Channel
+from rewardline._workers.code.inside.channel import MessageChannel
 
 CHANNEL = 3
 """A child's descriptors are its three streams, this, and what else it was sent."""
@@ -38,11 +38,14 @@ def serve(settings: dict[str, Any]) -> None:
     # libc's own fork: this process has one thread, and Python's hooks would cost more than a quick test.
     fork = _libc.fork
     runner = socket.socket(fileno=os.dup2(0, FIRST_SPARE_DESCRIPTOR))
-    os.dup2(1, 0)
     if hasattr(role, "warm_up"):
         role.warm_up()
     gc.collect()
     gc.freeze()  # or a child's collections would copy every page
+    # A child could reopen our streams through /proc, and leave notes there for later programs.
+    os.dup2(nothing := os.open(os.devnull, os.O_RDWR), 0)
+    os.dup2(nothing, 1)
+    os.dup2(nothing, 2)
     runner.send(b"[]")
     while True:
         message, descriptors, _, _ = socket.recv_fds(runner, 2**16, 8)
@@ -61,7 +64,7 @@ def serve(settings: dict[str, Any]) -> None:
                 if request["command"]:
                     _execute(request["command"], has_binary=len(descriptors) > CHANNEL + 1)
                 os.write(CHANNEL, b"\0")
-                role.serve(Channel(CHANNEL))
+                role.serve(MessageChannel(CHANNEL))
             except BaseException as error:
                 os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
             finally:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import CoroutineType, ModuleType
 from typing import Any
 
-from rewardline._workers.code.inside.channel import Channel
+from rewardline._workers.code.inside.channel import MessageChannel
 from rewardline._workers.code.inside.prelude import CONTEST_NAMES, TYPING_NAMES, as_nodes, node_values
 from rewardline._workers.code.inside.script import FILE_NAME, Script, described, print_error
 from rewardline._workers.code.inside.values import Codec, error_lineage
@@ -25,7 +25,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def serve(channel: Channel) -> None:
+def serve(channel: MessageChannel) -> None:
     process = SolutionProcess(channel)
     while True:
         request, *arguments = channel.receive()
@@ -42,7 +42,7 @@ def serve(channel: Channel) -> None:
 
 def warm_up() -> None:
     """In the server. The interpreter rewrites code that it runs often, which each child would do again."""
-    ours, theirs = map(Channel, os.pipe())
+    ours, theirs = map(MessageChannel, os.pipe())
     for _ in range(64):
         process = SolutionProcess(ours)
         process.load_module("", "def f(x):\n    return [each for each in x if len(x) > 0]", False)
@@ -57,10 +57,10 @@ def warm_up() -> None:
 class SolutionProcess:
     """Its public methods are the requests."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: MessageChannel) -> None:
         self._channel = channel
         self._names: dict[str, Any] = {}
-        self._node_classes: list[str] = []
+        self._node_classes: set[str] = set()
         self._held: dict[int, Any] = {}
 
     def load_script(self, source: str, arguments: list[str]) -> None:
@@ -93,7 +93,7 @@ class SolutionProcess:
         return json.dumps(result, default=_as_json)
 
     def find(self, names: list[str], node_classes: list[str]) -> list[Any]:
-        self._node_classes = node_classes
+        self._node_classes.update(node_classes)
         found = {}
         for name in names:
             with suppress(NameError, AttributeError):
@@ -118,11 +118,13 @@ class SolutionProcess:
         return getattr(eval("Solution()", self._names), name) if "Solution" in self._names else _missing(name)
 
     def _codec(self) -> Codec:
-        return Codec(self._node_class, self._hold, self._held_or_callback)
+        return Codec(self._is_node, self._node_class, self._hold, self._held_or_callback)
 
-    def _node_class(self, name: str) -> type | None:
-        if name not in self._node_classes:
-            return None
+    def _is_node(self, kind: type) -> bool:
+        return kind.__name__ in self._node_classes
+
+    def _node_class(self, name: str) -> type:
+        self._node_classes.add(name)
         found = self._names.get(name) or CONTEST_NAMES.get(name)
         return found if isinstance(found, type) else type(name, (), {})
 

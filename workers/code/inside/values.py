@@ -22,11 +22,13 @@ class Codec:
 
     def __init__(
         self,
-        node_class: Callable[[str], type | None],
+        is_node: Callable[[type], bool],
+        node_class: Callable[[str], type],
         encode_other: Callable[[Any], Any],
         decode_other: Callable[[Any], Any],
     ) -> None:
-        self._node_class, self._encode_other, self._decode_other = node_class, encode_other, decode_other
+        self._is_node, self._node_class = is_node, node_class
+        self._encode_other, self._decode_other = encode_other, decode_other
         self._nodes: list[Any] = []
         self._places: dict[int, int] = {}
 
@@ -38,7 +40,7 @@ class Codec:
     def unpack(self, packed: list[Any]) -> Any:
         encoded, table = packed
         for name, _ in table[len(self._nodes) :]:
-            self._place(object.__new__(self._node_class(name) or type(name, (), {})))
+            self._place(object.__new__(self._node_class(name)))
         for node, (_, fields) in zip(self._nodes, table, strict=True):
             for name, value in fields.items():
                 if not (name.startswith("__") or callable(getattr(type(node), name, None))):
@@ -73,7 +75,7 @@ class Codec:
         for tag, base in _MAPPINGS.items():
             if issubclass(kind, base):
                 return {tag: [self._each(value), self._each(value.values())]}
-        if id(value) in self._places or self._node_class(kind.__name__):
+        if id(value) in self._places or self._is_node(kind):
             return {"node": self._place(value)}
         return self._encode_rare(value, kind)
 
@@ -90,7 +92,7 @@ class Codec:
             return {"timedelta": [value.days, value.seconds, value.microseconds]}
         if kind in _TIMES.values():
             return {kind.__name__: value.isoformat()}
-        if kind is type and _TYPES.get(value.__name__) is value:
+        if kind is type and value in _TYPES.values():
             return {"type": value.__name__}
         if (kind.__module__, kind.__name__) in (("decimal", "Decimal"), ("fractions", "Fraction")):
             return {kind.__module__: str(value)}

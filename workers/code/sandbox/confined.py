@@ -99,6 +99,9 @@ class Confined:
         """Enough CPU time to have come near a limit on memory or writing."""
         return self._cpu > _WORN_SECONDS or os.fstat(self.stdout).st_size > MB
 
+    def stdin_position(self) -> int:
+        return os.lseek(self._streams[0], 0, os.SEEK_CUR)
+
     def output(self) -> bytes:
         if (size := os.fstat(self.stdout).st_size) >= LARGEST_FILE:
             raise Stopped(f"{self._name} printed more than {LARGEST_FILE // MB} MB")

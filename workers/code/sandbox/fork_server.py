@@ -59,7 +59,7 @@ class ForkServer:
             try:
                 self._process = subprocess.Popen(
                     walls.wrapped(command, privilege, self.scratch),
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=self._errors,
                     stderr=self._errors,
                     cwd=self.scratch,

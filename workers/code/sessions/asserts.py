@@ -69,7 +69,10 @@ class AssertsSession(ProgramSession):
         self._servers, self._keeper, self._limits = servers, keeper, limits
         self._suite, self._program = suite, program
         self._tests: Confined | None = None
-        self._uses = 0
+        self._uses = self._next = self._stopped_at = 0
+        self._reached = -1
+        """The last test that has run. Those before it, back to the one asked for, passed."""
+        self._last: list[Any] = []
 
     def load(self) -> None:
         tests = self._keeper.holding(self._suite, self._limits)
@@ -78,32 +81,48 @@ class AssertsSession(ProgramSession):
         request(self.process, "load_module", self._suite.preamble, self._program, is_contest)
         self._tests, tests.partner = tests, self.process
         socket.send_fds(tests.channel, [b"\0"], [self.process.channel.fileno(), self.process.stdout])
-        _, self.count, self.are_independent = self._answer(None)
+        _, self.count, self.are_independent = self._verdict(self._ask(None))
 
-    def run(self, index: int) -> bool:
-        status, self._uses = self._answer(index)
-        return bool(status == "passed")
+    def run(self, index: int, is_last: bool) -> bool:
+        self._next = index + 1
+        if index > self._reached:
+            try:
+                self._reached, self._uses, *self._last = self._ask([index, not is_last])
+            except Stopped as stopped:
+                self._reached, self._last = max(index, self._stopped_at), ["stopped", stopped]
+        return index < self._reached or bool(self._verdict(self._last)[0] == "passed")
 
-    def _answer(self, index: int | None) -> list[Any]:
+    def _ask(self, request: list[Any] | None) -> list[Any]:
         assert self._tests and self.process
-        self._tests.start_test()
+        self._tests.start_test(stdin=b"" if request is None else None)
         self.process.start_test()
-        tests, self._tests = self._tests, None
         try:
-            answer: list[Any] = tests.receive() if index is None else tests.ask(index)
-            tests.cpu_seconds()
-            self._tests = tests
-        finally:
-            if not self._tests:
-                self._keeper.close()  # in the middle of a test
-        if answer[0] == "invalid":
-            raise UnreadableTests(f"the tests cannot run: {answer[1]}")
-        if answer[0] == "failed" and answer[1] is None:
-            raise Ended(self.process.wait())
-        if answer[0] == "failed":
-            raise Miss(answer[1], answer[2])
-        self.process.end_test()
+            answer: list[Any] = self._tests.ask(request) if request else self._tests.receive()
+            self._tests.cpu_seconds()
+            self.process.end_test()
+        except Stopped:
+            self._stopped_at = self._tests.stdin_position()
+            self._tests = None
+            self._keeper.close()  # it is in the middle of a test
+            raise
         return answer
+
+    def _verdict(self, answer: list[Any]) -> list[Any]:
+        assert self.process
+        match answer:
+            case ["stopped", stopped]:
+                raise stopped
+            case ["invalid", reason]:
+                raise UnreadableTests(f"the tests cannot run: {reason}")
+            case ["failed", None, _]:
+                raise Ended(self.process.wait())
+            case ["failed", reason, evidence]:
+                raise Miss(reason, evidence)
+        return answer
+
+    @property
+    def has_ended(self) -> bool:
+        return self._next > self._reached and super().has_ended
 
     def confirm_all_passed(self) -> None:
         if not self._uses:

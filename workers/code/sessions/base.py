@@ -27,9 +27,13 @@ class ProgramSession:
     def load(self) -> None:
         pass
 
-    def run(self, index: int) -> bool:
-        """False if the test is skipped."""
+    def run(self, index: int, is_last: bool) -> bool:
+        """False if the test is skipped. `is_last` means that this process will be given no other."""
         raise NotImplementedError
+
+    @property
+    def has_ended(self) -> bool:
+        return self.process is None or self.process.code is not None
 
     def describe(self, index: int) -> dict[str, str]:
         return {}

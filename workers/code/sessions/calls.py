@@ -30,7 +30,7 @@ class CallSession(ProgramSession):
         self.process = Confined(self._server, self._limits)
         request(self.process, "load_module", "", self._program, True)
 
-    def run(self, index: int) -> bool:
+    def run(self, index: int, is_last: bool) -> bool:
         assert self.process
         arguments, expected = self._suite.inputs[index], self._suite.outputs[index]
         self.process.start_test()

@@ -48,7 +48,6 @@ def compiled(servers: ForkServers, source: str, *options: str) -> Iterator[int]:
         compiler,
         "-std=gnu++17",
         "-w",
-        "-pipe",
         "-pthread",
         "-fmax-errors=1",
         "-fno-diagnostics-show-caret",
@@ -71,8 +70,9 @@ def compiled(servers: ForkServers, source: str, *options: str) -> Iterator[int]:
 
 
 def _raise_compile_error(errors: str) -> None:
-    # With the driver's name first, so that no #error of the program's can pass for it.
-    if trouble := re.search(r"\A[\w+-]+: fatal error: (?:Killed signal|cannot execute).*", errors):
+    # The whole text, so that no #error of the program's can pass for it.
+    killed = r"[\w+-]+: fatal error: Killed signal terminated program \w+\ncompilation terminated\."
+    if trouble := re.fullmatch(killed, errors):
         raise SandboxFault(f"the compiler failed: {trouble[0]}")
     raise Miss("compile error", {"stderr": errors})
 
@@ -121,7 +121,7 @@ class CppAssertsSession(ProgramSession):
     def __init__(self, server: ForkServer, limits: ProcessLimits, binary: int, mark: str) -> None:
         self._server, self._limits, self._binary, self._mark = server, limits, binary, mark
 
-    def run(self, index: int) -> bool:
+    def run(self, index: int, is_last: bool) -> bool:
         self.process = Confined(self._server, self._limits, ["solution"], self._binary)
         code = self.process.wait()
         self.process.end_test()

@@ -23,7 +23,7 @@ class StdioSession(ProgramSession):
         self._server, self._limits, self._suite, self._accepts = server, limits, suite, accepts
         self.count = len(suite.inputs)
 
-    def run(self, index: int) -> bool:
+    def run(self, index: int, is_last: bool) -> bool:
         given = self._suite.inputs[index]
         # A judge's input ends its last line, and programs cut that character off.
         code = self._execute(encoded(given if given.endswith("\n") or not given else given + "\n"))
