@@ -17,15 +17,17 @@ class DirectCodeWorker:
         self._scorer = cache(lambda **keys: backend.scorer("tests", Code(type="code", **keys), None))
 
     def start(
-        self, completions: Sequence[str], reference: Any, metadata: Any = None, **keys: Any
+        self, completions: Sequence[str], reference: Any, metadata: Any = None, prompt: str = "", **keys: Any
     ) -> list[ScoreFuture]:
         """`keys` are the component's."""
         scorer = self._scorer(**keys)
         metadata = metadata or {}
-        return scorer.start([Job([Rollout(0, "", each, reference, metadata)]) for each in completions])
+        return scorer.start([Job([Rollout(0, prompt, each, reference, metadata)]) for each in completions])
 
-    def outcome(self, completion: str, reference: Any, metadata: Any = None, **keys: Any) -> Outcome:
-        outcome: Outcome = self.start([completion], reference, metadata, **keys)[0].result()[0]
+    def outcome(
+        self, completion: str, reference: Any, metadata: Any = None, prompt: str = "", **keys: Any
+    ) -> Outcome:
+        outcome: Outcome = self.start([completion], reference, metadata, prompt, **keys)[0].result()[0]
         return outcome
 
 

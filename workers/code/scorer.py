@@ -42,12 +42,14 @@ class CodeScorer:
         return enough if held < enough else 0
 
     def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]:
-        digests: dict[tuple[int, int], str] = {}  # siblings share their tests, which are then hashed once
+        digests: dict[tuple[int, ...], str] = {}  # siblings share their tests, which are then hashed once
         futures = []
         for [rollout] in (job.rollouts for job in jobs):
-            if (place := (id(rollout.reference), id(rollout.metadata))) not in digests:
+            if (place := (id(rollout.reference), id(rollout.metadata), id(rollout.prompt))) not in digests:
                 about = rollout.metadata if self._checker else entry_in(rollout.metadata)
-                digests[place] = content_hash([self._settings, rollout.reference, about])
+                digests[place] = content_hash(
+                    [self._settings, rollout.reference, about, _plain_prompt(rollout)]
+                )
             futures.append(self._start(rollout, digests[place]))
         return futures
 
@@ -80,7 +82,9 @@ class CodeScorer:
         if self._problem:
             return Failure("crash", self._problem)
         try:
-            suite = read_suite(rollout.reference, component.language, entry_in(rollout.metadata))
+            suite = read_suite(
+                rollout.reference, component.language, entry_in(rollout.metadata), _plain_prompt(rollout)
+            )
         except (UnreadableTests, RecursionError) as error:
             return Failure("invalid", str(error))
         limits = ProcessLimits(component.cpu_seconds, component.timeout, component.memory_mb)
@@ -92,3 +96,8 @@ class CodeScorer:
                 "invalid", "a `checker` needs tests with inputs and outputs, and these are asserts"
             )
         return replace(assignment, checker=self._checker, metadata=dict(rollout.metadata))
+
+
+def _plain_prompt(rollout: Rollout) -> str:
+    """Only text is continued, and messages are not."""
+    return rollout.prompt if isinstance(rollout.prompt, str) else ""

@@ -32,7 +32,7 @@ def _resident_mb(deployment: Deployment) -> float:
     return total / 2**20
 
 
-def end_to_end(data: Path, rollouts: int, files: list[str]) -> None:
+def end_to_end(data: Path, rollouts: int, files: list[str], different: int) -> None:
     with direct_code_worker() as worker:
         cases = cycle([case for name in files for case in quick_cases(worker, data / f"{name}.jsonl")])
     config = {"rubrics": {"default": rubric(tests={"type": "code"})}}
@@ -44,7 +44,10 @@ def end_to_end(data: Path, rollouts: int, files: list[str]) -> None:
         def submit(step: int) -> Batch:
             groups = [
                 {"prompt": "", "reference": case["reference"]}
-                | {"completions": [distinct(case["program"]) for _ in range(GROUP_SIZE)]}
+                | {
+                    "completions": [distinct(case["program"]) for _ in range(different)]
+                    * (GROUP_SIZE // different)
+                }
                 for case in islice(cases, GROUPS_IN_A_STEP)
             ]
             return client.submit(groups, step=step)

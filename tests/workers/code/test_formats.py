@@ -70,6 +70,11 @@ def test_tests_of_standard_input_tell_right_from_wrong(worker, reference):
     assert [worker.outcome(each, reference).score for each in programs] == [1, 0]
 
 
+def test_the_groups_prompt_is_continued_where_the_reference_has_none(worker):
+    for reference in {"test": CHECK, "entry_point": "add"}, ["assert add(1, 2) == 3"]:
+        assert worker.outcome("    return a + b", reference, prompt=STUB).score == 1
+
+
 def test_the_groups_metadata_may_name_the_function(worker):
     program = "class Solution:\n    def add(self, a: int, b: Optional[int]):\n        return a + b"
     assert worker.outcome(program, FUNCTIONAL, {"func_name": "add"}).score == 1

@@ -106,6 +106,10 @@ def test_an_output_must_be_whole_and_right(worker, expected, program):
     assert worker.outcome(program, [{"input": "", "output": expected}]).score == 0
 
 
+def test_a_function_in_the_prompt_earns_nothing(worker):
+    assert worker.outcome("x = 1", ["assert f() == 1"], prompt="def f():\n    return 1\n").score == 0
+
+
 def test_every_test_is_run(worker):
     reference = {"inputs": [str(n) for n in range(40)], "outputs": [str(n) for n in range(40)]}
     assert worker.outcome("print(min(38, int(input())))", reference).detail.startswith("test 40 of 40 failed")

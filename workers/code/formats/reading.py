@@ -39,20 +39,20 @@ _PICKLED_TEXT = {
 _LARGEST_UNPACKED = 2**30
 
 
-def read_suite(reference: Any, language: str, entry: str = "") -> Suite:
-    """`entry` is the function's name, where the group's metadata has it."""
+def read_suite(reference: Any, language: str, entry: str = "", prompt: str = "") -> Suite:
+    """`entry` and `prompt` are the group's, for a reference that lacks its own."""
     if reference is None:
         raise UnreadableTests("the group has no `reference`")
     fields = _fields(reference)
     entry = entry_in(fields) or entry
     if source := next((fields[key] for key in _SOURCES if fields.get(key)), None):
-        return _asserts(_unpacked(source), fields, language, entry)
+        return _asserts(_unpacked(source), fields, language, entry, prompt)
     cases = [case for key in _CASE_LISTS for case in _cases(fields.get(key))] + _columns(fields)
     if not cases:
         known = "" if fields.keys() & {*_CASE_LISTS, *_SOURCES, "inputs"} else f" among {', '.join(fields)}"
         raise UnreadableTests(f"the reference has no tests{known:.200}")
     if all(isinstance(case, str) for case in cases):
-        return _asserts(cases, fields, language, entry)
+        return _asserts(cases, fields, language, entry, prompt)
     if not all(isinstance(case, Mapping) and {"input", "output"} <= case.keys() for case in cases):
         raise UnreadableTests("each test needs an `input` and an `output`")
     if fields.get("interaction_format") or fields.get("input_mode") == "file":
@@ -163,7 +163,7 @@ def _calls(cases: list[Mapping[str, Any]], entry: str, language: str) -> CallSui
     return CallSuite(entry, inputs, outputs, is_apps=False)
 
 
-def _asserts(source: Any, fields: Mapping[str, Any], language: str, entry: str) -> Suite:
+def _asserts(source: Any, fields: Mapping[str, Any], language: str, entry: str, groups_prompt: str) -> Suite:
     def joined(code: Any) -> str:
         lines = code if isinstance(code, list) else [code or ""]
         if not all(isinstance(line, str) for line in lines):
@@ -171,9 +171,19 @@ def _asserts(source: Any, fields: Mapping[str, Any], language: str, entry: str) 
         return "".join(f"{line}\n" for line in lines if line).replace("\r\n", "\n")
 
     prompt = fields.get("prompt") if isinstance(fields.get("prompt"), str) else ""
+    if not prompt and _is_stub(groups_prompt, language, f"{entry} {joined(source)}"):
+        prompt = groups_prompt
     if language == "python":
         setup = joined(fields.get("test_imports")) + joined(fields.get("test_setup_code"))
         return read_asserts(setup, joined(source), prompt or "", entry)
     if not re.search(r"\bmain\s*\(", joined(source)) or "assert" not in joined(source):
         raise UnreadableTests("C++ tests should be inputs and outputs, or a `main` with asserts")
     return CppAssertSuite(joined(source), prompt or "")
+
+
+def _is_stub(prompt: str, language: str, tests: str) -> bool:
+    """Whether it ends by beginning a function that the tests name."""
+    if language == "cpp":
+        return prompt.rstrip().endswith("{")
+    names = re.findall(r"^def (\w+)", prompt, re.MULTILINE)
+    return bool(names and re.search(rf"\b{names[-1]}\b", tests))

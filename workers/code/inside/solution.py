@@ -69,13 +69,15 @@ class SolutionProcess:
     def run_script(self) -> int:
         return self._script.run()
 
-    def load_module(self, preamble: str, source: str, is_contest: bool) -> None:
+    def load_module(self, preamble: str, source: str, is_contest: bool, *wanted: str) -> None:
         module = sys.modules["solution"] = ModuleType("solution")
         self._names = vars(module)
         self._names.update(__builtins__=CONTEST_NAMES if is_contest else TYPING_NAMES, __file__=FILE_NAME)
         if preamble:
             exec(compile(preamble, "prompt.py", "exec", dont_inherit=True), self._names)
-            self._names.pop("pow", None)  # from `math import *`; it takes no modulus
+            # The prompt's own function earns nothing, and the `pow` of `math import *` takes no modulus.
+            for name in (*wanted, "pow"):
+                self._names.pop(name, None)
         exec(compile(source, FILE_NAME, "exec", dont_inherit=True), self._names)
 
     def call_with_json(self, name: str, arguments: list[Any], integer_keys: bool) -> Any:

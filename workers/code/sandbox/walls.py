@@ -58,7 +58,7 @@ class Walls:
 
     def readable(self, privilege: Privilege) -> list[str]:
         paths = [*_LIBRARIES, *_DATA, INSIDE, self.python.binary, self.python.libraries, *self.python.path]
-        if self.compiler:
+        if self.compiler and privilege != "python":
             prefix = Path(self.compiler).resolve().parents[1]
             paths += [str(prefix / name) for name in ("lib", "lib64")]
             if privilege == "compiler":

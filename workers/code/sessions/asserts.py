@@ -78,7 +78,8 @@ class AssertsSession(ProgramSession):
         tests = self._keeper.holding(self._suite, self._limits)
         self.process = Confined(self._servers.solutions, self._limits)
         is_contest = "class Solution" in self._program
-        request(self.process, "load_module", self._suite.preamble, self._program, is_contest)
+        suite = self._suite
+        request(self.process, "load_module", suite.preamble, self._program, is_contest, *suite.solution_names)
         self._tests, tests.partner = tests, self.process
         socket.send_fds(tests.channel, [b"\0"], [self.process.channel.fileno(), self.process.stdout])
         _, self.count, self.are_independent = self._verdict(self._ask(None))
