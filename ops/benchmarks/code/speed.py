@@ -91,7 +91,9 @@ def _new_sandbox_for_each_test(python: Interpreter, cases: list[SpeedCase]) -> f
     walls, started = Walls("bubblewrap", python, None, {}), cpu_seconds()
     with tempfile.TemporaryDirectory() as scratch:
         for case in cases:
-            command = walls.wrapped([python.binary, "-I", "-c", case["program"]], "python", scratch)
+            # As in a clean installation: the .pth files of this one could double the baseline.
+            program = f"import site; site.setquit()\n{case['program']}"
+            command = walls.wrapped([python.binary, "-I", "-S", "-c", program], "python", scratch)
             for given in _inputs(case):
                 subprocess.run(command, input=given, capture_output=True, text=True, check=True, env={})
     return (cpu_seconds() - started) / len(cases)

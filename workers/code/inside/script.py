@@ -35,7 +35,7 @@ def described(error: BaseException) -> str:
 class Script:
     def __init__(self, source: str, arguments: list[str]) -> None:
         self._code: CodeType = compile(source, FILE_NAME, "exec", dont_inherit=True)
-        self._arguments = arguments
+        self._arguments, self._may_use_random = arguments, "random" in source
         # A program may close its streams.
         self._streams = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, 32) for descriptor in range(3)]
 
@@ -46,7 +46,8 @@ class Script:
         vars(sys).update(stdin=_stream(0, "r"), stdout=_stream(1, "w"), stderr=_stream(2, "w"))
         vars(sys).update(__stdin__=sys.stdin, __stdout__=sys.stdout, __stderr__=sys.stderr)
         sys.argv = [FILE_NAME, *self._arguments]
-        random.seed(0)
+        if self._may_use_random:
+            random.seed(0)
         module = sys.modules["__main__"] = ModuleType("__main__")
         vars(module).update(__builtins__=CONTEST_NAMES, __file__=FILE_NAME)
         code = self._execute(vars(module))
@@ -64,6 +65,10 @@ class Script:
         del sys.modules["__main__"], module, files, file
         gc.collect()
         return code
+
+    def close(self) -> None:
+        for descriptor in self._streams:
+            os.close(descriptor)
 
     def _execute(self, namespace: dict[str, Any]) -> int:
         try:

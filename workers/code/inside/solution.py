@@ -1,5 +1,6 @@
 """The solution's process. It is given inputs and answers with data; nothing that it says is a verdict."""
 
+import gc
 import json
 import operator
 import os
@@ -50,6 +51,17 @@ def warm_up() -> None:
         theirs.send(["call", [[[found["dict"][1][0], [1, "a"]], {"dict": [[], []]}], []]])
         process.apply(*ours.receive())
     del sys.modules["solution"]
+    main, streams = (
+        sys.modules["__main__"],
+        {name: getattr(sys, name) for name in ("stdin", "stdout", "stderr")},
+    )
+    script = Script("print(end='')", [])
+    gc.freeze()
+    for _ in range(64):
+        script.run()
+    script.close()
+    sys.modules["__main__"] = main
+    vars(sys).update(streams, **{f"__{name}__": stream for name, stream in streams.items()})
     os.close(ours.descriptor)
     os.close(theirs.descriptor)
 

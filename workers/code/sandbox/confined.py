@@ -84,14 +84,16 @@ class Confined:
     def start_test(self, stdin: bytes | None = None) -> None:
         self._cpu_at_start, self._idle, self._looked_at = self._cpu, 0.0, time.monotonic()
         if stdin is not None:
-            for stream in self._streams:
-                os.ftruncate(stream, 0)
+            for stream, size in zip(
+                self._streams, (os.pwrite(self._streams[0], stdin, 0), 0, 0), strict=True
+            ):
+                if os.lseek(stream, 0, os.SEEK_END) > size:
+                    os.ftruncate(stream, size)
                 os.lseek(stream, 0, os.SEEK_SET)
-            os.pwrite(self._streams[0], stdin, 0)
 
     def end_test(self) -> None:
         """So that passing a limit does not go unseen between two looks."""
-        if self.cpu_seconds() - self._cpu_at_look > LOOK_SECONDS / 4 or self.code is not None:
+        if self.cpu_seconds() - self._cpu_at_look > LOOK_SECONDS / 2 or self.code is not None:
             self._keep_limits()
         self._keep_cpu_limit()
 
