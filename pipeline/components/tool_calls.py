@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rewardline._pipeline.components.argument_text import same_argument
 from rewardline._pipeline.components.verifier import Verifier
 from rewardline._pipeline.rollouts.calls import (
     ToolCall,
@@ -18,8 +19,11 @@ from rewardline._pipeline.rollouts.decoding import BadReference, decoded, strict
 from rewardline._pipeline.rollouts.text import tool_calls_of
 from rewardline._pipeline.rollouts.types import Rollout
 
-# BFCL drops all of these marks. A number keeps its sign and its point here, or "-1.5" would be "15".
-_IGNORED = r"(^-(?=\d)|(?<![\d.])-?\d++\.\d++(?!\.\d))|[ ,./\-_*^]"
+# A call that cannot be read, or that stands in prose, is still not a reply that calls nothing.
+_ATTEMPTED_CALL = (
+    r"(?<!`)(?:<tool_calls?>|<TOOLCALL>|\[TOOL_CALLS\]|<function=)"
+    r"""|["']name["']\s*+:\s*+["'][\w.-]++["']\s*+,\s*+["'](?:arguments|parameters)["']\s*+:"""
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class ToolCalls(Verifier):
                 return 0.0, "its calls are in Python, which is read only with `python_calls: true`"
             if expected:
                 return 0.0, f"no call, and {len(expected)} expected"
+            if re.search(_ATTEMPTED_CALL, text):
+                return 0.0, "it attempts a call, and none is expected"
             return (1.0, "no call, as expected") if text.strip() else (0.0, "no call, but no reply either")
         problems = [[self._problem(each, call, tools) for call in made] for each in expected]
         paired = _maximum_matching([[at for at, why in enumerate(row) if why is None] for row in problems])
@@ -110,7 +116,7 @@ class ToolCalls(Verifier):
                 )
             )
         if isinstance(expected, str) and isinstance(value, str) and not self.exact_strings:
-            return value == expected or _plain(value) == _plain(expected)
+            return value == expected or same_argument(expected, value)
         if kind in ("integer", "int") and isinstance(value, float) and not isinstance(expected, float):
             return False
         return isinstance(value, bool) == isinstance(expected, bool) and bool(value == expected)
@@ -128,11 +134,6 @@ def _is_optional(accepted: Any) -> bool:
 
 def _part(schema: Any, key: str) -> Any:
     return schema.get(key) if isinstance(schema, Mapping) else None
-
-
-def _plain(text: str) -> str:
-    """Text that is only marks, such as an operator, stays as it is."""
-    return re.sub(_IGNORED, r"\1", text).lower().replace("'", '"') or text
 
 
 def _typed(text: str) -> Any:

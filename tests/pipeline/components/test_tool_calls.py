@@ -84,6 +84,17 @@ def test_each_form_of_completion(completion, expected):
         (["New York, NY"], "string", "new_york ny", 1),
         (["1.5"], "string", "15", 0),
         (["-4"], "string", "4", 0),
+        *((["2*3"], "string", wrong, 0) for wrong in ("2/3", "23", "2^3", "2-3")),
+        *((["x**2"], "string", wrong, 0) for wrong in ("x*2", "x/2", "x2")),
+        (["x + y - z"], "string", "x + y / z", 0),
+        (["10-2"], "string", "10/2", 0),
+        (["1, 2"], "string", "12", 0),
+        (["2023-1-11"], "string", "2023-11-1", 0),
+        (["3x**2 + 2x - 1"], "string", "3*x^2+2*x-1", 1),
+        (["2023-01-11"], "string", "2023/01/11", 1),
+        (["555-123-4567"], "string", "5551234567", 1),
+        (["1,000 m"], "string", "1000m", 1),
+        (["F-16"], "string", "f16", 1),
         (["*"], "string", "/", 0),
         (["x", ""], "string", "", 1),
         ([1.0], "float", 1, 1),
@@ -138,3 +149,18 @@ def test_python_calls_are_read_on_request_and_never_run(tmp_path):
     opens = f"[geo.area(side=open({str(tmp_path / 'made')!r}, 'w'), unit='cm')]"
     assert score("tool_calls", [RIGHT], opens, python_calls=True) == 0
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("completion", "expected"),
+    [
+        ("<tool_call>", 0),
+        ('<function=f>{"x": 1}</function>', 0),
+        ('{"name": "f", "arguments": {"x": 1}', 0),
+        ('Sure: {"name": "f", "parameters": {}}', 0),
+        ('{"name": "Bob", "age": 3}', 1),
+        ("No tool fits, so I write no `<tool_call>`.", 1),
+    ],
+)
+def test_a_botched_call_does_not_pass_for_no_call(completion, expected):
+    assert score("tool_calls", [], completion) == expected
