@@ -9,6 +9,7 @@ from string import ascii_uppercase
 from rewardline._pipeline.answers.notation import normalize, split_list
 from rewardline._pipeline.answers.scripts import fold
 from rewardline._pipeline.answers.sentences import Found
+from rewardline._pipeline.answers.words import DENIAL, HEDGE
 
 SameText = Callable[[str, str], bool]
 """Whether an option's text and an answer say the same."""
@@ -26,6 +27,8 @@ _BRACKETED = re.compile(
     r"|(?P<first>.+) \((?i:option |choice )?(?P<last>[A-J])\)"
 )
 _FURTHER_LETTER = re.compile(r"\( ?([A-J]) ?\)|(?:^|, ?|/ ?|\b(?:or|and) )([A-J])(?![\w ]*[=\w])")
+_LABELLED = re.compile(r"\(?([A-J])(?:[).:]| -)?(?: (.+))?")
+_SECOND_GUESS = re.compile(rf"(?:{HEDGE.pattern}) \(?([A-J])\)?$")
 _PROMPT_TAIL = 8000  # options come last, and the rest may be worked examples
 _normalized = lru_cache(maxsize=1024)(normalize)  # most answers are one of a few spellings of a letter
 
@@ -92,21 +95,46 @@ def names_one(choice: Choice, options: dict[str, str], same: SameText) -> bool:
 def committed_letters(found: Found, options: dict[str, str]) -> frozenset[str]:
     """The letters that an answer names, or that of the one option whose whole text it is. Else none."""
     answer, statement = _normalized(found.value), _normalized(found.statement)
+    is_words = re.search("[a-z]{3}", statement) and not found.offered
+    if is_words and len(named := _options_saying(statement, options)) == 1:  # `Vitamin C` is not option C
+        return frozenset(named)
     chosen = chosen_letter(found, options, _same_words, expected=True)
     if not (chosen and _same_words(options.get(chosen.letter, ""), chosen.value)):
         each = [read_choice(part, expected=True) for part in split_list(statement)]
         spelled = [one.letter for one in each if one and names_one(one, options, _same_words)]
-        is_list = len(spelled) == len(each) > 1 and not re.search(r"\bor\b", statement)
+        denies = any(one and DENIAL.fullmatch(one.value) for one in each)  # as in `(B), not (A)`
+        is_list = len(spelled) == len(each) > 1 and not (denies or re.search(r"\bor\b", statement))
         if is_list and any(one and one.value for one in each):  # as in `(A) red and (C) blue`
             return frozenset(spelled)
+    labelled = None if found.offered else _LABELLED.fullmatch(statement)
+    if labelled and labelled[2]:
+        if named := _options_saying(labelled[2], options):
+            return frozenset(labelled[1] if labelled[1] in named else ())
+        if _goes_on_to_another(labelled[1], labelled[2], options):
+            return frozenset()
     if chosen:
         return frozenset(chosen.letter)
     for said in statement, answer:
-        if len(named := [letter for letter, text in options.items() if _same_words(text, said)]) == 1:
+        if len(named := _options_saying(said, options)) == 1:
             return frozenset(named)
     letters = read_letters(re.sub(r"(?i)^(?:options|choices) ", "", answer))
     # A lone letter that was not chosen above came with another option's text.
     return frozenset(letters if len(letters) > 1 else ())
+
+
+def _options_saying(said: str, options: dict[str, str]) -> list[str]:
+    return [letter for letter, text in options.items() if _same_words(text, said)]
+
+
+def _goes_on_to_another(letter: str, words: str, options: dict[str, str]) -> bool:
+    """As `B. red C. blue` and `B. maybe C` do."""
+    if (guess := _SECOND_GUESS.search(words)) and guess[1] != letter:
+        return True
+    own = options.get(letter, "")
+    after = _same_words(own, words[: len(own)]) and _LABELLED.fullmatch(words[len(own) :].lstrip(" ,;"))
+    if not after or after[1] == letter or after[1] not in options:
+        return False
+    return not after[2] or _same_words(options[after[1]], after[2][: len(options[after[1]])])
 
 
 def _same_words(option: str, answer: str) -> bool:

@@ -9,7 +9,12 @@ from rewardline._pipeline.answers.extract import StrictPlace, answers_in
 from rewardline._pipeline.answers.notation import unwrap_styles
 from rewardline._pipeline.answers.words import ANSWER, IS
 
-_ANNOUNCED = re.compile(rf"{ANSWER}[*_]{{0,2}} ?(?:[:\uff1a]|{IS}[*_]{{0,2}}[:\uff1a]?)[*_]{{0,2}}\s*")
+_ANNOUNCED = re.compile(
+    rf"{ANSWER}[*_]{{0,2}} ?(?:[:\uff1a]|{IS}[*_]{{0,2}}[:\uff1a]?)[*_]{{0,2}}\s*"
+    rf"|(?m:^)[#*_ ]{{0,8}}(?i:final )?{ANSWER}[*_ \r]{{0,4}}\n\s*"  # a heading
+)
+# "This answer is from memory" describes an answer, and gives none.
+_REMARK = re.compile(r"(?i)(?<=\bth(?:is|at) )answer is(?!:)")
 _LATEX_SPACE = re.compile(r"\\[ ,;:]|~")
 
 
@@ -26,6 +31,7 @@ def _last(text: str) -> str:
         text = tag[0].content or ""
     if box := deque(boxes(text), 1):
         return box[0].content or ""
-    if phrase := deque(_ANNOUNCED.finditer(text), 1):
+    announced = (each for each in _ANNOUNCED.finditer(text) if not _REMARK.match(text, each.start()))
+    if phrase := deque(announced, 1):
         return text[phrase[0].end() :].partition("\n")[0]
     return text

@@ -70,6 +70,8 @@ def _letters(entry: str, options: dict[str, str]) -> frozenset[str]:
 
 def _listed_options(metadata: Mapping[str, Any]) -> dict[str, str]:
     given = decoded(metadata.get("options") or metadata.get("choices"))
+    if isinstance(given, Mapping) and given.keys() == {"text", "label"}:  # ARC's, in the order of the letters
+        given = given["text"]
     if isinstance(given, list) and all(isinstance(option, str | int | float) for option in given):
         return _normalized(tuple(zip(ascii_uppercase, map(str, given), strict=False)))
     maps = given if isinstance(given, list) else [given]

@@ -15,9 +15,17 @@ from rewardline._pipeline.rollouts.decoding import BadReference, decoded
 from rewardline._pipeline.rollouts.types import Rollout
 
 _THOUSANDS = r"(?<=\d),(?=\d{3}(?!\d))"
-# Without these marks 1.5 would be 15, -4 would be 4, and C++ would be C.
-_MARK = r"(?P<kept>(?<=\d)[-.,/:](?=\d)|(?<![^\s(${*])[-.](?=\d)|(?<=\b[a-z])(?:\+\+?|#)(?!\w))|[^\w\s]|_"
+_MEANINGFUL = (
+    r"(?<=\d)[-.,/:^*+](?=\d)|(?<=\de)-(?=\d)"  # 1.5 is not 15
+    r"|(?<![^\s(${*=<>])(?:-(?=[$€£.]?\d)|\.(?=\d))|(?<=-)\.(?=\d)"  # -4 is not 4
+    r"|[<>](?==? ?-?\d)"  # <5 is not >5
+    r"|(?:(?<=\b[a-z])|(?<=\bab))(?:(?:\+\+?|#)(?!\w)|-(?![\w-]| \w))"  # C++ is not C, and O- is not O
+)
+_MARK = rf"(?P<kept>{_MEANINGFUL})|[^\w\s]|_"
+_SPACED = r"(?<=\d) ([-/^*+]) (?=\d)|([<>]=?) (?=-?\d)"
+_EXPONENT = "(?<=[0-9])(?=[\u2070\u00b9\u00b2\u00b3\u2074-\u2079\u207b])"
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-") | {"\u2044": "/"})
+_PACKED = r"""\s*[\[{](?:[\s\d.,\[]*["']|\s*[\]}])"""
 _VERDICTS = (["yes"], ["no"], ["noanswer"])
 
 
@@ -48,9 +56,9 @@ class Match(Verifier):
 
 
 def _accepted_texts(reference: Any) -> list[str]:
-    given = decoded(reference)
+    given = _unpacked(reference)
     if isinstance(given, Mapping) and "target" in given:
-        given = decoded(given["target"])
+        given = _unpacked(given["target"])
     entries = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(entry, str | int | float) and not isinstance(entry, bool) for entry in entries):
         raise BadReference(
@@ -62,12 +70,27 @@ def _accepted_texts(reference: Any) -> list[str]:
     return texts
 
 
+def _unpacked(reference: Any) -> Any:
+    """Text is a list or a mapping only if it quotes something, so `[1, 2]` is one answer."""
+    from rewardline._pipeline.answers.enclosures import QUOTED
+
+    if not (isinstance(reference, str) and re.match(_PACKED, reference)):
+        return reference
+    given = decoded(reference)
+    # Python reads NumPy's ['a' 'b'] as ['ab'].
+    if given is reference or re.search(r'"\s+"', re.sub(QUOTED, '"', reference)):
+        raise BadReference(f"the reference is neither JSON nor a Python literal: {reference!r:.80}")
+    return given
+
+
 def _words(text: str) -> list[str]:
     """Never none, unless the text is blank: `A` and `!!!` are answers too."""
-    text = unicodedata.normalize("NFKC", text).lower().translate(_DASHES)
+    text = unicodedata.normalize("NFKC", re.sub(_EXPONENT, "^", text)).lower().translate(_DASHES)
+    text = re.sub(_SPACED, r"\1\2", text)
     bare = re.sub(_MARK, _unless_punctuation, re.sub(_THOUSANDS, "", text))
     words = split_words(bare)
-    return [word for word in words if word not in ("a", "an", "the")] or words or text.split()
+    name = ["a"] if words[-1:] == ["a"] else []  # as in "vitamin A"
+    return [word for word in words if word not in ("a", "an", "the")] + name or words or text.split()
 
 
 def _unless_punctuation(mark: re.Match[str]) -> str:

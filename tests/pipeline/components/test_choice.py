@@ -25,6 +25,14 @@ PROMPT = "Which?\nA. red\nB. green apple\nC. 12\nD. Both A and B"
         ("B", "<think>Answer: B", 0),
         ("A", "Answer: A. red, C. 12", 0),
         ("A", r"\boxed{A}\boxed{C}", 0),
+        ("A", r"\boxed{A. red B. green apple C. 12}", 0),
+        ("A", "Answer: A. red C. 12", 0),
+        ("A", "Answer: A red, B green apple", 0),
+        ("B", r"\boxed{B. maybe C}", 0),
+        ("B", "Answer: B red", 0),
+        ("B", "Answer: B - green apple", 1),
+        ("B", "The answer is (B), not (A).", 1),
+        ("AB", "The answer is (B), not (A).", 0),
         ("AC", "Answer: C and A", 1),
         (["A", "C"], "Answer: (A) red and (C) 12", 1),
         ("A, C", "Answer: A", 0),
@@ -44,6 +52,7 @@ def test_it_reads_the_letters_that_a_reply_commits_to(reference, completion, exp
         {"choices": ["A. red", "B. blue"]},
         {"options": [{"A": "red", "B": None}, {"A": None, "B": "blue"}]},
         {"options": {"A": "red", "B": "blue"}},
+        {"choices": {"text": ["red", "blue"], "label": ["A", "B"]}},
     ],
 )
 def test_options_come_from_the_metadata(metadata):
@@ -57,3 +66,9 @@ def test_options_come_from_the_metadata(metadata):
 )
 def test_a_strict_place_guesses_nothing(completion, expected):
     assert score("choice", "B", completion, PROMPT, answer="box") == expected
+
+
+@pytest.mark.parametrize("completion", ["Vitamin C", "The answer is vitamin C.", "Answer: B. Vitamin C"])
+def test_a_letter_in_an_options_text_is_not_a_choice(completion):
+    metadata = {"options": ["Vitamin D", "Vitamin C", "Vitamin A"]}
+    assert outcome("choice", "B", completion, metadata=metadata).detail == "B"
