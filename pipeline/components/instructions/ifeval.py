@@ -102,8 +102,8 @@ CHECKS: dict[str, Callable[..., bool]] = {
     "combination:two_responses": has_two_responses,
     "detectable_content:number_placeholders": has_placeholders,
     "detectable_content:postscript": has_postscript,
-    "detectable_format:constrained_response": lambda text: any(
-        f"My answer is {verdict}." in text for verdict in ("yes", "no", "maybe")
+    "detectable_format:constrained_response": lambda text: (
+        len(set(re.findall(r"My answer is (yes|no|maybe)\.", text))) == 1
     ),
     "detectable_format:json_format": is_json,
     "detectable_format:multiple_sections": has_sections,

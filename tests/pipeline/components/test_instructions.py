@@ -24,7 +24,7 @@ CASES = [
     ("two_responses", {}, "a\n******\nb", "a\n******\na"),
     ("number_placeholders", {"num_placeholders": 2}, "[a] [b]", "[a] [b\n]"),
     ("postscript", {"postscript_marker": "P.S."}, "Hi\np. s. bye", "Hi, pass"),
-    ("constrained_response", {}, "My answer is no.", "No."),
+    ("constrained_response", {}, "My answer is no.", "My answer is yes. My answer is no."),
     ("json_format", {}, '```JSON\n{"a": 1}\n```', "NaN"),
     ("multiple_sections", {"section_spliter": "Day", "num_sections": 2}, "Day 1 a Day 2 b", "Day 1 Day"),
     ("number_bullet_lists", {"num_bullets": 2}, "**T**\n* a\n - b", "* a\n* b\n* c"),
