@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.store.db.connection import StoreUnavailable
 from rewardline._pipeline.store.db.deadlines import deadline
 
@@ -16,6 +17,16 @@ log = logging.getLogger("rewardline")
 
 # Looking any earlier would only take the CPU from the workers.
 SOONEST_RESULT_SECONDS = 0.018
+
+
+NOT_STORED = (
+    "the rollout is not stored after {:g} s, as the store is away or slow, or its run is at `max_backlog`; "
+    "this client keeps trying until it is closed"
+)
+
+
+class RolloutFuture(Future[RolloutResult]):
+    stored = False
 
 
 class Poller:
@@ -40,20 +51,23 @@ class Poller:
             await asyncio.sleep(self.pause())
         return found
 
-    def result(self, future: Future[T]) -> T:
+    def result(self, future: RolloutFuture) -> RolloutResult:
         try:
             return future.result(self._timeout)
         except TimeoutError:
-            raise TimeoutError(self._too_late.format(self._timeout)) from None
+            raise self._late(future) from None
         finally:
             future.cancel()
 
-    async def result_async(self, future: Future[T]) -> T:
+    async def result_async(self, future: RolloutFuture) -> RolloutResult:
         try:
             async with asyncio.timeout(self._timeout):
                 return await asyncio.wrap_future(future)
         except TimeoutError:
-            raise TimeoutError(self._too_late.format(self._timeout)) from None
+            raise self._late(future) from None
+
+    def _late(self, future: RolloutFuture) -> TimeoutError:
+        return TimeoutError((self._too_late if future.stored else NOT_STORED).format(self._timeout))
 
     def tolerantly(self, look: Callable[[], T | None]) -> T | None:
         self._outage = None

@@ -1,21 +1,24 @@
 """Rollouts that are scored one at a time. One thread stores and polls for all of a process's callers."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 from rewardline._pipeline.client.backlog import SAY_SO_AFTER_SECONDS, why_waiting
-from rewardline._pipeline.client.polling import Poller
+from rewardline._pipeline.client.polling import Poller, RolloutFuture
 from rewardline._pipeline.client.rollout_transport import PreparedSubmit, RolloutTransport
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
+
+log = logging.getLogger("rewardline")
 
 MOST_IN_A_COMMIT = 512
 
@@ -23,7 +26,7 @@ MOST_IN_A_COMMIT = 512
 @dataclass(eq=False)
 class PendingRollout:
     submission: RolloutSubmission
-    result: Future[RolloutResult] = field(default_factory=Future)
+    result: RolloutFuture = field(default_factory=RolloutFuture)
 
     def end(self, end: RolloutResult | BaseException) -> None:
         with suppress(InvalidStateError):  # its caller has stopped waiting
@@ -44,7 +47,7 @@ class RolloutBatcher:
         self._thread: threading.Thread | None = None
         self._closed = False
 
-    def add(self, submission: RolloutSubmission) -> Future[RolloutResult]:
+    def add(self, submission: RolloutSubmission) -> RolloutFuture:
         """Cancelling the future ends the polling; the rollout is scored all the same."""
         call = PendingRollout(submission)
         with self._news:
@@ -86,6 +89,8 @@ class RolloutBatcher:
                 wait.tolerantly(self._look)
                 # A look at many calls is costly, and must leave the callers and workers their share.
                 look_at = time.monotonic() + max(wait.pause(), 2 * (time.monotonic() - started))
+        if unstored := sum(not call.result.stored for call in abandoned):
+            log.warning("the client was closed before %d of its rollouts were stored", unstored)
         for call in abandoned:
             call.end(RewardlineError("this client is closed"))
 
@@ -113,7 +118,7 @@ class RolloutBatcher:
             calls, deliver = self._under_way
             for call, place in zip(calls, deliver(), strict=True):
                 if isinstance(place, int):
-                    self._placed[call] = place
+                    self._placed[call], call.result.stored = place, True
                 else:
                     call.end(place)
         except Poller.TRANSIENT:

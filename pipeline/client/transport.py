@@ -10,7 +10,6 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -20,12 +19,13 @@ from pydantic import TypeAdapter
 from rewardline._pipeline.allocation.history import History, Query, require_score
 from rewardline._pipeline.allocation.planning import Plan, plan
 from rewardline._pipeline.allocation.request import checked_prompts, checked_request
+from rewardline._pipeline.client.polling import RolloutFuture
 from rewardline._pipeline.client.rollout_batcher import RolloutBatcher
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.common.validation import checked_argument
 from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
+from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline._pipeline.scoring.groups import (
     LARGEST_GROUP,
     CheckedGroup,
@@ -149,7 +149,7 @@ class Transport(ABC, Generic[Held]):
 
     def add_rollout(
         self, fields: dict[str, Any], size: int | None, position: int | None, wait_for_group: bool
-    ) -> Future[RolloutResult]:
+    ) -> RolloutFuture:
         return self._connected.singles.add(self.submission(fields, size, position, wait_for_group))
 
     def allocation(self, prompts: Any, *arguments: Any, **options: Any) -> Callable[[], Plan]:

@@ -174,3 +174,12 @@ def test_a_long_detail_is_shortened(client, deployment):
     client.score("p", "{'score': 1, 'a': 'x' * 10**7, 'b': [1] * 10**6, 'c': 7}", rubric="unruly", step=77)
     [(detail,)] = deployment.sql("SELECT detail FROM component_scores WHERE step = 77")
     assert len(detail) < 17_000 and json.loads(detail)["c"] == 7
+
+
+def test_any_exception_is_named(client):
+    raising = ["KeyboardInterrupt", "asyncio.CancelledError", "type('Mute', (Exception,), {'__str__': None})"]
+    [result] = client.submit(
+        [group(*(f"exec({f'raise {each}'!r})" for each in raising))], rubric="unruly"
+    ).wait()
+    names = [error.split()[1].rstrip(":") for error in result.components["f"].errors]
+    assert names == ["KeyboardInterrupt", "CancelledError", "Mute"]

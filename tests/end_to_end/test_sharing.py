@@ -1,7 +1,6 @@
 """Runs share workers, and a submitter waits for them."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -136,7 +135,8 @@ def test_single_rollouts_wait_at_the_backlog_too(deployment, judge):
     with ThreadPoolExecutor(10) as threads:
         scored = [threads.submit(client.score, "p", f"single {n}") for n in range(10)]
         eventually(lambda: len(judge.asked) >= 3)
-        time.sleep(0.5)
+        with pytest.raises(TimeoutError, match="the rollout is not stored"):
+            client.score("p", "one more", timeout=0.5)
         stored = deployment.sql("SELECT count(*) FROM rollout_rewards WHERE run = 'singles'")
         judge.open.set()
         assert [each.result().reward for each in scored] == [1] * 10

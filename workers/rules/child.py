@@ -58,7 +58,7 @@ def _load(rule: RuleSpec) -> LoadedRule | str:
         return rule.component.load(rule.name, rule.source)
     except UnusableFunction as error:
         return str(error)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         return f"importing it raised {_described(error)}"
 
 
@@ -75,7 +75,10 @@ def _described(error: BaseException) -> str:
     place = next(
         (f" ({Path(f.filename).name}:{f.lineno})" for f in frames if not f.filename.startswith(ours)), ""
     )
-    return f"{type(error).__name__}: {first_line(error)}{place}"
+    try:
+        return f"{type(error).__name__}: {first_line(error)}{place}"
+    except Exception:  # from its own __str__
+        return f"{type(error).__name__}{place}"
 
 
 def _crashed(error: BaseException, count: int) -> list[Outcome]:
@@ -95,7 +98,7 @@ async def _run_async(parent: Parent, loaded: LoadedRule, index: int, rollouts: l
     started = time.perf_counter()
     try:
         outcomes = await cast(Awaitable[list[Outcome]], loaded.call(rollouts))
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except BaseException as error:
         outcomes = _crashed(error, len(rollouts))
     _answer(parent, index, outcomes, started)
 
@@ -150,7 +153,7 @@ def _run_in_turn(
             returned = loaded.call(rollouts)
             # An async function may stand behind a plain decorator.
             outcomes = returned if isinstance(returned, list) else loop.run_until_complete(returned)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             outcomes = _crashed(error, len(rollouts))
         _answer(parent, index, outcomes, started)
         if time.perf_counter() > hand_back_at or (rule.source.target and growth.is_too_much(rule)):

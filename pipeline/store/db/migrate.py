@@ -2,11 +2,12 @@
 
 import fcntl
 import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from sqlalchemy import Connection, func, inspect, select
+from sqlalchemy import Connection, exists, func, inspect, select
 
 from rewardline._pipeline.common.errors import RewardlineError
 from rewardline._pipeline.common.settings import Settings
@@ -17,10 +18,14 @@ from rewardline._pipeline.store.db.connection import (
     allow_idle,
 )
 from rewardline._pipeline.store.db.deadlines import patience
+from rewardline._pipeline.store.db.dialects import now
+from rewardline._pipeline.store.db.tables import workers
 
 # Stated here so that an up-to-date database opens without loading Alembic.
 REVISION = "0003"
 VERSION_TABLE = "rewardline_version"
+SILENT_WORKER_SECONDS = 3
+STOPPING_WORKER_SECONDS = 9
 
 
 class SchemaTooNew(RewardlineError):
@@ -39,8 +44,25 @@ def open_store(url: str, silence_seconds: float = SILENCE_SECONDS) -> Database:
     if not database.file:
         state = f"is at schema {found}" if found else "has no rewardline tables yet"
         raise RewardlineError(f"database {database} {state}; run `rewardline migrate`")
+    if found and _has_live_workers(database) and revision(database) != REVISION:
+        raise RewardlineError(
+            f"database {database} is at schema {found}, and workers of an older rewardline are using it; "
+            "an upgrade would stop them, so end that job first, or use its version"
+        )
     migrate(database)
     return database
+
+
+def _has_live_workers(database: Database) -> bool:
+    """Those that were just killed, or are stopping, are waited out."""
+    beating = select(exists().where(workers.c.seen_at > now() - SILENT_WORKER_SECONDS))
+    give_up_at = time.monotonic() + STOPPING_WORKER_SECONDS
+    while time.monotonic() < give_up_at:
+        with database.read() as connection:
+            if not connection.scalar(beating):
+                return False
+        time.sleep(0.1)
+    return True
 
 
 def existing_store() -> Database:

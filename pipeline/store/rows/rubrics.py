@@ -55,7 +55,8 @@ def load_rubric(connection: Connection, rubric_hash: str) -> Rubric:
             first = error.errors()[0]
             _problems[rubric_hash] = ": ".join(filter(None, [dotted(first["loc"]), cause(first)]))
     if rubric_hash in _problems and rubric_hash not in _by_hash:
-        raise UnreadableRubric(f"a stored rubric needs a newer rewardline ({_problems[rubric_hash]})")
+        needs = "a newer rewardline, or the package that adds its type"
+        raise UnreadableRubric(f"a stored rubric needs {needs} ({_problems[rubric_hash]})")
     return _by_hash[rubric_hash]
 
 

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -7,6 +9,7 @@ from rewardline import RewardlineError
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import REVISION, VERSION_TABLE, migrate, open_store, revision
 from rewardline._pipeline.store.db.tables import metadata
+from rewardline._pipeline.store.fleet import heartbeats
 
 SHARED = "run split step group_id position prompt_id batch_id rubric metadata"
 
@@ -50,3 +53,23 @@ def test_a_password_stays_out_of_errors(postgres):
     with pytest.raises(RewardlineError, match="does not exist") as raised:
         open_store(postgres.url.replace("postgres@", "postgres:secret@") + "/absent")
     assert "secret" not in str(raised.value)
+
+
+def test_sqlite_is_not_upgraded_under_an_older_releases_live_workers(tmp_path):
+    database, stop = Database(url := f"sqlite:///{tmp_path / 'store.db'}"), threading.Event()
+    migrate(database, to="0002")
+
+    def beat():
+        with database.write() as connection:
+            heartbeats.announce(connection, "old", "rules", None)
+
+    def keep_beating():
+        while not stop.wait(0.2):
+            beat()
+
+    beat()
+    threading.Thread(target=keep_beating, daemon=True).start()
+    with pytest.raises(RewardlineError, match="workers of an older rewardline"):
+        open_store(url)
+    stop.set()
+    assert revision(database) == "0002" and revision(open_store(url)) == REVISION
