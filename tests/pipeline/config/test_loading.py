@@ -188,7 +188,7 @@ def test_traps_are_found(load):
     assert "in spite of a's on_failure" in masks and "does not show the completion" in blind
 
 
-TRAINERS_FILES = ("fapo.yaml", "allocation.yaml", "rewardline.yaml")  # verl's and NeMo Gym's
+TRAINERS_FILES = ("fapo.yaml", "allocation.yaml", "rewardline.yaml", "rlvr.yaml")  # not our format
 SHIPPED = sorted(path for path in CHECKOUT.glob("ops/**/*.yaml") if path.name not in TRAINERS_FILES)
 
 
