@@ -104,6 +104,8 @@ def _python_call(node: ast.expr) -> ToolCall:
 
 
 def _block(text: str) -> list[ToolCall]:
+    if not text:
+        return [ToolCall("", {}, "it is empty")]
     if text.startswith("<function="):
         return [_xml_call(each.strip()) for each in text.split("<function=")[1:]]
     if named := re.match(r"([\w.-]++)\[ARGS\]", text):

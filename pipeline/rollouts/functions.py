@@ -67,9 +67,7 @@ class UserFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._parameters = inspect.signature(self.function).parameters
-        self._is_async = any(
-            map(inspect.iscoroutinefunction, [self.function, type(self.function).__call__])
-        )
+        self._is_async = any(map(inspect.iscoroutinefunction, [self.function, type(self.function).__call__]))
 
     def as_rule(self, view: View, marks: Marks, whole_group: bool, with_scores: bool = False) -> LoadedRule:
         self._check_parameters(whole_group, with_scores)

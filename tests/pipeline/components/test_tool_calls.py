@@ -164,3 +164,8 @@ def test_python_calls_are_read_on_request_and_never_run(tmp_path):
 )
 def test_a_botched_call_does_not_pass_for_no_call(completion, expected):
     assert score("tool_calls", [], completion) == expected
+
+
+def test_an_empty_call_beside_a_right_one_is_a_call_too():
+    replies = tagged(RIGHT) + "<tool_call>", tagged(RIGHT) + "<tool_call>\n</tool_call>"
+    assert [score("tool_calls", [RIGHT], reply) for reply in replies] == [0, 0]
