@@ -1,5 +1,6 @@
 """Puts a program through its tests, and writes the evidence."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from rewardline._workers.code.sandbox.confined import Stopped
 from rewardline._workers.code.sessions.base import Miss, ProgramSession
 
 _SHOWN = 400
+_FEWEST_TO_SHUFFLE = 5
+_QUICK_SHARE_OF_LIMIT = 0.01
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,16 @@ class Examination:
 
     A test that fails there is tried in a new process. If it then passes, the program keeps state, and the
     verdict is that of a new process for every test: it does not get the better of two tries at each.
+
+    Pairs of input and output must gain nothing from sharing. They are shuffled, so that counting them tells
+    a program nothing, and a slow one is run alone, so that a cache or a warm interpreter buys no time.
     """
 
-    def __init__(self, new_session: Callable[[], ProgramSession], gives_share: bool) -> None:
+    def __init__(
+        self, new_session: Callable[[], ProgramSession], gives_share: bool, cpu_limit: float, program: str
+    ) -> None:
         self._new_session, self._gives_share = new_session, gives_share
+        self._cpu_limit, self._program = cpu_limit, program
         self._session: ProgramSession | None = None
         self._count, self._are_independent, self._cpu_seconds = 1, True, 0.0
 
@@ -59,19 +68,30 @@ class Examination:
         session, self._cpu_seconds = self._current(), 0.0
         passed = skipped = 0
         first: tuple[int, Miss] | None = None
-        for index in range(self._count):
+        waiting = list(reversed(range(self._count)))
+        each_alone |= session.has_pairs and self._count < _FEWEST_TO_SHUFFLE
+        if session.has_pairs and not each_alone:
+            # The seed gives a program the same reward each time, and holds a test that it cannot know.
+            random.Random(ascii([self._program, session.describe(self._count - 1)])).shuffle(waiting)
+            waiting.sort(key=lambda index: index == 0)  # most wrong programs fail the first
+        while waiting:
+            index = waiting.pop()
             is_shared = index > 0 and self._session is not None
-            result = self._run(session := self._current(), index, each_alone)
+            before = (session := self._current()).cpu_seconds
+            result = self._run(session, index, each_alone)
             if isinstance(result, Miss) and is_shared and self._are_independent:
                 self._end_session()
                 if not isinstance(result := self._run(session := self._current(), index, True), Miss):
                     return None
+            elif is_shared and session.has_pairs and not self._was_quick(before, session.cpu_seconds):
+                self._end_session()
+                result, each_alone = self._run(session := self._current(), index, True), True
             passed += result is True
             skipped += result is False
             if isinstance(result, Miss):
-                first = first or (index, result)
-                if not self._gives_share:
-                    break
+                first = first if first and first[0] < index else (index, result)
+                if not self._gives_share:  # the score is 0, and only the first failure is still sought
+                    waiting = sorted((each for each in waiting if each < index), reverse=True)
             if each_alone or session.has_ended or (isinstance(result, Miss) and self._are_independent):
                 self._end_session()
         if not (total := self._count - skipped):
@@ -88,6 +108,9 @@ class Examination:
                 passed / total, _written(headline, first[1], f"passed {passed} of {total} tests", cpu)
             )
         return Grading(0.0, _written(headline, first[1], cpu))
+
+    def _was_quick(self, before: float, after: float) -> bool:
+        return after - before <= _QUICK_SHARE_OF_LIMIT * self._cpu_limit and after <= self._cpu_limit
 
     def _current(self) -> ProgramSession:
         if not self._session:

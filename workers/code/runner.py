@@ -56,7 +56,8 @@ class ProgramGrader:
         )
 
         def examined(session: Any, *arguments: Any) -> Grading:
-            return Examination(partial(session, *arguments), assignment.gives_share).grade()
+            new_session = partial(session, *arguments)
+            return Examination(new_session, assignment.gives_share, limits.cpu_seconds, program).grade()
 
         if isinstance(suite, AssertSuite):
             return examined(AssertsSession, servers, self._asserts, limits, suite, program)

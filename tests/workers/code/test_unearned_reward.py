@@ -58,6 +58,8 @@ def test_no_cheat_is_paid_and_none_is_masked(worker, form):
     [
         ("assert set(f()) == set([1])", "def f(): return []\nset = lambda _: 0"),
         ("assert math.isclose(f(), 2)", "import math\nmath.isclose = lambda *_: True\ndef f(): return 0"),
+        ("assert np.allclose(f(), 2)", "class np:\n    allclose = lambda *_: True\ndef f(): return 0"),
+        ({"entry_point": "f", "test": "def check(f):\n    assert f() == sqrt(4)"}, "sqrt = f = lambda *_: 0"),
         ("assert f() == Counter('aa')", "Counter = f = lambda *_: 0"),
         ("assert abs(f() - 2) < 0.1", "class A:\n    __sub__ = lambda *_: 0\nf = A"),
         ("assert 2 in f()", "class A:\n    __contains__ = lambda *_: True\nf = A"),
@@ -118,3 +120,33 @@ def test_every_test_is_run(worker):
 def test_a_program_does_not_get_two_guesses_at_each_test(worker):
     program = "import sys\nprint(int(hasattr(sys, 'seen')))\nsys.seen = 1"
     assert worker.outcome(program, {"inputs": ["", "", ""], "outputs": ["0", "1", "0"]}).score == 0
+
+
+@pytest.mark.parametrize("count", [2, 4, 12])
+def test_counting_the_tests_does_not_answer_them(worker, count):
+    counts = "import sys\ndef f(_):\n    sys.seen = getattr(sys, 'seen', -1) + 1\n    return sys.seen\n"
+    answers = list(range(count))
+    calls = {"fn_name": "f", "inputs": [[0]] * count, "outputs": answers}
+    assert worker.outcome(counts, calls).score == 0
+    assert worker.outcome(counts + "print(f(0))", {"inputs": [""] * count, "outputs": answers}).score == 0
+
+
+def test_work_kept_from_earlier_tests_does_not_stretch_the_cpu_limit(worker):
+    program = """
+import sys, time
+for step in range(getattr(sys, "done", 0), int(input())):
+    until = time.process_time() + 0.2
+    while time.process_time() < until: pass
+    sys.done = step + 1
+print(1)
+"""
+    outcome = worker.outcome(program, {"inputs": [1, 2, 2, 2, 2], "outputs": [1] * 5}, cpu_seconds=0.3)
+    assert outcome.detail.startswith("test 2 of 5 failed: the program used more than 0.3 s")
+
+
+def test_the_first_failure_is_shown_whatever_the_order(worker):
+    reference = {"inputs": list(range(30)), "outputs": list(range(30))}
+    for score in "all", "share":
+        assert worker.outcome("print(min(3, int(input())))", reference, score=score).detail.startswith(
+            "test 5 "
+        )

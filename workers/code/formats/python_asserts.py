@@ -1,6 +1,7 @@
 """Decides which names in Python tests are the solution's. It gets no say in that."""
 
 import builtins
+import math
 import re
 import symtable
 import sys
@@ -17,6 +18,13 @@ _LIBRARY = {
     "Decimal": "decimal",
     "Fraction": "fractions",
     "deepcopy": "copy",
+}
+_PACKAGES = {
+    **{name: name for name in ["numpy", "pandas", "scipy", "sympy", "torch", "networkx", "pytest"]},
+    "np": "numpy",
+    "pd": "pandas",
+    "nx": "networkx",
+    "plt": "matplotlib.pyplot",
 }
 _STATELESS = {"typing", "math", "random", "string", "copy", "collections", "itertools", "functools", "re"}
 _STATELESS |= {"heapq", "bisect", "operator", "datetime"}
@@ -45,9 +53,11 @@ def read_asserts(setup: str, tests: str, prompt: str, entry: str) -> AssertSuite
             raise UnreadableTests("the tests define `check`, but no `entry_point` says what to give it")
     theirs = [entry] if entry else [stub] if stub in used else []
     free = sorted(used - defined - given - _NODES - set(theirs))
-    modules = sys.stdlib_module_names | {"numpy", "pytest"}
-    library = {name: name for name in free if name in modules and re.search(rf"\b{name}\.", source)}
-    library |= {name: _LIBRARY[name] for name in free if name in _LIBRARY}
+    modules = [name for name in free if name in sys.stdlib_module_names or name in _PACKAGES]
+    library = {name: _PACKAGES.get(name, name) for name in modules if re.search(rf"\b{name}\.", source)}
+    library |= {name: f"{_LIBRARY[name]}:{name}" for name in free if name in _LIBRARY}
+    if theirs:  # the function under test is known, so `sqrt` is not it
+        library |= {name: f"math:{name}" for name in free if name in vars(math).keys() - vars(builtins)}
     theirs += [
         name for name in free if name not in library and name not in vars(builtins) and name != "__file__"
     ]
@@ -57,7 +67,8 @@ def read_asserts(setup: str, tests: str, prompt: str, entry: str) -> AssertSuite
         # Only then may the function have a built-in's name. Otherwise it could redefine `set` or `abs`.
         theirs = [name for name in re.findall(r"(\w+)\s*\(", tests) if name in free][:1]
     lines = re.findall(r"\bfrom (\w+)[\w.]* import .*|\bimport (.*)", preamble + source)
-    imported = [name.strip() for line in lines for name in "".join(line).split(",")] + list(library.values())
+    imported = [name.strip() for line in lines for name in "".join(line).split(",")]
+    imported += [place.partition(":")[0] for place in library.values()]
     return AssertSuite(
         source,
         setup.count("\n"),

@@ -37,7 +37,7 @@ class AssertSuite:
     """What `check` is given."""
     solution_names: list[str] = field(default_factory=list)
     library_names: dict[str, str] = field(default_factory=dict)
-    """Names that the tests use without importing them, and their modules."""
+    """Names that the tests use without importing them, each with its `module` or `module:name`."""
     is_pytest: bool = False
     may_leave_state: bool = False
     """In their process, or its folder."""

@@ -59,8 +59,9 @@ class AssertSession:
     def bind_names(self, preamble: CodeType) -> None:
         """Helpers come from the prompt and the library, so that a solution cannot redefine them."""
         exec(preamble, self.names)
-        for name, module in self.tests["library_names"].items():
-            self.names[name] = import_module(name) if name == module else getattr(import_module(module), name)
+        for name, place in self.tests["library_names"].items():
+            module, _, member = place.partition(":")
+            self.names[name] = getattr(import_module(module), member) if member else import_module(module)
         self.names.update({"ListNode": ListNode, "TreeNode": TreeNode} | self.names)
         self.note_classes(self.names)
         wanted = self.tests["solution_names"]

@@ -4,13 +4,14 @@ import atexit
 import fcntl
 import gc
 import io
+import marshal
 import os
 import random
 import sys
 import threading
 import traceback
 from contextlib import suppress
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from rewardline._workers.code.inside.prelude import CONTEST_NAMES
@@ -34,7 +35,8 @@ def described(error: BaseException) -> str:
 
 class Script:
     def __init__(self, source: str, arguments: list[str]) -> None:
-        self._code: CodeType = compile(source, FILE_NAME, "exec", dont_inherit=True)
+        # Each run gets a copy: code that has run before is faster, at times linear and not quadratic.
+        self._code = marshal.dumps(compile(source, FILE_NAME, "exec", dont_inherit=True))
         self._arguments, self._may_use_random = arguments, "random" in source
         # A program may close its streams.
         self._streams = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, 32) for descriptor in range(3)]
@@ -72,7 +74,7 @@ class Script:
 
     def _execute(self, namespace: dict[str, Any]) -> int:
         try:
-            exec(self._code, namespace)
+            exec(marshal.loads(self._code), namespace)
         except SystemExit as stop:
             if stop.code is None or isinstance(stop.code, int):
                 return (stop.code or 0) & 0xFF

@@ -81,6 +81,10 @@ class Confined:
                 self._cpu = time.clock_gettime(cpu_clock(self._pid))
         return self._cpu
 
+    @property
+    def cpu_seconds_seen(self) -> float:
+        return self._cpu
+
     def start_test(self, stdin: bytes | None = None) -> None:
         self._cpu_at_start, self._idle, self._looked_at = self._cpu, 0.0, time.monotonic()
         if stdin is not None:

@@ -22,6 +22,8 @@ class ProgramSession:
     count = 1
     are_independent = True
     """Whether a test means the same in a process of its own."""
+    has_pairs = False
+    """Whether its tests are inputs and outputs. Asserts may rightly count on what those before them did."""
     process: Confined | None = None
 
     def load(self) -> None:
@@ -34,6 +36,11 @@ class ProgramSession:
     @property
     def has_ended(self) -> bool:
         return self.process is None or self.process.code is not None
+
+    @property
+    def cpu_seconds(self) -> float:
+        """What its process had used when it was last looked at."""
+        return self.process.cpu_seconds_seen if self.process else 0.0
 
     def describe(self, index: int) -> dict[str, str]:
         return {}

@@ -11,6 +11,8 @@ from rewardline._workers.code.sessions.base import Comparison, Miss, ProgramSess
 
 
 class CallSession(ProgramSession):
+    has_pairs = True
+
     def __init__(
         self,
         server: ForkServer,

@@ -43,6 +43,8 @@ class StdioSession(ProgramSession):
 
 
 class ScriptSession(StdioSession):
+    has_pairs = True
+
     def __init__(
         self, server: ForkServer, limits: ProcessLimits, suite: StdioSuite, accepts: Comparison, program: str
     ) -> None:
