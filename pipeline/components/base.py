@@ -1,7 +1,8 @@
 """What all component types have: their common keys, and all that other code may ask of them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
@@ -25,7 +26,7 @@ from rewardline._pipeline.components.weights import Weight, weight_at
 from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, UserFunction
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES, expression_names
-from rewardline._pipeline.rollouts.types import FailureKind, Outcome, Rollout, View
+from rewardline._pipeline.rollouts.types import FailureKind, Outcome, Rollout, TurnScores, View
 
 if TYPE_CHECKING:
     from rewardline._pipeline.config.file import Sections
@@ -33,6 +34,12 @@ if TYPE_CHECKING:
 Role = Literal["correctness", "opinion", "shaping", "by_values"]
 """What the report takes it for. `by_values` is correctness if every score is 0 or 1, and else an opinion."""
 Policy = Literal["mask", "neutral"] | Factor
+_REDUCERS: dict[str, Callable[[list[float]], float]] = {
+    "sum": math.fsum,
+    "mean": fmean,
+    "min": min,
+    "last": lambda scores: scores[-1],
+}
 
 
 def _expression(source: str) -> str:
@@ -99,6 +106,19 @@ class Component(Section):
     @property
     def whole_group(self) -> bool:
         return False
+
+    @property
+    def per_turn(self) -> bool:
+        return False
+
+    @property
+    def reads_shared_prompt(self) -> bool:
+        """Whether it is known to show several rollouts under one prompt."""
+        return False
+
+    def reduced(self, turn_scores: TurnScores) -> float | None:
+        """A rollout's score from those of its turns."""
+        raise NotImplementedError
 
     @property
     def uses(self) -> list[tuple[str, str, str]]:
@@ -169,13 +189,28 @@ class Component(Section):
 
 
 class Scoped(Component):
-    """A scorer that can be shown a whole group at once."""
+    """A scorer that can score each turn, or be shown a whole group at once."""
 
-    scope: Literal["rollout", "group"] = "rollout"
+    scope: Literal["rollout", "group", "turn"] = "rollout"
+    reduce: Literal["sum", "mean", "min", "last"] = added("sum")
+
+    @model_validator(mode="after")
+    def _reduces_turns(self) -> Self:
+        if self.reduce != "sum" and not self.per_turn:
+            raise KeyProblem(["reduce"], "it combines the scores of turns, so it needs `scope: turn`")
+        return self
 
     @property
     def whole_group(self) -> bool:
         return self.scope == "group"
+
+    @property
+    def per_turn(self) -> bool:
+        return self.scope == "turn"
+
+    def reduced(self, turn_scores: TurnScores) -> float | None:
+        scored = [score for score in turn_scores if score is not None]
+        return _REDUCERS[self.reduce](scored) if scored else None
 
 
 class RuleComponent(Component):

@@ -2,7 +2,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rewardline._pipeline.common.sections import Section, or_say
+from rewardline._pipeline.common.sections import Factor, Section, added, or_say
+
+
+class TurnOptions(Section):
+    compare: Literal["position", "state", "all"] = "position"
+    gamma: float = Field(1.0, ge=0, le=1)
+    weight: Factor = 1.0
+    episode_weight: Factor = 1.0
 
 
 class AdvantageOptions(Section):
@@ -12,6 +19,7 @@ class AdvantageOptions(Section):
         default_factory=lambda given: given.get("estimator") == "gdpo"
     )
     leave_one_out: bool = False
+    turns: TurnOptions | None = added(None)
 
     @model_validator(mode="after")
     def _leave_one_out_is_defined(self) -> Self:

@@ -22,6 +22,7 @@ class Rubric(Section):
     components: dict[Name, AnyComponent] = Field(min_length=1)
     reward: Expression | None = None
     advantage: AdvantageOptions = AdvantageOptions()
+    own_prompts: bool = added(False)
 
     @field_validator("components")
     @classmethod
@@ -53,6 +54,15 @@ class Rubric(Section):
             self._check_names(["reward"], self.reward, self.components.keys())
             if self.advantage.estimator == "gdpo":
                 raise KeyProblem(["reward"], "gdpo sums each component's advantage, so it takes no `reward`")
+        return self
+
+    @model_validator(mode="after")
+    def _each_is_shown_its_own_prompt(self) -> Self:
+        for name, component in self.components.items():
+            if self.own_prompts and component.reads_shared_prompt:
+                raise KeyProblem(
+                    ["components", name], "with `own_prompts` a group has no one `prompt`; use `prompts`"
+                )
         return self
 
     def _gate_sees(self, name: str) -> Set[str]:
@@ -116,6 +126,11 @@ class Rubric(Section):
     def given(self) -> list[str]:
         """The scores that come with a group."""
         return [score for score in self.weights if self.source_of(score).comes_with_group]
+
+    @cached_property
+    def per_turn(self) -> list[str]:
+        """The scores that are given for each turn."""
+        return [score for score in self.weights if self.source_of(score).per_turn]
 
     @cached_property
     def needs_siblings(self) -> bool:

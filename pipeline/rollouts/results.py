@@ -1,6 +1,6 @@
 """What users get back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Status = Literal["done", "partial", "failed"]
@@ -13,6 +13,8 @@ class ComponentResult:
     scores: list[float | None]
     advantages: list[float]
     errors: list[str | None]
+    turn_scores: list[list[float | None] | None] | None = None
+    """Under `scope: turn`, each rollout's scores by turn, or None where it failed or was not asked."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,8 @@ class GroupResult:
     components: dict[str, ComponentResult]
     errors: list[str | None]
     """Failures of the rubric's `reward` expression. A component's failures are under `components`."""
+    turn_advantages: list[list[float]] | None = None
+    """With `advantage.turns`, each rollout's advantages by turn. It is None for as long as `advantages` is."""
 
     def to_dict(self) -> dict[str, Any]:
         """The line that the `score` command writes."""
@@ -40,7 +44,11 @@ class GroupResult:
 
 def _copied(result: ComponentResult | GroupResult) -> dict[str, Any]:
     """As `asdict`, which spends most of its time on copying each number."""
-    return {key: value[:] if isinstance(value, list) else value for key, value in vars(result).items()}
+    line = {key: value[:] if isinstance(value, list) else value for key, value in vars(result).items()}
+    by_turn = "turn_advantages" if isinstance(result, GroupResult) else "turn_scores"
+    if (lists := line.pop(by_turn)) is not None:
+        line[by_turn] = [each and each[:] for each in lists]
+    return line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,3 +63,7 @@ class RolloutResult:
     """The failure of the rubric's `reward` expression."""
     advantage: float | None = None
     """Filled under `wait_for_group=True`."""
+    turn_scores: dict[str, list[float | None] | None] = field(default_factory=dict)
+    """It has a key for every component with `scope: turn`."""
+    turn_advantages: list[float] | None = None
+    """Filled under `wait_for_group=True`, if the rubric has `advantage.turns`."""

@@ -15,7 +15,7 @@ VARIABLES = frozenset(
 )
 # Under `scope: group` these become lists. The other variables are the group's own.
 PLURALS = {"completion": "completions", "messages": "messages", "extra": "extras", "length": "lengths"}
-GROUP_VARIABLES = frozenset(PLURALS.get(name, name) for name in VARIABLES)
+GROUP_VARIABLES = frozenset(PLURALS.get(name, name) for name in VARIABLES) | {"prompts"}
 
 
 class ExpressionError(Exception):

@@ -26,6 +26,9 @@ def variables(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> dic
 def group_variables(each: list[dict[str, Any]]) -> dict[str, Any]:
     """From the variables of a group's rollouts, those of the whole group."""
     shared = {name: value for name, value in each[0].items() if name not in PLURALS}
+    shared["prompts"] = [names["prompt"] for names in each]
+    if len(set(shared["prompts"])) > 1:
+        del shared["prompt"]  # the first rollout's would pass for everyone's
     return shared | {plural: [names[name] for names in each] for name, plural in PLURALS.items()}
 
 

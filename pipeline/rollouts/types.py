@@ -1,6 +1,6 @@
 """The records that pass between the store, the workers and the aggregator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -36,13 +36,17 @@ NEVER_ARRIVED = Failure("cancelled", "the rollout never arrived")
 
 Score = float | Failure | None
 """One component's result for one rollout. None means that the component does not apply."""
+TurnScores = list[float | None]
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What a scorer found for one rollout, and the evidence. A mapping fills a component's `outputs`."""
+    """What a scorer found for one rollout, and the evidence. A mapping fills a component's `outputs`.
 
-    score: Score | Mapping[str, Any]
+    Under `scope: turn`, a list with an entry for each turn stands in the place of a number.
+    """
+
+    score: Score | Sequence[Score] | Mapping[str, Any]
     detail: str | None = None
     fingerprint: str | None = None
     tokens: int | None = None
