@@ -40,7 +40,7 @@ def whole(field: str) -> str:
     return f"coalesce({stored}, {own})"
 
 
-def create_views() -> None:
+def create_views(prompt: str = whole("prompt"), prompt_messages: str = whole("prompt_messages")) -> None:
     sqlite = op.get_bind().dialect.name == "sqlite"
     as_json = "{}" if sqlite else "CAST({} AS jsonb)"
     advantage = (
@@ -49,13 +49,13 @@ def create_views() -> None:
         else "CAST(a.component_advantages ->> s.component AS double precision)"
     )
     inputs = {
-        "prompt_messages": whole("prompt_messages"),
+        "prompt_messages": prompt_messages,
         "completion_messages": "r.completion_messages",
         "reference_json": f"CASE WHEN g.reference_is_json THEN {whole('reference')} END",
         "extra": "r.extra",
     }
     views = {
-        "rollout_rewards": f"{whole('prompt')} AS prompt, r.completion, {whole('reference')} AS reference, "
+        "rollout_rewards": f"{prompt} AS prompt, r.completion, {whole('reference')} AS reference, "
         "r.length, a.reward, a.advantage, "
         "CASE WHEN a.reward IS NOT NULL THEN 1 WHEN a.member_id IS NOT NULL THEN 0 END AS mask",
         "component_scores": f"s.component, s.score, {advantage} AS advantage, "

@@ -1,7 +1,7 @@
 """The client for asyncio. Trips to the store run in threads; waiting holds none."""
 
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, Self
@@ -149,7 +149,7 @@ class AsyncClient:
         metadata: Mapping[str, Any] | None = None,
         length: int | None = None,
         extra: Mapping[str, Any] | None = None,
-        scores: Mapping[str, float | None] | None = None,
+        scores: Mapping[str, float | Sequence[float | None] | None] | None = None,
         wait_for_group: bool = False,
         timeout: float | None = None,
     ) -> RolloutResult:

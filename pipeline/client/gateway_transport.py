@@ -118,7 +118,7 @@ class GatewayTransport(Transport[GatewayConnections]):
 
     def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str:
         body, key = (
-            encoded({"run": self.run, "groups": [vars(each) for each in groups]}),
+            encoded({"run": self.run, "groups": [each.as_given() for each in groups]}),
             secrets.token_hex(16),
         )
         wait, started = Poller("room for the batch", timeout, NO_ROOM), time.monotonic()

@@ -28,7 +28,7 @@ class Submitter:
     def submit(self, run: str, groups: Sequence[CheckedGroup], timeout: float | None) -> str:
         """Waits out a full backlog or an absent database. The same call again goes on where it stopped."""
         content = content_hash(
-            [run, [content_hash([vars(group), self._rubrics[group.rubric].hash]) for group in groups]]
+            [run, [content_hash([group.as_given(), self._rubrics[group.rubric].hash]) for group in groups]]
         )
         batch = Submission(uuid.uuid4().hex, run, content, len(groups))
         wait = Poller("room for the batch", timeout, NO_ROOM)

@@ -1,6 +1,6 @@
 """The client for ordinary code."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -166,7 +166,7 @@ class Client:
         metadata: Mapping[str, Any] | None = None,
         length: int | None = None,
         extra: Mapping[str, Any] | None = None,
-        scores: Mapping[str, float | None] | None = None,
+        scores: Mapping[str, float | Sequence[float | None] | None] | None = None,
         wait_for_group: bool = False,
         timeout: float | None = None,
     ) -> RolloutResult:

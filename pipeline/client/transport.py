@@ -143,6 +143,13 @@ class Transport(ABC, Generic[Held]):
                 "(`neutral` or `scope: group`); pass wait_for_group=True"
             )
         size, position = _place(single.id, size, position)
+        if rubric.own_prompts:
+            single.prompts = [single.prompt]
+            if size > 1 and single.prompt_id is None:
+                raise InputError(
+                    f"score: the rubric '{single.rubric}' has `own_prompts`, so pass the task's `prompt_id`, "
+                    "which tells this group from one that a resumed step sends under the same id"
+                )
         if single.id is None:  # named here, so that the store knows it if it is sent again
             single.id, position = secrets.token_hex(8), 0
         return RolloutSubmission(self.run, single, rubric, size, position, bool(wait_for_group))

@@ -143,6 +143,15 @@ class Component(Section):
         """Whether a user would expect it to see images, which it does not."""
         return False
 
+    @property
+    def sends_images(self) -> bool:
+        return False
+
+    @property
+    def judges_final_text(self) -> bool:
+        """Whether a model is shown only the completion's last text."""
+        return False
+
     def unsupplied(self, sections: "Sections") -> Iterator[tuple[str, str]]:
         """Its keys that name something which the file cannot supply, and why."""
         for key, section, name in self.uses:
@@ -245,4 +254,4 @@ class Rule(RuleComponent):
         raise NotImplementedError(f"{type(self).__name__} has no `score` method")
 
     def load(self, name: str, source: FunctionSource) -> LoadedRule:
-        return UserFunction(self.score).as_rule(self.view, self.marks, whole_group=False)
+        return UserFunction(self.score).as_rule(self.view, self.marks)

@@ -25,4 +25,4 @@ class Function(Scoped, RuleComponent):
         return [("function", "functions", self.function)]
 
     def load(self, name: str, source: FunctionSource) -> LoadedRule:
-        return load_function(source).as_rule(self.view, self.marks, self.whole_group, bool(self.needs))
+        return load_function(source).as_rule(self.view, self.marks, self.scope, bool(self.needs))

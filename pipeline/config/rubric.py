@@ -57,6 +57,25 @@ class Rubric(Section):
         return self
 
     @model_validator(mode="after")
+    def _turns_have_rewards(self) -> Self:
+        if self.advantage.turns is None:
+            return self
+        if self.reward:
+            raise KeyProblem(
+                ["reward"],
+                "a turn's reward is a weighted sum, so `advantage.turns` would pay for what this expression "
+                "rules out; use weights and `when`, or a function with `needs`",
+            )
+        for name, component in self.components.items():
+            if component.per_turn and "neutral" in component.policies:
+                raise KeyProblem(
+                    ["components", name, "on_failure"],
+                    "`advantage.turns` cannot share the siblings' mean among a rollout's turns; "
+                    "use mask or a number",
+                )
+        return self
+
+    @model_validator(mode="after")
     def _each_is_shown_its_own_prompt(self) -> Self:
         for name, component in self.components.items():
             if self.own_prompts and component.reads_shared_prompt:
@@ -135,6 +154,10 @@ class Rubric(Section):
     @cached_property
     def needs_siblings(self) -> bool:
         return any(each.whole_group or "neutral" in each.policies for each in self.components.values())
+
+    @cached_property
+    def sends_images(self) -> bool:
+        return any(each.sends_images for each in self.components.values())
 
     def source_of(self, score: str) -> Component:
         return self.components[score.partition(".")[0]]

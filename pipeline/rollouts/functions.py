@@ -23,11 +23,17 @@ from rewardline._pipeline.common.json_values import (
     to_jsonable,
 )
 from rewardline._pipeline.rollouts.reasoning import Marks
-from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES
+from rewardline._pipeline.rollouts.templates import GROUP_VARIABLES, PLURALS, VARIABLES
 from rewardline._pipeline.rollouts.text import group_variables, variables
+from rewardline._pipeline.rollouts.turns import turn_texts, turns_of
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, View
 
 LONGEST_VALUE = 8000
+
+_ADDED_BY_SCOPE = {"group": GROUP_VARIABLES, "turn": frozenset(["turns", "results"])}
+_NO_SHARED_PROMPT = Failure(
+    "invalid", "it takes `prompt`, but the group's rollouts have their own; take `prompts`"
+)
 
 
 class UnusableFunction(Exception):
@@ -69,26 +75,34 @@ class UserFunction:
         self._parameters = inspect.signature(self.function).parameters
         self._is_async = any(map(inspect.iscoroutinefunction, [self.function, type(self.function).__call__]))
 
-    def as_rule(self, view: View, marks: Marks, whole_group: bool, with_scores: bool = False) -> LoadedRule:
-        self._check_parameters(whole_group, with_scores)
+    def as_rule(
+        self, view: View, marks: Marks, scope: str = "rollout", with_scores: bool = False
+    ) -> LoadedRule:
+        self._check_parameters(scope, with_scores)
+        whole_group = scope == "group"
 
         async def awaited(returned: Awaitable[Any], count: int) -> list[Outcome]:
-            return _outcomes(await returned, count, whole_group)
+            return _outcomes(await returned, count, scope)
 
         def call(rollouts: list[Rollout]) -> list[Outcome] | Awaitable[list[Outcome]]:
             each = [variables(rollout, view, marks) for rollout in rollouts]
             offered = _of_a_group(each) if whole_group else each[0]
+            if scope == "turn":
+                offered["turns"] = turn_texts(rollouts[0], view, marks)
+                offered["results"] = [turn.results for turn in turns_of(rollouts[0].completion)]
+            if whole_group and "prompt" in self._parameters and "prompt" not in offered:
+                return [Outcome(_NO_SHARED_PROMPT)] * len(rollouts)
             if with_scores:
                 offered["scores"] = _score_lists(rollouts) if whole_group else rollouts[0].scores
             returned = self._call(offered)
             if inspect.isawaitable(returned):
                 return awaited(returned, len(rollouts))
-            return _outcomes(returned, len(rollouts), whole_group)
+            return _outcomes(returned, len(rollouts), scope)
 
         return LoadedRule(call, self._is_async)
 
-    def _check_parameters(self, whole_group: bool, with_scores: bool) -> None:
-        offered = VARIABLES.union(PLURALS.values() if whole_group else [], ["scores"] if with_scores else [])
+    def _check_parameters(self, scope: str, with_scores: bool) -> None:
+        offered = VARIABLES.union(_ADDED_BY_SCOPE.get(scope, ()), ["scores"] if with_scores else [])
         for name, parameter in self._parameters.items():
             if parameter.default is not parameter.empty or parameter.kind in (
                 parameter.VAR_KEYWORD,
@@ -118,8 +132,12 @@ def _score_lists(rollouts: list[Rollout]) -> dict[str, list[float | None]]:
     return {name: [scores[name] for scores in each] for name in each[0]}
 
 
-def _outcomes(returned: Any, count: int, whole_group: bool) -> list[Outcome]:
-    if not whole_group:
+def _outcomes(returned: Any, count: int, scope: str) -> list[Outcome]:
+    if scope == "turn":
+        if isinstance(returned, Mapping):
+            return [Outcome({str(key): _by_turn(value) for key, value in returned.items()})]
+        return [Outcome(_by_turn(returned))]
+    if scope == "rollout":
         return [_outcome(returned)]
     results = returned.tolist() if hasattr(returned, "tolist") else returned
     if not isinstance(results, list | tuple):
@@ -138,6 +156,12 @@ def _outcome(result: Any) -> Outcome:
     if value is None or isinstance(value, int | float):
         return Outcome(value)
     return Outcome(Failure("invalid", f"the score should be a finite number, not {value!r:.200}"))
+
+
+def _by_turn(value: Any) -> Any:
+    """Entry by entry, so that a list of any length stays whole, and a NaN in it does not become null."""
+    listed = value.tolist() if hasattr(value, "tolist") else value
+    return [_value(each) for each in listed] if isinstance(listed, list | tuple) else _value(listed)
 
 
 def _value(value: Any) -> Any:

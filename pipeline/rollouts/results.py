@@ -32,7 +32,7 @@ class GroupResult:
     errors: list[str | None]
     """Failures of the rubric's `reward` expression. A component's failures are under `components`."""
     turn_advantages: list[list[float]] | None = None
-    """With `advantage.turns`, each rollout's advantages by turn. It is None for as long as `advantages` is."""
+    """With `advantage.turns`, each rollout's advantages by turn. None while `advantages` is."""
 
     def to_dict(self) -> dict[str, Any]:
         """The line that the `score` command writes."""
@@ -67,3 +67,12 @@ class RolloutResult:
     """It has a key for every component with `scope: turn`."""
     turn_advantages: list[float] | None = None
     """Filled under `wait_for_group=True`, if the rubric has `advantage.turns`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """As the gateway sends it. Keys for turns appear only if used, since older clients refuse them."""
+        line = dict(vars(self))
+        if not self.turn_scores:
+            del line["turn_scores"]
+        if self.turn_advantages is None:
+            del line["turn_advantages"]
+        return line

@@ -1,9 +1,10 @@
 """The turns of a completion: one for each assistant message. Plain text is a single turn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rewardline._pipeline.rollouts.text import as_messages
-from rewardline._pipeline.rollouts.types import Content, Message
+from rewardline._pipeline.rollouts.reasoning import Marks
+from rewardline._pipeline.rollouts.text import as_messages, completion_text
+from rewardline._pipeline.rollouts.types import Content, Message, Rollout, View
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,16 @@ def turns_of(completion: Content) -> list[Turn]:
         elif turns:
             turns[-1].results.append(message)
     return turns
+
+
+def turn_texts(rollout: Rollout, view: View, marks: Marks) -> list[str]:
+    """Each turn as `view` shows a completion of that one message. Only the first continues the prompt."""
+    return [
+        completion_text(
+            replace(rollout, prompt="" if index else rollout.prompt, completion=[turn.message]), view, marks
+        )
+        for index, turn in enumerate(turns_of(rollout.completion))
+    ]
 
 
 def turn_count(completion: Content) -> int:

@@ -66,7 +66,7 @@ class Rollout:
     reference: Any = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
-    given: Mapping[str, float | str | None] = field(default_factory=dict)
+    given: Mapping[str, Any] = field(default_factory=dict)
     length: int | None = None
     step: int = 0
     split: str = "train"

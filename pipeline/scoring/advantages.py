@@ -78,6 +78,15 @@ def scale_batch(
     return _as_floats((centred if options.leave_one_out else values) / _deviation(centred))
 
 
+def above_the_mean(options: AdvantageOptions, values: Sequence[float]) -> list[float]:
+    """Each less the mean of all, and under grpo and gdpo divided by their deviation."""
+    if _is_flat(values):
+        return [0.0] * len(values)
+    centred = _centre(values)
+    scaled = options.estimator in _SCALED_ESTIMATORS
+    return _as_floats(centred / (_deviation(centred) + _EPSILON[options.convention]) if scaled else centred)
+
+
 def _compare_present(
     options: AdvantageOptions, values: Sequence[float | None], lengths: Sequence[int | None]
 ) -> list[float]:

@@ -1,6 +1,5 @@
 """Groups as users hand them over, checked and brought into one form."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,14 +17,18 @@ from pydantic import (
 
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import sanitize_text, to_jsonable
+from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.common.sizes import size_of
 from rewardline._pipeline.common.validation import cause, dotted
 from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.responses_api import to_chat
 from rewardline._pipeline.rollouts.sharegpt import from_sharegpt
+from rewardline._pipeline.rollouts.turns import turn_count
 from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.scoring.given_scores import given_score, require_one_number_each
 from rewardline._pipeline.scoring.input_warnings import warn_of_unseen_input
+from rewardline._pipeline.scoring.turn_advantages import UnusableStates, comparison_keys
 
 LARGEST_GROUP = 10_000
 LONGEST_NAME = 200
@@ -35,10 +38,14 @@ _MESSAGE_BODIES = ("content", "tool_calls", "function_call", "reasoning_content"
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """The rollouts of one prompt. `lengths`, `extras` and each of `scores` run parallel to `completions`."""
+    """The rollouts of one prompt. `lengths`, `extras` and each of `scores` run parallel to `completions`.
 
-    prompt: Content
+    So do `prompts`, which may stand in the place of `prompt` if the rubric has `own_prompts`.
+    """
+
+    prompt: Content | None = None
     completions: Sequence[Content]
+    prompts: Sequence[Content] | None = None
     id: str | int | None = None
     step: int | None = None
     split: str | None = None
@@ -47,7 +54,7 @@ class Group:
     reference: Any = None
     lengths: Sequence[int] | None = None
     extras: Sequence[Mapping[str, Any]] | None = None
-    scores: Mapping[str, Sequence[float | None]] | None = None
+    scores: Mapping[str, Sequence[float | Sequence[float | None] | None]] | None = None
     metadata: Mapping[str, Any] | None = None
     options: Mapping[str, Any] | Sequence[Any] | None = None
 
@@ -98,19 +105,6 @@ def number_as_text(value: Any) -> Any:
     return str(int(value)) if value == int(value) else format(Decimal(repr(value)), "f")
 
 
-def _given_score(value: Any) -> float | str | None:
-    if value is None:
-        return None
-    try:
-        number = float(value)
-    except OverflowError:
-        number = math.inf
-    except (TypeError, ValueError, RuntimeError):  # the last from a tensor of several numbers
-        raise ValueError("should be a number or null") from None
-    # JSON has no NaN, and null would pass for "does not apply". As text it is scored as a failure.
-    return number if math.isfinite(number) else str(number)
-
-
 def _no_options(options: dict[str, Any]) -> dict[str, Any]:
     if options:
         raise ValueError(f"this version has no option '{min(options)}'")
@@ -128,6 +122,7 @@ class CheckedGroup(BaseModel):
     split: Identifier = "train"
     rubric: Identifier = "default"
     prompt: CheckedContent
+    prompts: list[CheckedContent] | None = None
     prompt_id: Identifier | None = None
     reference: Annotated[Any, AfterValidator(number_as_text)] = None
     completions: list[Annotated[Any, PlainValidator(_completion)]] = Field(
@@ -136,20 +131,29 @@ class CheckedGroup(BaseModel):
     lengths: list[Count] | None = None
     extras: list[dict[str, Any] | None] | None = None
     scores: dict[
-        Annotated[str, AfterValidator(sanitize_text)], list[Annotated[Any, AfterValidator(_given_score)]]
+        Annotated[str, AfterValidator(sanitize_text)], list[Annotated[Any, AfterValidator(given_score)]]
     ] = Field(default_factory=dict)
     metadata: dict[str, Any] = Field(default_factory=dict)
     options: Annotated[dict[str, Any], AfterValidator(_no_options)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _lists_run_parallel(self) -> Self:
-        if self.lengths is None and self.extras is None and not self.scores:
+        if self.lengths is None and self.extras is None and self.prompts is None and not self.scores:
             return self
         scores = {f"scores.{name}": values for name, values in self.scores.items()}
-        for name, values in {"lengths": self.lengths, "extras": self.extras, **scores}.items():
+        for name, values in {
+            "lengths": self.lengths,
+            "extras": self.extras,
+            "prompts": self.prompts,
+            **scores,
+        }.items():
             if values is not None and len(values) != len(self.completions):
                 raise ValueError(f"{name}: has {len(values)} entries for {len(self.completions)} completions")
         return self
+
+    def as_given(self) -> dict[str, Any]:
+        """Without `prompts` unless it has some, since an older gateway would take the key for metadata."""
+        return {key: value for key, value in vars(self).items() if key != "prompts" or value is not None}
 
     @property
     def total_bytes(self) -> int:
@@ -166,7 +170,7 @@ class CheckedGroup(BaseModel):
 
     @property
     def _own_bytes(self) -> int:
-        return size_of([self.completions, self.extras])
+        return size_of([self.completions, self.extras]) + sum(map(size_of, self.prompts or ()))
 
 
 _FIELDS = frozenset(CheckedGroup.model_fields)
@@ -200,20 +204,39 @@ def check_group(
             raise InputError(f"{key}: {error}") from None
     if isinstance(fields.get("options"), list):  # a question's, as in MMLU-Pro, and not ours
         others["options"] = fields.pop("options")
+    prompts = fields.pop("prompts", None)
+    only_own = prompts is not None and "prompt" not in fields
+    group = _validated(fields | {"prompt": "", "prompts": prompts} if only_own else fields)
+    _join_metadata(group, others)
+    if routes and "rubric" not in fields:
+        group.rubric = routes.rubric_for(group.metadata)
+    _check_rubric_fits(group, rubrics)
+    if group.prompts:
+        group.prompt = group.prompts[0]
+    elif prompts is not None and rubrics[group.rubric].own_prompts:
+        group.prompts = _validated(fields | {"prompts": prompts}).prompts
+    elif prompts is not None:  # a column of the data set's
+        warn_once(
+            "a group has `prompt` and `prompts`; the second is metadata, as its rubric lacks `own_prompts`"
+        )
+        _join_metadata(group, {"prompts": prompts})
+    warn_of_unseen_input(group.prompt, group.completions, rubrics[group.rubric])
+    return group
+
+
+def _validated(fields: dict[str, Any]) -> CheckedGroup:
     try:
-        group = CheckedGroup.model_validate(fields)
+        return CheckedGroup.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(": ".join(filter(None, [dotted(first["loc"]), cause(first)]))) from None
+
+
+def _join_metadata(group: CheckedGroup, others: dict[str, Any]) -> None:
     if others:
         if clash := [key for key, value in others.items() if group.metadata.get(key, value) != value]:
             raise InputError(f"{clash[0]}: differs from metadata.{clash[0]}, which it would join")
         group.metadata = others | group.metadata
-    if routes and "rubric" not in fields:
-        group.rubric = routes.rubric_for(group.metadata)
-    _check_rubric_fits(group, rubrics)
-    warn_of_unseen_input(group.prompt, group.completions, rubrics[group.rubric])
-    return group
 
 
 def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> None:
@@ -222,6 +245,18 @@ def _check_rubric_fits(group: CheckedGroup, rubrics: Mapping[str, Rubric]) -> No
         raise InputError(f"rubric: the config has no '{group.rubric}', only {', '.join(rubrics)}")
     if group.lengths is None and (why := why_lengths_are_needed(rubric)):
         raise InputError(f"lengths: are required{why}")
+    if group.prompts and not rubric.own_prompts:
+        raise InputError(
+            f"prompts: give one `prompt`, or set `own_prompts: true` in the rubric '{group.rubric}'"
+        )
+    for name in group.scores.keys() - rubric.per_turn:
+        require_one_number_each(name, group.scores[name])
+    if (turns := rubric.advantage.turns) and turns.compare == "state":
+        for at, completion in enumerate(group.completions):
+            try:
+                comparison_keys("state", turn_count(completion), (group.extras and group.extras[at]) or {})
+            except UnusableStates as error:
+                raise InputError(f"{dotted(['extras', at])}: {error}") from None
 
 
 def why_lengths_are_needed(rubric: Rubric) -> str | None:

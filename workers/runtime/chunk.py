@@ -11,6 +11,7 @@ from typing import Any
 
 from rewardline._pipeline.common.counters import SCORE_SECONDS, SCORES
 from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.turns import turn_count
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, Score
 from rewardline._pipeline.scoring.conditions import for_scorer
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
@@ -50,6 +51,7 @@ class Chunk:
         self._component = rubric.components[lane.component]
         self._pending: dict[int, ScoreFuture] = {}
         self._unrecorded = {lease.id for lease in leases}
+        self._turn_counts: dict[int, int] = {}
         self._tally: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -68,6 +70,8 @@ class Chunk:
         jobs: list[Started] = []
         for lease in self.leases:
             rollouts = [singles[lease.rollout_id]] if lease.rollout_id else groups[lease.group_id]
+            if self._component.per_turn:
+                self._turn_counts |= {rollout.id: turn_count(rollout.completion) for rollout in rollouts}
             gated, passed = {}, []
             for rollout in rollouts:
                 if isinstance(seen := self._for_scorer(rollout, scores[rollout.id]), Outcome):
@@ -165,7 +169,8 @@ class Chunk:
 
     def _rows(self, rollout_id: int, outcome: Outcome) -> list[dict[str, Any]]:
         try:
-            return rows_of(rollout_id, self.lane.component, self._component, outcome)
+            turns = self._turn_counts.get(rollout_id, 0)
+            return rows_of(rollout_id, self.lane.component, self._component, outcome, turns)
         except Exception as error:
             return rows_of(rollout_id, self.lane.component, self._component, self._crashed(error))
 

@@ -39,7 +39,7 @@ class Single(StrictRequest):
     metadata: SkipValidation[dict[str, Any] | None] = None
     length: SkipValidation[int | None] = None
     extra: SkipValidation[dict[str, Any] | None] = None
-    scores: SkipValidation[dict[str, float | None] | None] = None
+    scores: SkipValidation[dict[str, float | list[float | None] | None] | None] = None
     wait_for_group: bool = False
 
     def as_group(self) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
                 add(body.as_group(), body.size, body.position, body.wait_for_group)
             )
 
-        return JsonReply(vars(await retries.once(request, scored)))
+        return JsonReply((await retries.once(request, scored)).to_dict())
 
     def checked(one: Single) -> RolloutSubmission | InputError:
         try:
@@ -110,7 +110,11 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
         """`results` in the answer has, for each rollout: its result, null if it is not ready, or an error."""
         found = rollout_transport.fetch_results(body.rollouts, transport.for_run(body.run).run)
         return JsonReply(
-            {"results": [vars(one) if isinstance(one, RolloutResult) else one and str(one) for one in found]}
+            {
+                "results": [
+                    one.to_dict() if isinstance(one, RolloutResult) else one and str(one) for one in found
+                ]
+            }
         )
 
     return router

@@ -131,6 +131,7 @@ def _drop_batches(pace: Pace, batch_ids: list[str], dropped: Counter[str]) -> No
             # Locked before it is asked who else has them, since `collect` and `retry` share groups.
             locked = lock_groups(connection, [member.group_id for member in part])
             _delete(connection, results.c.member_id, [member.id for member in part])
+            _delete(connection, tables.turn_results.c.member_id, [member.id for member in part])
             _delete(connection, members.c.id, [member.id for member in part])
             shared = select(members.c.group_id).where(in_ids(members.c.group_id))
             unused = list(locked.keys() - set(connection.scalars(shared, {"ids": locked})))

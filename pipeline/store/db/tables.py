@@ -120,6 +120,15 @@ groups = Table(
     sqlite_autoincrement=True,
 )
 
+# The images, kept in `contents`, that a group's prompts and completions refer to.
+group_images = Table(
+    "group_images",
+    metadata,
+    Column("group_id", ForeignKey("groups.id", ondelete="CASCADE"), primary_key=True),
+    Column("hash", ForeignKey("contents.hash"), primary_key=True),
+    Index("ix_group_images_hash", "hash"),
+)
+
 rollouts = Table(
     "rollouts",
     metadata,
@@ -132,6 +141,9 @@ rollouts = Table(
     Column("extra", Json),
     Column("given", Json),
     Column("sent_again", Boolean),  # after its group was complete
+    # Under `own_prompts`. Both are null for a rollout that has its group's prompt.
+    Column("prompt", Text),
+    Column("prompt_messages", Json),
     UniqueConstraint("group_id", "position"),
     sqlite_autoincrement=True,
 )
@@ -150,6 +162,7 @@ scores = Table(
     Column("tokens", Integer),
     Column("cost", Double),
     Column("latency", Double),
+    Column("turn_scores", Json),
 )
 
 # One component of one rubric in one run: the work that a single scorer can take together.
@@ -211,6 +224,16 @@ results = Table(
     Column("advantage", Double),  # null until batch-wide scaling has run
     Column("component_advantages", Json, nullable=False),
     Column("error", Text),
+)
+
+# One row for all of a rollout's turns. Their advantages follow from these and `results.advantage`.
+turn_results = Table(
+    "turn_results",
+    metadata,
+    Column("member_id", ForeignKey("members.id"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("episode_weight", Double, nullable=False),
+    Column("turns", Json, nullable=False),  # a TurnResult for each
 )
 
 results_with_rollouts = (

@@ -14,9 +14,18 @@ from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE, chunk_size
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.types import Backlog, Failure, Score
+from rewardline._pipeline.rollouts.turns import turn_count
+from rewardline._pipeline.rollouts.types import Backlog, Failure, Rollout, Score, TurnScores
 from rewardline._pipeline.scoring.advantages import group_advantages, scale_batch
 from rewardline._pipeline.scoring.rewards import Rewards, rewards_of
+from rewardline._pipeline.scoring.turn_advantages import (
+    MASKED_TURN,
+    TurnResult,
+    UnusableStates,
+    compare_turns,
+    comparison_keys,
+    turn_rewards,
+)
 from rewardline._pipeline.store.db.connection import IDLE_IN_TRANSACTION_SECONDS, allow_idle
 from rewardline._pipeline.store.db.deadlines import patience
 from rewardline._pipeline.store.db.dialects import (
@@ -36,11 +45,13 @@ from rewardline._pipeline.store.db.tables import (
     results_with_rollouts,
     rollouts,
     scores,
+    turn_results,
 )
 from rewardline._pipeline.store.queue.batches import ENTER, BatchState, awaits_parts
 from rewardline._pipeline.store.rows.rollouts import load_groups
 from rewardline._pipeline.store.rows.rubrics import load_rubric
 from rewardline._pipeline.store.rows.scores import SCORE_COLUMNS, by_rollout
+from rewardline._pipeline.store.rows.turns import StoredTurns, load_turn_scores
 
 log = logging.getLogger("rewardline")
 
@@ -109,37 +120,80 @@ def take(connection: Connection, member_ids: Collection[int]) -> Sequence[Record
 
 def aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     def bytes_read(member: Record) -> int:
-        reads_text = load_rubric(connection, member.rubric_hash).reward
+        reads_text = _reads_rollouts(load_rubric(connection, member.rubric_hash))
         return int(member.size * member.rollout_bytes) if reads_text else 0
 
     for part in in_parts(ready, bytes_read):
         _aggregate(connection, part)
 
 
+def _reads_rollouts(rubric: Rubric) -> bool:
+    return bool(rubric.reward or rubric.advantage.turns)
+
+
 def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
     scored = _group_scores(connection, {member.group_id for member in ready})
-    with_text = load_groups(connection, {member.group_id for member in ready if rubrics[member.id].reward})
+    with_text = load_groups(
+        connection, {member.group_id for member in ready if _reads_rollouts(rubrics[member.id])}
+    )
     texts = {rollout.id: rollout for group in with_text.values() for rollout in group}
     weighed = {member.group_id for member in ready if rubrics[member.id].advantage.estimator == "opo"}
     lengths: dict[int, int | None] = (
         dict(connection.execute(_LENGTHS, {"ids": weighed}).all()) if weighed else {}
     )
 
-    statuses, rows = {}, []
+    by_turn = {member.group_id for member in ready if rubrics[member.id].advantage.turns}
+    turn_scores = load_turn_scores(connection, [each for group_id in by_turn for each in scored[group_id]])
+
+    statuses, rows, turn_rows = {}, [], []
     for member in ready:
         rubric, group = rubrics[member.id], scored[member.group_id]
+        arrived, options, turns = [texts.get(each) for each in group], rubric.advantage.turns, []
         try:
-            rewards = rewards_of(
-                rubric, list(group.values()), [texts.get(each) for each in group], member.step
-            )
+            rewards = rewards_of(rubric, list(group.values()), arrived, member.step)
+            if options:
+                turns = _turn_results(rubric, rewards, arrived, [turn_scores[each] for each in group])
             rows += _result_rows(member.id, rubric, rewards, [lengths.get(each) for each in group])
         except Exception as error:
-            log.exception("could not aggregate a group of run %s", member.run)
-            rewards = Rewards.all_failed(rubric, len(group), Failure.of(error))
+            if isinstance(error, UnusableStates):  # in a replay, since a submission is checked
+                failure = Failure("invalid", str(error))
+            else:
+                log.exception("could not aggregate a group of run %s", member.run)
+                failure = Failure.of(error)
+            rewards = Rewards.all_failed(rubric, len(group), failure)
+            turns = [[MASKED_TURN] * turn_count(each.completion) if each else [] for each in arrived]
             rows += _result_rows(member.id, rubric, rewards, [None] * len(group))
         statuses[member.id] = rewards.status
+        if options:
+            turn_rows += [
+                StoredTurns(options.episode_weight, each).row(member.id, at) for at, each in enumerate(turns)
+            ]
+    if turn_rows:
+        insert_rows(connection, turn_results, turn_rows)
     _save_results(connection, statuses, rows)
+
+
+def _turn_results(
+    rubric: Rubric,
+    rewards: Rewards,
+    arrived: Sequence[Rollout | None],
+    turn_scores: Sequence[Mapping[str, TurnScores]],
+) -> list[list[TurnResult]]:
+    assert rubric.advantage.turns is not None
+    keys = [
+        comparison_keys(rubric.advantage.turns.compare, turn_count(each.completion), each.extra)
+        if each
+        else []
+        for each in arrived
+    ]
+    earned = [
+        None if total is None else turn_rewards(len(own_keys), values, by_turn, rewards.weights)
+        for total, values, by_turn, own_keys in zip(
+            rewards.totals, rewards.values, turn_scores, keys, strict=True
+        )
+    ]
+    return compare_turns(rubric.advantage, earned, keys)
 
 
 def _group_scores(

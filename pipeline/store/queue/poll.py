@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
-from rewardline._pipeline.rollouts.types import Failure, Score
+from rewardline._pipeline.rollouts.turns import turn_count
+from rewardline._pipeline.rollouts.types import Failure, Score, TurnScores
 from rewardline._pipeline.scoring.rewards import rewards_of
 from rewardline._pipeline.store.db.dialects import Record, in_ids
 from rewardline._pipeline.store.db.tables import (
@@ -24,6 +26,7 @@ from rewardline._pipeline.store.db.tables import (
 from rewardline._pipeline.store.rows.rollouts import load_rollouts
 from rewardline._pipeline.store.rows.rubrics import load_rubric
 from rewardline._pipeline.store.rows.scores import load_scores
+from rewardline._pipeline.store.rows.turns import StoredTurns, load_turn_scores, load_turns
 
 _BATCH = select(batches.c.run, batches.c.finished_at).where(batches.c.id == bindparam("id"))
 _DONE = (
@@ -51,7 +54,7 @@ _PLACES = (
 )
 _first = select(func.min(members.c.id)).where(in_ids(members.c.group_id)).group_by(members.c.group_id)
 _IN_FIRST_BATCH = (
-    select(members.c.group_id, *results.c["position", "reward", "advantage", "error"])
+    select(members.c.group_id, *results.c["member_id", "position", "reward", "advantage", "error"])
     .join_from(members, results)
     .where(members.c.id.in_(_first.correlate(None)), results.c.advantage.is_not(None))
 )
@@ -95,13 +98,26 @@ def group_results(connection: Connection, member_ids: Sequence[int]) -> list[Gro
     by_member = defaultdict(list)
     for row in rows:
         by_member[row.member_id].append(row)
+    rubrics = {id: load_rubric(connection, group[0].rubric_hash) for id, group in by_member.items()}
+    turn_scores = load_turn_scores(
+        connection, [row.id for id, rubric in rubrics.items() if rubric.per_turn for row in by_member[id]]
+    )
+    turns = load_turns(connection, [id for id, rubric in rubrics.items() if rubric.advantage.turns])
     return [
-        _group_result(load_rubric(connection, group[0].rubric_hash), group, [scores[row.id] for row in group])
-        for group in (by_member[member_id] for member_id in member_ids)
+        _group_result(
+            rubrics[id], by_member[id], [scores[row.id] for row in by_member[id]], turn_scores, turns
+        )
+        for id in member_ids
     ]
 
 
-def _group_result(rubric: Rubric, rows: list[Record], scores: list[dict[str, Score]]) -> GroupResult:
+def _group_result(
+    rubric: Rubric,
+    rows: list[Record],
+    scores: list[dict[str, Score]],
+    turn_scores: dict[int, dict[str, TurnScores]],
+    turns: dict[tuple[int, int], StoredTurns],
+) -> GroupResult:
     advantages = [row.advantage for row in rows]
     return GroupResult(
         id=rows[0].name,
@@ -115,10 +131,16 @@ def _group_result(rubric: Rubric, rows: list[Record], scores: list[dict[str, Sco
                 scores=[_number(each[name]) for each in scores],
                 advantages=[row.component_advantages[name] for row in rows],
                 errors=[_error(each[name]) for each in scores],
+                turn_scores=[turn_scores[row.id].get(name) for row in rows]
+                if name in rubric.per_turn
+                else None,
             )
             for name in rubric.weights
         },
         errors=[row.error for row in rows],
+        turn_advantages=[turns[row.member_id, row.position].advantages(row.advantage) for row in rows]
+        if rubric.advantage.turns and None not in advantages
+        else None,
     )
 
 
@@ -135,6 +157,14 @@ def rollout_results(
     scores = load_scores(connection, scored)
     rubrics = {id: load_rubric(connection, place.rubric_hash) for id, place in scored.items()}
     texts = load_rollouts(connection, [id for id, rubric in rubrics.items() if rubric.reward])
+    turn_scores = load_turn_scores(connection, [id for id, rubric in rubrics.items() if rubric.per_turn])
+    by_turn = {scored[id].group_id for id, rubric in rubrics.items() if rubric.advantage.turns}
+    turns = load_turns(connection, {row.member_id for row in rows if row.group_id in by_turn})
+    # One that another has replaced has no results of its own, but still gets a zero for each turn.
+    replaced_ids = [
+        id for id, place in scored.items() if place.position is None and place.group_id in by_turn
+    ]
+    texts |= load_rollouts(connection, replaced_ids)
 
     def result(id: int, in_group: bool) -> RolloutResult | RewardlineError | None:
         if id not in scored:
@@ -144,14 +174,21 @@ def rollout_results(
         place, rubric = scored[id], rubrics[id]
         if in_group and place.position is None:
             replaced = Failure("cancelled", "another rollout took its position")
-            return _rollout_result(rubric, dict.fromkeys(rubric.weights, replaced), None, None, 0.0)
+            found = _rollout_result(rubric, dict.fromkeys(rubric.weights, replaced), {}, None, None, 0.0)
+            zeros = [0.0] * turn_count(texts[id].completion) if rubric.advantage.turns else None
+            return replace(found, turn_advantages=zeros)
         if len(scores[id]) < len(rubric.weights):
             return None
         if in_group:
-            row = in_batch.get((place.group_id, place.position))
-            return _rollout_result(rubric, scores[id], row.reward, row.error, row.advantage) if row else None
+            if (row := in_batch.get((place.group_id, place.position))) is None:
+                return None
+            found = _rollout_result(rubric, scores[id], turn_scores[id], row.reward, row.error, row.advantage)
+            stored = turns.get((row.member_id, row.position))
+            return replace(found, turn_advantages=stored.advantages(row.advantage)) if stored else found
         rewards = rewards_of(rubric, [scores[id]], [texts.get(id)], place.step)
-        return _rollout_result(rubric, scores[id], rewards.totals[0], _error(rewards.errors[0]))
+        return _rollout_result(
+            rubric, scores[id], turn_scores[id], rewards.totals[0], _error(rewards.errors[0])
+        )
 
     return [result(*ref) for ref in refs]
 
@@ -159,6 +196,7 @@ def rollout_results(
 def _rollout_result(
     rubric: Rubric,
     scores: dict[str, Score],
+    turn_scores: dict[str, TurnScores],
     reward: float | None,
     error: str | None,
     advantage: float | None = None,
@@ -169,6 +207,7 @@ def _rollout_result(
         errors={name: _error(scores[name]) for name in rubric.weights},
         error=error,
         advantage=advantage,
+        turn_scores={name: turn_scores.get(name) for name in rubric.per_turn},
     )
 
 

@@ -24,13 +24,18 @@ from rewardline._pipeline.store.queue.batches import (
     create_batches,
     new_batch_id,
 )
-from rewardline._pipeline.store.queue.singles_bulk import GroupKey, RolloutSubmission, add_in_bulk
+from rewardline._pipeline.store.queue.singles_bulk import (
+    GroupKey,
+    RolloutSubmission,
+    add_in_bulk,
+    differences,
+)
 from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 from rewardline._pipeline.store.rows.rubrics import is_readable, load_rubric, save_rubric
 from rewardline._pipeline.store.rows.scores import score_row
 
-_CONTENT = ("completion", "completion_messages", "length", "extra", "given")
+_CONTENT = ("prompt", "prompt_messages", "completion", "completion_messages", "length", "extra", "given")
 _LOCK_KEYS = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
 
 
@@ -103,7 +108,7 @@ def _add_rollout(
     new_work = NewWork(run)
 
     group = _latest(connection, run, single.split, single.step, str(fields["name"]))
-    present = _present(connection, group.id) if group and _is_same_group(group, fields) else {}
+    present = _present(connection, group.id) if group and _is_same_group(group, fields, rubric) else {}
     if position is None:
         position = next((free for free in range(size) if free not in present), None)
         if position is None:
@@ -212,10 +217,11 @@ def _latest(connection: Connection, run: str, split: str, step: int, name: str) 
     return connection.execute(WHOLE_GROUPS.where(latest).with_for_update(key_share=True)).first()
 
 
-def _is_same_group(group: Record, fields: Mapping[str, Any]) -> bool:
-    differing = [key for key, value in fields.items() if group._mapping[key] != value]
-    # Another prompt or rubric is a trainer that has resumed. Other differences are a caller's slip.
-    if differing and group.assembling_at is not None and {"prompt", "rubric_hash"}.isdisjoint(differing):
+def _is_same_group(group: Record, fields: Mapping[str, Any], rubric: Rubric) -> bool:
+    differing = differences(group, fields, rubric)
+    # Another task or rubric is a trainer that has resumed. Other differences are a caller's slip.
+    task = "prompt_id" if rubric.own_prompts else "prompt"
+    if differing and group.assembling_at is not None and {task, "rubric_hash"}.isdisjoint(differing):
         key = differing[0].removesuffix("_messages").removesuffix("_is_json")
         hint = "; what belongs to one rollout goes in `extra`" if key == "metadata" else ""
         raise InputError(f"score: {key}: differs from the earlier rollouts of group '{group.name}'{hint}")

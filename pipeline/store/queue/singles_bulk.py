@@ -4,7 +4,7 @@ That is nearly all of them. Retries, replacements and contradictions are left to
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +83,12 @@ def add_in_bulk(
     return _store(connection, submissions, fillings) if fillings else ({}, [])
 
 
+def differences(group: Record, row: Mapping[str, Any], rubric: Rubric) -> list[str]:
+    """The fields in which a rollout's idea of its group departs from the stored one."""
+    free = ("prompt", "prompt_messages") if rubric.own_prompts else ()
+    return [key for key, value in row.items() if key not in free and group._mapping[key] != value]
+
+
 def _lock_latest(connection: Connection, keys: Collection[GroupKey]) -> dict[GroupKey, Record]:
     names = defaultdict(list)
     for run, split, step, name in keys:
@@ -99,7 +105,7 @@ def _filling(
 ) -> _Filling | None:
     first = next(iter(siblings.values()))
     row = group_row(first.run, first.single, first.rubric) | {"size": first.size}
-    if group and (group.assembling_at is None or any(group._mapping[key] != row[key] for key in row)):
+    if group and (group.assembling_at is None or differences(group, row, first.rubric)):
         return None
     positions: dict[int, int] = {}
     free = (at for at in range(first.size) if at not in taken and at not in positions)
@@ -121,7 +127,7 @@ def _shared(submission: RolloutSubmission) -> tuple[Any, ...]:
         submission.size,
         submission.rubric.hash,
         one.rubric,
-        one.prompt,
+        None if submission.rubric.own_prompts else one.prompt,
         one.prompt_id,
         one.reference,
         one.metadata,

@@ -13,7 +13,7 @@ from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.text import generated_text, prompt_text
 from rewardline._pipeline.rollouts.types import Content, Rollout
 from rewardline._pipeline.scoring.groups import CheckedGroup
-from rewardline._pipeline.store.db.dialects import id_pairs, in_ids, insert_rows
+from rewardline._pipeline.store.db.dialects import Record, id_pairs, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, rollouts
 from rewardline._pipeline.store.rows.contents import store_apart, whole
 
@@ -71,7 +71,10 @@ def copy_rollouts(connection: Connection, new_groups: Mapping[int, int]) -> None
 
 def rollout_content(group: CheckedGroup, index: int) -> dict[str, Any]:
     completion = group.completions[index]
+    prompt = group.prompts[index] if group.prompts else None
     return {
+        "prompt": None if prompt is None else prompt_text(prompt),
+        "prompt_messages": None if isinstance(prompt, str) else prompt,
         "completion": generated_text(completion),
         "completion_messages": None if isinstance(completion, str) else completion,
         "length": group.lengths[index] if group.lengths else None,
@@ -97,6 +100,10 @@ def rollout_ids(connection: Connection, group_id: int) -> Sequence[int]:
     return connection.scalars(_BY_GROUP.with_only_columns(rollouts.c.id), {"ids": [group_id]}).all()
 
 
+def _own_prompt(rollout: Record) -> dict[str, Content]:
+    return {"prompt": rollout.prompt if rollout.prompt_messages is None else rollout.prompt_messages}
+
+
 def _load(connection: Connection, query: Executable, ids: Collection[int]) -> list[tuple[int, Rollout]]:
     rows = connection.execute(query, {"ids": ids}).all()
     # Read apart from the rollouts, so that a long prompt is fetched once for its group.
@@ -119,7 +126,7 @@ def _load(connection: Connection, query: Executable, ids: Collection[int]) -> li
                 extra=row.extra or {},
                 given=row.given or {},
                 length=row.length,
-                **shared[row.group_id],
+                **(shared[row.group_id] if row.prompt is None else shared[row.group_id] | _own_prompt(row)),
             ),
         )
         for row in rows

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from rewardline._pipeline.common.json_values import sanitize_text
-from rewardline._pipeline.rollouts.types import Failure, Outcome, Score
+from rewardline._pipeline.rollouts.types import Failure, Outcome, Score, TurnScores
 from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.tables import scores
 
@@ -18,7 +18,11 @@ _SCORES = select(*SCORE_COLUMNS).where(in_ids(scores.c.rollout_id))
 
 
 def score_row(
-    rollout_id: int, component: str, score: Score, evidence: Outcome | None = None
+    rollout_id: int,
+    component: str,
+    score: Score,
+    evidence: Outcome | None = None,
+    turn_scores: TurnScores | None = None,
 ) -> dict[str, Any]:
     failure = score if isinstance(score, Failure) else None
     evidence = evidence or Outcome(score)
@@ -34,6 +38,7 @@ def score_row(
         "tokens": evidence.tokens,
         "cost": evidence.cost,
         "latency": evidence.latency,
+        "turn_scores": turn_scores,
     }
 
 
