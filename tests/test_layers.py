@@ -11,6 +11,7 @@ LAYERS = [
     "rollouts",
     "answers",
     "components",
+    "judging",
     "config",
     "scoring",
     "store",

@@ -14,9 +14,11 @@ from rewardline._pipeline.rollouts.templates import (
     ExpressionError,
     evaluate,
     expression_names,
+    names_in_order,
     template_names,
 )
 from rewardline._pipeline.rollouts.text import group_variables, variables
+from rewardline._pipeline.rollouts.turns import turn_count
 from rewardline._pipeline.rollouts.types import Rollout, View
 
 if TYPE_CHECKING:
@@ -59,12 +61,17 @@ class VerdictForm(Section):
         return self
 
 
+_PREFERENCES = {"A": 1.0, "B": 0.0, "tie": 0.5}
+_OF_A_QUESTION = {"pair": {"first", "second"}, "turn": {"turn", "history", "results"}}
+
+
 class Judge(Scoped):
     takes_outputs = costs_money = True
     role = "opinion"
 
     type: Literal["judge"]
     view: View = "answer"
+    scope: Literal["rollout", "group", "pair", "turn"] = "rollout"  # type: ignore[assignment]
     endpoints: Names
     prompt: Template
     system: Template | None = None
@@ -80,7 +87,21 @@ class Judge(Scoped):
     for_each: Expression | None = None
     cache: bool = True
     hedge: bool = True
-    images: Literal["omit"] | None = added(None)
+    images: Literal["send", "omit"] | None = added(None)
+    max_prompt_tokens: int | None = added(None, ge=1, le=10**9)
+    pairs: Literal["ring", "all"] = added("ring")
+
+    @property
+    def whole_group(self) -> bool:
+        return self.scope in ("group", "pair")
+
+    @property
+    def form(self) -> Literal["number", "yes_no"] | VerdictForm:
+        """`verdict`, with a pair's usual choices. Their values are the first rollout's share of the win."""
+        given = self.verdict if isinstance(self.verdict, VerdictForm) else None
+        if self.scope != "pair" or (given and given.choices):
+            return self.verdict
+        return VerdictForm(pattern=given.pattern if given else None, choices=_PREFERENCES)
 
     @property
     def queue(self) -> str:
@@ -92,14 +113,27 @@ class Judge(Scoped):
 
     @property
     def needs_prompt(self) -> bool:
-        return not self._shown.isdisjoint(["prompt", "messages"])
+        return not self.shown.isdisjoint(["prompt", "prompts", "messages", "history"])
+
+    @property
+    def reads_shared_prompt(self) -> bool:
+        return self.whole_group and "prompt" in self.shown
+
+    @property
+    def sends_images(self) -> bool:
+        return self.images == "send"
+
+    @property
+    def judges_final_text(self) -> bool:
+        return self.view == "answer" and not self.per_turn and "messages" not in self.shown
 
     @property
     def overlooks_media(self) -> bool:
         return self.images is None
 
     @property
-    def _shown(self) -> Set[str]:
+    def shown(self) -> Set[str]:
+        """The names that its templates read."""
         return template_names(self.prompt) | template_names(self.system or "")
 
     def usable_endpoints(self, sections: "Sections") -> list[str]:
@@ -125,27 +159,46 @@ class Judge(Scoped):
         return {each.model for name, each in sections.judge_endpoints.items() if name in self.endpoints}
 
     def lint(self) -> Iterator[tuple[str, str]]:
-        if not self._shown & {"completion", "completions", "messages", "extra"}:
+        if self.per_turn:
+            yield from self._lint_turns()
+        elif not self.shown & {"completion", "completions", "messages", "extra", "first"}:
             yield "prompt", "it does not show the completion, so all rollouts of a group get the same verdict"
-        if self.for_each and "criterion" not in self._shown:
+        if self.for_each and "criterion" not in self.shown:
             yield "prompt", "it does not show the `criterion`, so every criterion gets the same verdict"
         if self.samples > 1 and not self.whole_group and self.params.get("temperature") == 0:
             yield "samples", "at temperature 0 they all say the same, and each is paid for"
 
+    def _lint_turns(self) -> Iterator[tuple[str, str]]:
+        order = names_in_order(self.system or "") + names_in_order(self.prompt)
+        own = [at for at, name in enumerate(order) if name in ("turn", "results")]
+        if not own:
+            yield (
+                "prompt",
+                "it does not show the `turn`, so the judge cannot tell which one it is asked about",
+            )
+        elif not {"history", "completion", "messages"}.isdisjoint(order[own[0] :]):
+            yield (
+                "prompt",
+                "put the `turn` and its `results` last, so that a server can cache what comes before",
+            )
+
     def calls(self, rollouts: list[Rollout]) -> int:
+        count = len(rollouts)
+        pairs = count if self.pairs == "ring" and count > 2 else count * (count - 1) // 2
+        parts = {"turn": turn_count(rollouts[0].completion), "pair": 2 * pairs}.get(self.scope, 1)
         if self.for_each is None:
-            return self.samples
+            return self.samples * parts
         each = [variables(rollout, self.view, self.marks) for rollout in rollouts]
         try:
             criteria = evaluate(self.for_each, group_variables(each) if self.whole_group else each[0])
         except ExpressionError:
             return 0
-        return self.samples * len(criteria) if isinstance(criteria, list | tuple) else 0
+        return self.samples * parts * len(criteria) if isinstance(criteria, list | tuple) else 0
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
         known = GROUP_VARIABLES if self.whole_group else VARIABLES
-        shown = known | {"criterion"} if self.for_each else known
+        shown = known.union(_OF_A_QUESTION.get(self.scope, []), ["criterion"] if self.for_each else [])
         for key, used, offered in [
             ("prompt", template_names(self.prompt), shown),
             ("system", template_names(self.system or ""), shown),
@@ -155,6 +208,26 @@ class Judge(Scoped):
                 raise KeyProblem(
                     [key], f"nothing defines '{min(unknown)}'; it can use {', '.join(sorted(offered))}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _compares_pairs(self) -> Self:
+        if self.scope != "pair":
+            if self.pairs != "ring":
+                raise KeyProblem(["pairs"], "needs `scope: pair`")
+            return self
+        if len(self.shown & {"first", "second"}) < 2 and not self.shown & {
+            "completions",
+            "messages",
+            "extras",
+        }:
+            raise KeyProblem(["prompt"], "under `scope: pair` it must show both `first` and `second`")
+        if self.verdict == "yes_no":
+            raise KeyProblem(["verdict"], "a pair's verdict is A, B or tie, or one of your own `choices`")
+        if self.form is not self.verdict and self.scale != (0, 1):
+            raise KeyProblem(
+                ["scale"], "a pair's verdict is A, B or tie; a scale needs `choices` of your own"
+            )
         return self
 
     @model_validator(mode="after")
@@ -170,7 +243,7 @@ class Judge(Scoped):
         values = [*(form.choices or {}).values(), form.otherwise] if form else []
         if any(value is not None and not low <= value <= high for value in values):
             raise KeyProblem(["verdict"], f"a choice's value is off the `scale`, {low:g} to {high:g}")
-        several = "outputs" if self.outputs else "scope: group" if self.whole_group else None
+        several = "outputs" if self.outputs else "scope: group" if self.scope == "group" else None
         pattern = "pattern" if form and form.pattern else None
         for key, wanted, rival in [
             ("verdict", pattern, several),

@@ -37,7 +37,7 @@ class Picture(NamedTuple):
 
 
 def image_part(image: Any) -> Part:
-    """OpenAI's `image_url` part, for a PIL image, bytes, a data or web URL, or a part or row that holds one."""
+    """OpenAI's `image_url` part, for a PIL image, bytes, a data or web URL, or a part that holds one."""
     inner = image.get("image_url") if isinstance(image, Mapping) else None
     outer = inner if isinstance(inner, Mapping) else image
     detail = outer.get("detail") if isinstance(outer, Mapping) else None

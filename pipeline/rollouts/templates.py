@@ -51,6 +51,7 @@ def _expression(source: str) -> Callable[..., Any]:
     return _sandbox.compile_expression(source, undefined_to_none=False)
 
 
+@lru_cache(1024)
 def template_names(source: str) -> frozenset[str]:
     """The names that a template reads. Raises ValueError if it is malformed."""
     try:
@@ -58,6 +59,11 @@ def template_names(source: str) -> frozenset[str]:
         return frozenset(meta.find_undeclared_variables(_sandbox.parse(source)))
     except TemplateSyntaxError as error:
         raise ValueError(f"is not a valid template: {error.message}") from None
+
+
+def names_in_order(source: str) -> list[str]:
+    """Those of a template, each time that it reads one."""
+    return [name.name for name in _sandbox.parse(source).find_all(nodes.Name)]
 
 
 @lru_cache(1024)

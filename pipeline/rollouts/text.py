@@ -69,8 +69,11 @@ def reasoning_opened_by(prompt: Content, marks: Marks = DEFAULT_MARKS) -> str:
 def turn_text(message: Message) -> str:
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     pieces = [f"{THINK}{reasoning}{END_THINK}" if isinstance(reasoning, str) else "", content_text(message)]
-    pieces += [_tool_call_text(call) for call in tool_calls_of(message)]
-    return "\n".join(piece for piece in pieces if piece)
+    return "\n".join(piece for piece in [*pieces, calls_text(message)] if piece)
+
+
+def calls_text(message: Message) -> str:
+    return "\n".join(map(_tool_call_text, tool_calls_of(message)))
 
 
 def _answer(rollout: Rollout, marks: Marks) -> str:

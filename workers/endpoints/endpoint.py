@@ -13,13 +13,13 @@ from rewardline._pipeline.common.counters import JUDGE_CALL_SECONDS, JUDGE_CALLS
 from rewardline._pipeline.common.errors import first_line
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.endpoints import Endpoint
+from rewardline._pipeline.rollouts.token_estimates import request_tokens, rough_tokens
 from rewardline._workers.endpoints import providers
 from rewardline._workers.endpoints.errors import EndpointError, ErrorClass, error_in, sort_fault
 from rewardline._workers.endpoints.http import HttpClient
 from rewardline._workers.endpoints.providers import CallOptions, Messages, Reply
 from rewardline._workers.endpoints.rate_headers import sustainable_rate
 
-BYTES_IN_A_TOKEN = 4
 # Placeholders such as "x" or "anything" are no secret, and occur in ordinary text.
 SHORTEST_KEY_IN_AN_ERROR, SHORTEST_KEY_IN_A_REPLY = 6, 16
 
@@ -34,10 +34,6 @@ class Answer:
     cost: float | None
     latency: float
     sustainable_rate: float | None
-
-
-def rough_tokens(*texts: str) -> int:
-    return sum(len(text.encode(errors="replace")) for text in texts) // BYTES_IN_A_TOKEN + 1
 
 
 class EndpointClient:
@@ -140,5 +136,4 @@ def _with_usage(reply: Reply, messages: Messages) -> Reply:
     """An endpoint that reports no usage must still count towards limits and budgets."""
     if reply.input_tokens is not None or reply.output_tokens is not None:
         return reply
-    asked = rough_tokens(*(message["content"] for message in messages))
-    return replace(reply, input_tokens=asked, output_tokens=rough_tokens(reply.text))
+    return replace(reply, input_tokens=request_tokens(messages), output_tokens=rough_tokens(reply.text))

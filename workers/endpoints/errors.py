@@ -28,12 +28,20 @@ class Unreadable(ValueError):
     """The reply holds no verdict that can be trusted. The message starts with the reason."""
 
 
+TOO_LONG = "refuses this request as too long"
+
 _NO_CREDIT = re.compile(
     r"insufficient_quota|billing_not_active|billing_error|credit_balance|credit balance|spend_limit|arrearage"
 )
 _WRONG_KEY = re.compile(r"api_key_invalid|invalid_api_key|api key not valid|api key expired")
 _NO_MODEL = re.compile(r"model_not_found|model not exist|not a valid model")
 _FILTERED = re.compile(r"content_filter|moderation|flagged|guardrail|data_?inspection_?failed")
+_LENGTH = re.compile(
+    r"context[ _](?:length|window|size|limit)"
+    r"|(?:prompt|input|request|string)(?: is)?[ _]too[ _](?:long|large)"
+    r"|maximum (?:model|prompt|input) length|max_model_len|above_max_length|range of input length"
+    r"|input (?:token count|length|tokens)[^.]{0,60}exceed|max_new_tokens` must be|exceeded model token limit"
+)
 _DAILY_QUOTA = re.compile(r'"quotaid": "[^"]*perday')
 _RETRY_DELAY = re.compile(r'"retrydelay": "([^"]+)"')
 
@@ -93,10 +101,12 @@ def _sorted(provider: Provider, status: int, words: str, told_to_wait: bool) -> 
         if _DAILY_QUOTA.search(words):
             return ErrorClass.FATAL, "has used up its daily quota"
         if "request too large" in words:
-            return ErrorClass.BAD_REQUEST, "refuses a request larger than its token limit"
+            return ErrorClass.BAD_REQUEST, f"{TOO_LONG} for its token limit"
         return ErrorClass.OVERLOAD, "is rate-limiting"
     if status in (404, 405) or status < 400 or _NO_MODEL.search(words):
         return ErrorClass.FATAL, "has no such model or address"
     if status in (403, 407) and not _FILTERED.search(words):
         return ErrorClass.FATAL, "denies access"
-    return ErrorClass.BAD_REQUEST, "refuses this request"
+    return ErrorClass.BAD_REQUEST, TOO_LONG if status == 413 or _LENGTH.search(
+        words
+    ) else "refuses this request"

@@ -13,7 +13,8 @@ from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
 ANTHROPIC_MAX_TOKENS = 4096
 USER_AGENT = f"rewardline/{version('rewardline')}"
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
+"""In OpenAI's form."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,12 @@ def _for_anthropic(body: dict[str, Any], style: CallOptions) -> dict[str, Any]:
     body.setdefault("max_tokens", ANTHROPIC_MAX_TOKENS)
     if body["messages"][0]["role"] == "system":
         body["system"], body["messages"] = body["messages"][0]["content"], body["messages"][1:]
+    body["messages"] = [
+        each
+        if isinstance(each["content"], str)
+        else each | {"content": list(map(_anthropic_part, each["content"]))}
+        for each in body["messages"]
+    ]
     if "stop" in body:
         stop = body.pop("stop")
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
@@ -101,6 +108,16 @@ def _for_anthropic(body: dict[str, Any], style: CallOptions) -> dict[str, Any]:
         form = {"type": "json_schema", "schema": style.schema}
         body["output_config"] = {"format": form, **body.get("output_config", {})}
     return body
+
+
+def _anthropic_part(part: dict[str, Any]) -> dict[str, Any]:
+    if part["type"] != "image_url":
+        return part
+    url = part["image_url"]["url"]
+    if not url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    kind, _, data = url.removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
 
 
 def read_reply(endpoint: Endpoint, body: Any) -> Reply:

@@ -8,13 +8,13 @@ from rewardline._pipeline.components.http import Http
 from rewardline._pipeline.components.judge import Judge
 from rewardline._pipeline.config.endpoints import Endpoint
 from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.judging.questions import trial_messages
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._workers.endpoints.endpoint import EndpointClient
 from rewardline._workers.endpoints.http import HttpClient
 from rewardline._workers.endpoints.pool import EndpointPool
 from rewardline._workers.endpoints.replicas import Replicas
 from rewardline._workers.endpoints.trials import Trial
-from rewardline._workers.judge.prompts import trial_messages
 from rewardline._workers.judge.scorer import JudgeScorer, style_of
 from rewardline._workers.judge.service_scorer import ServiceScorer, trial_of
 from rewardline._workers.judge.verdict_cache import VerdictCache
@@ -64,7 +64,7 @@ class JudgeBackend:
                     trials.setdefault(options, trial_of(judge, each, f"{path[1]}.{name}"))
             elif isinstance(judge, Judge):
                 style = style_of(judge)
-                messages = trial_messages(judge, style.schema)
+                messages = trial_messages(judge)
                 for each in filter(self._addressed.__contains__, judge.endpoints):
                     options = content_hash([each, messages, style.params, style.logprobs])
                     trials.setdefault(options, Trial(each, messages, style, f"{path[1]}.{name}"))
@@ -74,7 +74,7 @@ class JudgeBackend:
             for name, each in self._config.sections.endpoints.items()
             if name in self._addressed and name not in tried
         }
-        plain = [Trial(name, trial_messages(None, None)) for name, each in unused.items() if each.model]
+        plain = [Trial(name, trial_messages(None)) for name, each in unused.items() if each.model]
         return self._endpoint_pool.check([*trials.values(), *plain]) + [
             (f"endpoints.{name}", "not tried: it has no `model`, and no `http` component names it", True)
             for name, each in unused.items()

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from rewardline._pipeline.components.judge import Judge
-from rewardline._pipeline.rollouts.templates import ExpressionError
+from rewardline._pipeline.judging.questions import Question, questions_of
+from rewardline._pipeline.judging.schema import verdict_schema
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Verdict
-from rewardline._workers.endpoints.endpoint import Answer, rough_tokens
-from rewardline._workers.endpoints.errors import Unreadable
+from rewardline._workers.endpoints.endpoint import Answer
+from rewardline._workers.endpoints.errors import TOO_LONG, Unreadable
 from rewardline._workers.endpoints.finish_reasons import Ending, ending_of
 from rewardline._workers.endpoints.pool import EndpointPool
 from rewardline._workers.endpoints.providers import CallOptions, Reply
@@ -18,7 +19,6 @@ from rewardline._workers.endpoints.retry import Caller, RetriedCall
 from rewardline._workers.judge.combine import Asked, combined
 from rewardline._workers.judge.parsing.logprobs import expected_score, verdict_odds
 from rewardline._workers.judge.parsing.reader import Scores, VerdictReader
-from rewardline._workers.judge.prompts import Question, questions_of
 from rewardline._workers.judge.verdict_cache import CacheKey, Lost, VerdictCache
 from rewardline._workers.runtime.interface import Job, Postponed, ScoreFuture, VerdictStore
 
@@ -26,7 +26,7 @@ MOST_JOBS_HELD = 4096
 
 
 def style_of(judge: Judge) -> CallOptions:
-    return CallOptions(judge.params, VerdictReader(judge).schema(), judge.logprobs)
+    return CallOptions(judge.params, verdict_schema(judge), judge.logprobs)
 
 
 class JudgeScorer:
@@ -60,16 +60,10 @@ class JudgeScorer:
         return math.ceil(calls / self._questions_in_a_job) if held < MOST_JOBS_HELD else 0
 
     def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]:
-        work = [(job, self._questions(job)) for job in jobs]
+        work = [(job, questions_of(self._name, self._judge, job.rollouts)) for job in jobs]
         counts = [len(questions) for _, questions in work if isinstance(questions, list)]
         self._questions_in_a_job = max(1, sum(counts) / max(1, len(counts)))
         return self._endpoint_pool.start([partial(self._score, job, questions) for job, questions in work])
-
-    def _questions(self, job: Job) -> list[Question] | Failure:
-        try:
-            return questions_of(self._name, self._judge, job.rollouts, self._style.schema)
-        except ExpressionError as error:
-            return Failure("invalid", str(error))
 
     async def _score(self, job: Job, questions: list[Question] | Failure) -> list[Outcome] | Postponed:
         if isinstance(questions, Failure) or not questions:
@@ -111,12 +105,13 @@ class JudgeScorer:
             asked.paid.append(answer)
             self._verdicts.charge(job.run, answer.tokens, answer.cost or 0)
 
-        tokens = rough_tokens(*(message["content"] for message in question.messages))
         end = await self._caller.ask(
-            RetriedCall(question.messages, tokens, read, paid, question.sample, job.postponements, since)
+            RetriedCall(
+                question.messages, question.tokens, read, paid, question.sample, job.postponements, since
+            )
         )
         if not isinstance(end, tuple):
-            asked.end = end
+            asked.end = self._with_advice(end, question) if isinstance(end, Failure) else end
             return
         answer, (asked.end, odds) = end
         source = answer.endpoint.name
@@ -132,15 +127,23 @@ class JudgeScorer:
             odds,
         )
 
+    def _with_advice(self, failure: Failure, question: Question) -> Failure:
+        if failure.kind != "rejected" or TOO_LONG not in failure.message:
+            return failure
+        advice = (
+            f"set the judge's `max_prompt_tokens` below {question.tokens}, the estimate for this question"
+        )
+        return Failure(failure.kind, f"{failure.message}; {advice}")
+
     def _require_whole(self, reply: Reply) -> None:
         ending = ending_of(reply.finish)
         if ending is Ending.CUT_OFF and not self._reader.is_whole_when_cut_off(reply.text):
-            raise Unreadable(
-                f"no verdict: the reply was cut off ({reply.finish}); raise `max_tokens` in `params`"
-            )
+            full = "context" in str(reply.finish)
+            advice = "set or lower `max_prompt_tokens`" if full else "raise `max_tokens` in `params`"
+            raise Unreadable(f"no verdict: the reply was cut off ({reply.finish}); {advice}")
         if ending not in (Ending.WHOLE, Ending.CUT_OFF):
             raise Unreadable(f"no verdict: the finish reason {reply.finish!r} is not that of a whole reply")
 
     def _scores(self, reply: str, odds: dict[str, float] | None, question: Question) -> list[Scores]:
         scores = self._reader.read(reply, len(question.order))
-        return [{"score": expected_score(self._reader, odds)}] if odds else scores
+        return self._reader.shared_out({"score": expected_score(self._reader, odds)}) if odds else scores

@@ -25,17 +25,29 @@ _VERDICT_KEYS = ("score", "verdict", "rating")
 class VerdictReader:
     def __init__(self, judge: Judge) -> None:
         self._judge = judge
-        self._form = judge.verdict if isinstance(judge.verdict, VerdictForm) else None
+        self._form = form if isinstance(form := judge.form, VerdictForm) else None
         self._pattern = re.compile(self._form.pattern) if self._form and self._form.pattern else None
 
     def read(self, reply: str, count: int) -> list[Scores]:
         judge = self._judge
         reply = spoken_text(reply, judge.marks)
-        if judge.whole_group:
+        if judge.scope == "group":
             return read_own_words(reply, lambda text: self._group(text, count))
         if outputs := judge.outputs:
-            return [read_own_words(reply, lambda text: self._entry(read_fields(text, outputs)))]
-        return [{"score": self._own_score(reply)}]
+            return self.shared_out(
+                read_own_words(reply, lambda text: self._entry(read_fields(text, outputs)))
+            )
+        return self.shared_out({"score": self._own_score(reply)})
+
+    def shared_out(self, scores: Scores) -> list[Scores]:
+        """One verdict, for each rollout that it is about. A pair's second has what the first did not win."""
+        if self._judge.scope != "pair":
+            return [scores]
+        won = {key: score for key, score in scores.items() if score is not None}
+        # It would leave the pair judged only one way round.
+        if lacking := [key for key in self._judge.outputs or [] if key not in won]:
+            raise Unreadable(f"no verdict: none for {lacking[0]}")
+        return [scores, {key: 1 - score for key, score in won.items()}]
 
     def score(self, reply: str) -> float:
         return self._own_score(spoken_text(reply, self._judge.marks))
@@ -50,31 +62,12 @@ class VerdictReader:
 
     def is_whole_when_cut_off(self, reply: str) -> bool:
         """A cap of a token or two is a usual way to ask for one word. But a cut-off 1 may have been 10."""
-        if self._judge.verdict == "number":
+        if self._form is None and self._judge.verdict == "number":
             return max(self._judge.scale) in range(2, 10) and reply.strip().isdecimal()
         words = (
             ["yes", "no"] if self._form is None else [choice.lower() for choice in self._form.choices or []]
         )
         return [word for word in words if word.startswith(reply.strip().lower())] == [reply.strip().lower()]
-
-    def schema(self) -> dict[str, Any] | None:
-        """For structured output. The reasons come first, so that they can inform the verdict."""
-        judge = self._judge
-        if not judge.structured:
-            return None
-        value: dict[str, Any] = {
-            "type": "string",
-            "enum": list(self._form.choices or []) if self._form else ["yes", "no"],
-        }
-        if judge.verdict == "number":
-            value = {"type": "number", "description": f"from {judge.scale[0]:g} to {judge.scale[1]:g}"}
-        fields = dict.fromkeys(judge.outputs or ["score" if judge.verdict == "number" else "verdict"], value)
-        if judge.whole_group:
-            entry = _object(fields) if judge.outputs else value
-            fields = {
-                "scores": {"type": "array", "items": entry, "description": "one for each, in the order shown"}
-            }
-        return _object({"reasons": {"type": "string"}, **fields})
 
     def _verdict(self, text: str) -> float:
         if self._judge.verdict == "yes_no":
@@ -129,7 +122,3 @@ class VerdictReader:
             return None
         word = ("yes" if value else "no") if isinstance(value, bool) else value
         return self._score(json.dumps({"verdict": word}))
-
-
-def _object(fields: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
