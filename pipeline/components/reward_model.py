@@ -32,6 +32,10 @@ class RewardModel(Component):
         return True
 
     @property
+    def judges_final_text(self) -> bool:
+        return self.view == "answer"
+
+    @property
     def queue(self) -> str:
         return gpu_queue(self.model)
 

@@ -44,6 +44,8 @@ def images_in(content: Content) -> list[Any]:
 
 
 def holds_image_object(value: Any) -> bool:
+    if getattr(value, "dtype", None) == "object":  # a data frame's list
+        value = value.tolist()
     if isinstance(value, Mapping | list | tuple):
         return any(map(holds_image_object, value.values() if isinstance(value, Mapping) else value))
     return is_image_object(value)

@@ -98,6 +98,8 @@ def _tool_call(item: dict[str, Any]) -> dict[str, Any]:
 
 def _tool_result(item: dict[str, Any]) -> Message:
     output = item.get("output")
+    if isinstance(output, dict) and output.get("type") in ("computer_screenshot", "input_image"):
+        output = [output]
     parts = isinstance(output, list) and all(isinstance(part, dict) and "type" in part for part in output)
     content = _content(output) if parts or isinstance(output, str | None) else to_json(output)
     return {"role": "tool", "tool_call_id": _call_id(item), "content": content}

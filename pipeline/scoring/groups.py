@@ -26,6 +26,7 @@ from rewardline._pipeline.rollouts.responses_api import to_chat
 from rewardline._pipeline.rollouts.sharegpt import from_sharegpt
 from rewardline._pipeline.rollouts.turns import turn_count
 from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.scoring.given_images import field_as_json, is_image_column, take_images
 from rewardline._pipeline.scoring.given_scores import given_score, require_one_number_each
 from rewardline._pipeline.scoring.input_warnings import warn_of_unseen_input
 from rewardline._pipeline.scoring.turn_advantages import UnusableStates, comparison_keys
@@ -195,8 +196,11 @@ def check_group(
     for key, value in [*defaults.items(), *given.items()]:
         try:
             if key not in _FIELDS:
-                others |= to_jsonable({key: value})
-            elif value is not None and (copy := value if key == "scores" else to_jsonable(value)) is not None:
+                others |= {} if is_image_column(key, value) else to_jsonable({key: value})
+            elif (
+                value is not None
+                and (copy := value if key == "scores" else field_as_json(key, value)) is not None
+            ):
                 fields[key] = copy
             elif value is not None and key in _FIELDS_WITH_DEFAULTS:
                 raise ValueError(f"is {value}; give it a value, or leave it out")
@@ -220,6 +224,7 @@ def check_group(
             "a group has `prompt` and `prompts`; the second is metadata, as its rubric lacks `own_prompts`"
         )
         _join_metadata(group, {"prompts": prompts})
+    take_images(group, given, rubrics[group.rubric])
     warn_of_unseen_input(group.prompt, group.completions, rubrics[group.rubric])
     return group
 

@@ -6,14 +6,13 @@ from typing import Any
 
 from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.image_places import images_in, map_images
 from rewardline._pipeline.rollouts.text import prompt_text
-from rewardline._pipeline.rollouts.types import Content
+from rewardline._pipeline.rollouts.types import Content, Message
 
 _MEDIA = re.compile("image|screenshot|audio|video|file|document")
 # verl and chat templates leave these in the text, and carry the media beside it.
 _PLACEHOLDER = re.compile(r"<(?:image|video|audio|start_of_image)>|<\|(?:image|video|audio)(?:_pad|_\d+)?\|>")
-# A tool's output that is one object, such as a screenshot, becomes JSON text.
-_MEDIA_AS_TEXT = re.compile(r'"type": ?"(?:computer_screenshot|input_image)"')
 _MESSAGES_AS_TEXT = re.compile(
     r"""\s*+\[?\s*+\{(?:\s*+["']content["'].*?)?\s*+["']role["']\s*+:"""
     r"""\s*+["'](?:system|developer|user|assistant|tool|human|model)["']""",
@@ -28,13 +27,37 @@ def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Ru
                 f"{key}: holds chat messages written out as text, which are scored as that raw text; "
                 "parse them, and send a list of messages"
             )
-    blind = [name for name, each in rubric.components.items() if each.overlooks_media]
     conversations = [each for each in [prompt, *completions] if isinstance(each, list)]
+    blind = [name for name, each in rubric.components.items() if each.overlooks_media]
     if blind and (any(map(_has_media, conversations)) or _PLACEHOLDER.search(prompt_text(prompt))):
         warn_once(
             f"a group holds images or other media, but only its text goes to {', '.join(blind)}, so rollouts "
-            "that differ only in those get the same score; `images: omit` on a judge says that this is meant"
+            "that differ only in those get the same score; give a judge `images: send`, or `images: omit` "
+            "to say that this is meant"
         )
+    if rubric.sends_images and _has_unsent_media(prompt, conversations):
+        warn_once(
+            "a group holds media that `images: send` cannot send: audio, video, a file, or an image that is "
+            "not a part of a message; give a prompt's images as parts, or beside it as `images`"
+        )
+    if any(map(_ends_in_a_tool_result, completions)) and (
+        names := [name for name, each in rubric.components.items() if each.judges_final_text]
+    ):
+        warn_once(
+            f"a completion ends in a tool's result, so the answer that goes to {', '.join(names)} is empty or "
+            "is an earlier remark; `view: transcript` shows what happened"
+        )
+
+
+def _ends_in_a_tool_result(completion: Content) -> bool:
+    """Anthropic's results and many environments' come as `user`."""
+    return bool(completion) and not isinstance(completion, str) and completion[-1]["role"] != "assistant"
+
+
+def _has_unsent_media(prompt: Content, conversations: list[list[Message]]) -> bool:
+    if _PLACEHOLDER.search(prompt_text(prompt)) and not images_in(prompt):
+        return True
+    return any(_has_media(map_images(each, lambda _: None)) for each in conversations)
 
 
 def _has_media(parts: Iterable[Any]) -> bool:
@@ -43,7 +66,6 @@ def _has_media(parts: Iterable[Any]) -> bool:
         _MEDIA.search(str(part.get("type", "")))
         or any(part.get(key) for key in ("image", "images", "image_url"))
         or (isinstance(part.get("content"), list) and _has_media(part["content"]))
-        or (part.get("role") == "tool" and _MEDIA_AS_TEXT.search(str(part.get("content"))))
         for part in parts
         if isinstance(part, dict)
     )

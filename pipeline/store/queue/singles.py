@@ -31,6 +31,7 @@ from rewardline._pipeline.store.queue.singles_bulk import (
     differences,
 )
 from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
+from rewardline._pipeline.store.rows.images import copy_images, store_images
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 from rewardline._pipeline.store.rows.rubrics import is_readable, load_rubric, save_rubric
 from rewardline._pipeline.store.rows.scores import score_row
@@ -132,9 +133,12 @@ def _add_rollout(
         if old and compared:
             # A trainer that resumes sends the whole group anew, and the old siblings are another policy's.
             present = {at: sibling for at, sibling in present.items() if sibling.sent_again}
+        if group and present:
+            copy_images(connection, {group.id: group_id})
         for sibling in present.values():
             _carry_over(connection, sibling, group_id, single.step, rubric, new_work)
 
+    store_images(connection, [(group_id, single)])
     rollout_id = _insert_rollout(connection, group_id, position, content)
     new_work.for_rollout(rubric, group_id, single.step, rollout_id)
     backlog = new_work.insert(connection)

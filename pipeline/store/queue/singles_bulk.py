@@ -17,6 +17,7 @@ from rewardline._pipeline.store.db.dialects import Record, database_time, in_ids
 from rewardline._pipeline.store.db.tables import groups, members, rollouts
 from rewardline._pipeline.store.queue.batches import BatchState, create_batches, new_batch_id
 from rewardline._pipeline.store.queue.work import NewWork, advance, lock_groups
+from rewardline._pipeline.store.rows.images import store_images
 from rewardline._pipeline.store.rows.rollouts import WHOLE_GROUPS, group_row, insert_groups, rollout_content
 
 GroupKey = tuple[str, str, int, str]
@@ -158,6 +159,9 @@ def _store(
         {"group_id": group_id, "position": at, **rollout_content(submissions[index].single, 0)}
         for (group_id, at), index in indices.items()
     ]
+    store_images(
+        connection, [(group_id, submissions[index].single) for (group_id, _), index in indices.items()]
+    )
     placed = {}
     inserted = insert_rows(connection, rollouts, rows, ("id", "group_id", "position"))
     for rollout_id, group_id, at in sorted(map(tuple, inserted)):

@@ -21,6 +21,7 @@ from rewardline._pipeline.store.queue.batches import (
     stop_filling,
 )
 from rewardline._pipeline.store.queue.work import NewWork, advance, cancel, lock_groups
+from rewardline._pipeline.store.rows.images import store_images
 from rewardline._pipeline.store.rows.rollouts import group_row, insert_groups, rollout_content
 from rewardline._pipeline.store.rows.rubrics import save_rubric
 
@@ -110,6 +111,7 @@ def _insert(
         ids[run, row["split"], row["step"], row["name"]]: group
         for row, group in zip(rows, given, strict=True)
     }
+    store_images(connection, by_id.items())
     rows = [
         {"group_id": group_id, "position": position, **rollout_content(group, position)}
         for group_id, group in by_id.items()

@@ -1,4 +1,4 @@
-"""A group's large values, such as its tests or images, stored once under their hash.
+"""A group's large values, such as its tests, stored once under their hash.
 
 The group's own column then holds a stand-in, and `whole` reads the value as it was given.
 """
@@ -25,14 +25,15 @@ from sqlalchemy import (
 from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.common.sizes import size_of
 from rewardline._pipeline.store.db.dialects import in_ids, upsert
-from rewardline._pipeline.store.db.tables import SHARED_FIELDS, contents, groups
+from rewardline._pipeline.store.db.tables import SHARED_FIELDS, contents, group_images, groups
 
 LARGE = 4096
 
 # The lock keeps `prune` from dropping what this transaction is about to use.
 _STORED = select(contents.c.hash).where(in_ids(contents.c.hash)).with_for_update(read=True, key_share=True)
 UNUSED = select(contents.c.hash).where(
-    *(~exists().where(groups.c[f"{field}_hash"] == contents.c.hash) for field in SHARED_FIELDS)
+    *(~exists().where(groups.c[f"{field}_hash"] == contents.c.hash) for field in SHARED_FIELDS),
+    ~exists().where(group_images.c.hash == contents.c.hash),
 )
 
 
@@ -67,13 +68,17 @@ def store_apart(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> li
             row[f"{field}_hash"] = None
             if size_of(row[field]) >= LARGE:
                 row[field], text = _split(field, row[field])
-                row[f"{field}_hash"] = key = _hash(text)
+                row[f"{field}_hash"] = key = hash_of(text)
                 large[key] = text
     if large:
-        for key in sorted(large.keys() - set(connection.scalars(_STORED, {"ids": large}))):
-            insert = upsert(connection.dialect.name, contents).on_conflict_do_nothing()
-            connection.execute(insert, {"hash": key, "value": large[key]})
+        keep_contents(connection, large)
     return small
+
+
+def keep_contents(connection: Connection, by_hash: Mapping[str, str]) -> None:
+    for key in sorted(by_hash.keys() - set(connection.scalars(_STORED, {"ids": by_hash}))):
+        insert = upsert(connection.dialect.name, contents).on_conflict_do_nothing()
+        connection.execute(insert, {"hash": key, "value": by_hash[key]})
 
 
 def drop_unused(connection: Connection, keys: Sequence[str]) -> None:
@@ -99,8 +104,8 @@ def _split_object(value: dict[str, Any]) -> tuple[dict[str, Any], str]:
         stand_in, text = _split_object(inner)
         return value | {key: stand_in}, text
     text = to_json(dict(entries[large[0] : large[-1] + 1]))[1:-1]
-    return dict([*entries[: large[0]], (_hash(text), 0), *entries[large[-1] + 1 :]]), text
+    return dict([*entries[: large[0]], (hash_of(text), 0), *entries[large[-1] + 1 :]]), text
 
 
-def _hash(text: str) -> str:
+def hash_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()

@@ -16,6 +16,7 @@ from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.db.dialects import Record, id_pairs, in_ids, insert_rows
 from rewardline._pipeline.store.db.tables import groups, rollouts
 from rewardline._pipeline.store.rows.contents import store_apart, whole
+from rewardline._pipeline.store.rows.images import copy_images, image_restorer, without_images
 
 _arrived = select(rollouts).where(rollouts.c.completion.is_not(None)).order_by(rollouts.c.position)
 _BY_ID = _arrived.where(in_ids(rollouts.c.id))
@@ -48,7 +49,7 @@ def group_row(run: str, group: CheckedGroup, rubric: Rubric) -> dict[str, Any]:
         "size": len(group.completions),
         "prompt_id": group.prompt_id or default_prompt_id(group.prompt),
         "prompt": prompt_text(group.prompt),
-        "prompt_messages": None if isinstance(group.prompt, str) else group.prompt,
+        "prompt_messages": None if isinstance(group.prompt, str) else without_images(group.prompt),
         "reference": to_json(group.reference) if structured else group.reference,
         "reference_is_json": structured,
         "metadata": group.metadata,
@@ -67,6 +68,7 @@ def insert_groups(
 def copy_rollouts(connection: Connection, new_groups: Mapping[int, int]) -> None:
     """From each group to its new one. The texts stay inside the database."""
     connection.execute(_COPY, {"pairs": to_json(new_groups)})
+    copy_images(connection, new_groups)
 
 
 def rollout_content(group: CheckedGroup, index: int) -> dict[str, Any]:
@@ -74,9 +76,9 @@ def rollout_content(group: CheckedGroup, index: int) -> dict[str, Any]:
     prompt = group.prompts[index] if group.prompts else None
     return {
         "prompt": None if prompt is None else prompt_text(prompt),
-        "prompt_messages": None if isinstance(prompt, str) else prompt,
+        "prompt_messages": None if isinstance(prompt, str) else without_images(prompt),
         "completion": generated_text(completion),
-        "completion_messages": None if isinstance(completion, str) else completion,
+        "completion_messages": None if isinstance(completion, str) else without_images(completion),
         "length": group.lengths[index] if group.lengths else None,
         "extra": (group.extras[index] or None) if group.extras else None,
         "given": {name: values[index] for name, values in group.scores.items()} or None,
@@ -100,33 +102,40 @@ def rollout_ids(connection: Connection, group_id: int) -> Sequence[int]:
     return connection.scalars(_BY_GROUP.with_only_columns(rollouts.c.id), {"ids": [group_id]}).all()
 
 
-def _own_prompt(rollout: Record) -> dict[str, Content]:
-    return {"prompt": rollout.prompt if rollout.prompt_messages is None else rollout.prompt_messages}
-
-
 def _load(connection: Connection, query: Executable, ids: Collection[int]) -> list[tuple[int, Rollout]]:
     rows = connection.execute(query, {"ids": ids}).all()
     # Read apart from the rollouts, so that a long prompt is fetched once for its group.
+    theirs = connection.execute(_GROUPS, {"ids": {row.group_id for row in rows}}).all()
+    restored = image_restorer(
+        connection,
+        [each.prompt_messages for each in (*theirs, *rows)] + [row.completion_messages for row in rows],
+    )
+
+    def prompt_of(row: Record) -> dict[str, Content]:
+        return {"prompt": row.prompt if row.prompt_messages is None else restored(row.prompt_messages)}
+
     shared = {
         group.id: {
-            "prompt": group.prompt if group.prompt_messages is None else group.prompt_messages,
+            **prompt_of(group),
             "reference": json.loads(group.reference) if group.reference_is_json else group.reference,
             "metadata": group.metadata,
             "step": group.step,
             "split": group.split,
         }
-        for group in connection.execute(_GROUPS, {"ids": {row.group_id for row in rows}})
+        for group in theirs
     }
     return [
         (
             row.group_id,
             Rollout(
                 id=row.id,
-                completion=row.completion if row.completion_messages is None else row.completion_messages,
+                completion=row.completion
+                if row.completion_messages is None
+                else restored(row.completion_messages),
                 extra=row.extra or {},
                 given=row.given or {},
                 length=row.length,
-                **(shared[row.group_id] if row.prompt is None else shared[row.group_id] | _own_prompt(row)),
+                **(shared[row.group_id] if row.prompt is None else shared[row.group_id] | prompt_of(row)),
             ),
         )
         for row in rows
