@@ -33,7 +33,9 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.fixture(params=["wheel", "git", "editable"])
+@pytest.fixture(
+    params=["wheel", *(pytest.param(way, marks=pytest.mark.thorough) for way in ("git", "editable"))]
+)
 def python(request, tmp_path):
     source = tmp_path / "source"
     for folder in FOLDERS:

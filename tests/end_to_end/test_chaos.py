@@ -12,6 +12,12 @@ from ops.harness.disk import small_disk
 def test_a_run_through_every_fault_equals_a_calm_run():
     with stage() as running:
         assert len(list(rounds(running, seed=1, together=True))) == 3
+        assert running.compare_with_a_calm_run() > 0
+
+
+@pytest.mark.thorough
+def test_a_run_through_a_storm_of_kills_equals_a_calm_run():
+    with stage() as running:
         assert storm(running, seed=1, kills=10)["kills"] >= 10
         assert running.compare_with_a_calm_run() > 0
 

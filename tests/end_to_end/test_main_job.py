@@ -32,7 +32,7 @@ def config(url, model, **judge):
 @pytest.mark.parametrize(
     ("where", "count"),
     [
-        ("production", 160),
+        ("production", 48),
         pytest.param("production", 800, marks=pytest.mark.thorough),
         pytest.param("embedded", 80, marks=pytest.mark.thorough),
     ],
@@ -66,6 +66,7 @@ def test_gsm8k_is_scored_and_scoring_it_again_buys_nothing(deploy, tmp_path, whe
         assert deployment.sql("SELECT sum(tokens) FROM component_scores WHERE run = 'again'") == [(0,)]
 
 
+@pytest.mark.thorough
 def test_a_real_language_model_judges_and_rewards(deploy, tmp_path):
     groups = [
         line | {"sampled": True} for line in shared_lines("data/groups/gsm8k.jsonl") if any(line["labels"])

@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from ops.harness.hub_models import SMOLLM2, require_hub_model, smollm2_reward_model
 from rewardline._gpu_workers.torch_engine.engine import EncodingError, ModelError, TorchEngine
 from tests.support import models
 from tests.support.models import BOS, EOS, tiny_reward_model
@@ -82,12 +83,12 @@ def editable(tiny, tmp_path):
 
 @pytest.fixture(scope="module")
 def cross_encoder():
-    return models.require_hub_model(models.CROSS_ENCODER)
+    return require_hub_model(models.CROSS_ENCODER)
 
 
 class TestScores:
     def test_a_real_causal_model_matches_transformers(self, tmp_path):
-        folder = models.smollm2_reward_model(tmp_path, num_hidden_layers=4)  # all 30 are slow
+        folder = smollm2_reward_model(tmp_path, num_hidden_layers=4)  # all 30 are slow
         engine = cpu_engine(folder)
         assert "shared prefix" in engine.description
         assert_close(scores(engine), one_at_a_time(folder))
@@ -275,7 +276,7 @@ class TestLoading:
         assert self.refusal("nobody/nothing").startswith("no such folder or hub model: nobody/nothing")
 
     def test_a_language_model_has_no_head(self):
-        name = models.require_hub_model(models.SMOLLM2)
+        name = require_hub_model(SMOLLM2)
         assert "no classification head" in self.refusal(name, dtype="bfloat16")
 
     @pytest.mark.parametrize(

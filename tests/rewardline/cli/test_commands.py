@@ -161,7 +161,7 @@ def test_up_shows_real_tasks_in_flower_and_takes_more_workers(deploy):
         )
         assert (
             tasks["rewardline.score.rules"]["result"]
-            == "{'run': 'exp', 'step': 7, 'component': 'n', 'scored': 2}"
+            == "{'run': 'exp', 'step': 7, 'last_step': 7, 'component': 'n', 'scored': 2}"
         )
         assert "'groups': 1" in tasks["rewardline.aggregate"]["result"]
         extra.terminate()
