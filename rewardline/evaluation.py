@@ -12,7 +12,7 @@ import pandas
 from rewardline._pipeline.analysis.evaluation.loading import RunFilter
 from rewardline._pipeline.analysis.evaluation.query import Evaluation
 
-__all__ = ["Records", "compare", "failures", "summary"]
+__all__ = ["Records", "compare", "failures", "summary", "turns"]
 
 
 class Records(list[dict[str, Any]]):
@@ -45,6 +45,18 @@ def failures(
 ) -> Records:
     """For each kind of failure: how often it happens and masks, and how long those rollouts are."""
     return Records(Evaluation(by, RunFilter(run, split, first_step, last_step)).failures())
+
+
+def turns(
+    run: str,
+    by: str | Iterable[str] = "split",
+    *,
+    split: str | None = None,
+    first_step: int | None = None,
+    last_step: int | None = None,
+) -> Records:
+    """Rewards and advantages for turn 1, turn 2, turns 3 to 4 and so on, in the place of components."""
+    return Records(Evaluation(by, RunFilter(run, split, first_step, last_step)).turns())
 
 
 def compare(

@@ -78,7 +78,8 @@ class Rubric(Section):
     @model_validator(mode="after")
     def _each_is_shown_its_own_prompt(self) -> Self:
         for name, component in self.components.items():
-            if self.own_prompts and component.reads_shared_prompt:
+            in_reference = component.whole_group and "prompt" in expression_names(component.reference or "0")
+            if self.own_prompts and (component.reads_shared_prompt or in_reference):
                 raise KeyProblem(
                     ["components", name], "with `own_prompts` a group has no one `prompt`; use `prompts`"
                 )

@@ -29,8 +29,16 @@ _EXPORTED_WHOLE = {
     "completion": "completion_messages",
     "reference": "reference_json",
 }
-_EXPORTED_COLUMNS = ("run", "batch_id", "reward", "advantage", "mask", *_EXPORTED_WHOLE.values())
-_EXPORTED_BY_COMPONENT = ("scores.", "advantages.", "errors.")
+_EXPORTED_COLUMNS = (
+    "run",
+    "batch_id",
+    "reward",
+    "advantage",
+    "mask",
+    "turn_advantages",
+    *_EXPORTED_WHOLE.values(),
+)
+_EXPORTED_BY_COMPONENT = ("scores.", "turn_scores.", "advantages.", "errors.")
 # An export's `extra` travels under this key, so that the grouper does not take its parts for metadata.
 _EXPORTED_EXTRA = "rewardline.extra"
 _ASKED = "responses_create_params"
@@ -139,7 +147,14 @@ class ColumnMapping:
             "extras": [others],
             "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
         }
-        return RolloutRow(place, position, check_placed(place, single, {}, self.rubrics))
+        checked = check_placed(place, single, {}, self.rubrics)
+        if self.rubrics[checked.rubric].own_prompts:
+            checked.prompts = [checked.prompt]
+            if not (checked.id or checked.prompt_id):
+                raise InputError(
+                    f"{place}: with `own_prompts`, a row needs `group_id` or `prompt_id` to find its group"
+                )
+        return RolloutRow(place, position, checked)
 
     def _given(self, row: Mapping[str, Any], rubric: Any, columns: Columns) -> Iterator[tuple[str, Any]]:
         """A `given` component reads the column of its own name, unless another is named."""
@@ -148,7 +163,11 @@ class ColumnMapping:
                 names = columns.get(f"scores.{score}", (f"scores.{score}", score))
                 if _is_exported(row) and names[0] == f"scores.{score}" and names[0] in row:
                     # A null is "does not apply", unless an error stands beside it.
-                    yield score, math.nan if row.get(f"errors.{score}") else row[names[0]]
+                    by_turn = score in found.per_turn
+                    stored = (
+                        _decoded(row.get(f"turn_scores.{score}", row[names[0]])) if by_turn else row[names[0]]
+                    )
+                    yield score, math.nan if row.get(f"errors.{score}") else stored
                     continue
                 name, value = _first(row, names)
                 if name or not row.keys().isdisjoint(names):

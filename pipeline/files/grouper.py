@@ -36,7 +36,10 @@ class RolloutRow(NamedTuple):
 
 
 class RolloutGrouper:
-    """Without ids, the rollouts of one step, split, prompt and reference are a group."""
+    """Without ids, the rollouts of one step, split, prompt and reference are a group.
+
+    Where each has a prompt of its own, `prompt_id` stands for the prompt.
+    """
 
     def __init__(self) -> None:
         self._varying: set[str] = set()
@@ -51,7 +54,8 @@ class RolloutGrouper:
         with on_disk():
             for row in rows:
                 one = row.single
-                key = content_hash([one.step, one.split, one.id or [one.prompt, one.reference, one.rubric]])
+                task = one.prompt_id if one.prompts else one.prompt
+                key = content_hash([one.step, one.split, one.id or [task, one.reference, one.rubric]])
                 [(group, size, first)] = self._database.execute(_JOIN, (key,))
                 if size > LARGEST_GROUP:
                     raise InputError(f"{row.place}: its group has more than {LARGEST_GROUP} rollouts")
@@ -72,6 +76,7 @@ class RolloutGrouper:
             given = dict.fromkeys(name for one in singles for name in one.scores)
             shared = {key: value for key, value in first.others.items() if key not in self._varying}
             group = vars(first.single) | {
+                "prompts": first.single.prompts and [one.prompt for one in singles],
                 "completions": [one.completions[0] for one in singles],
                 "lengths": lengths if len(lengths) == len(rows) else None,
                 "extras": [row.others for row in rows],
@@ -94,6 +99,8 @@ class RolloutGrouper:
 
     def _compare(self, first: RolloutRow, row: RolloutRow) -> None:
         for field in _SHARED:
+            if field == "prompt" and row.single.prompts:
+                continue
             if getattr(first.single, field) != getattr(row.single, field):
                 advice = "name the column of the groups' ids with --column id=NAME"
                 raise InputError(

@@ -33,7 +33,7 @@ def turn_rewards(
     turn_scores: Mapping[str, TurnScores],
     weights: Mapping[str, float],
 ) -> list[float]:
-    """`values` are the rollout's scores after `on_failure`. Any not in `turn_scores` goes to the last turn."""
+    """`values` are a rollout's scores after `on_failure`. Any not in `turn_scores` goes to its last turn."""
     terms: list[list[float]] = [[] for _ in range(count)]
     for name, value in values.items():
         if name in turn_scores:

@@ -44,16 +44,18 @@ def evaluate(run: str, by: tuple[str, ...], k: tuple[int, ...], as_json: bool, *
     from rewardline._pipeline.analysis.evaluation.query import Evaluation
 
     question = Evaluation(_listed(by), RunFilter(run, **choice))
-    summary, failures = question.summary(k or None), question.failures()
+    summary, failures, turns = question.summary(k or None), question.failures(), question.turns()
     if as_json:
-        click.echo(json.dumps({"summary": summary, "failures": failures}))
+        click.echo(
+            json.dumps({"summary": summary, "failures": failures} | ({"turns": turns} if turns else {}))
+        )
         return
     names = list(summary[0])
     keys = names[: names.index("component") + 1]
     _print(summary, [name for name in names if name not in _HEALTH])
     _print(summary, [*keys, *_HEALTH])
-    if failures:
-        _print(failures, list(failures[0]))
+    for rows in filter(None, [turns, failures]):
+        _print(rows, list(rows[0]))
 
 
 @click.command()

@@ -137,11 +137,14 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
         **{key: group[key] for key in ("group_id", "run", "split", "step", "rubric", "batch_id")},
         style="bold",
     )
-    _line(prompt=group["prompt"])
+    if not any("prompt" in rollout for rollout in group["rollouts"]):
+        _line(prompt=group["prompt"])
     _line(reference=group["reference"])
     for rollout in group["rollouts"]:
         out.print()
         _line(**{key: rollout[key] for key in ("position", "reward", "advantage", "mask")}, style="bold")
+        if "prompt" in rollout:
+            _line(prompt=rollout["prompt"])
         messages = rollout["completion_messages"]
         _line(
             completion=f"\n{transcript(messages)}"
@@ -159,6 +162,17 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
             for each in rollout["components"]
         ]
         out.print(table(["component", "score", "advantage", "endpoint", "error, verdict or answer"], rows))
+        if "turns" in rollout:
+            out.print(_turn_table(rollout["turns"]))
+
+
+def _turn_table(turns: list[dict[str, Any]]) -> Table:
+    names = sorted(turns[0]["scores"])
+    results = [key for key in ("reward", "discounted_return", "advantage") if key in turns[0]]
+    return table(
+        ["turn", *names, *(key.removeprefix("discounted_") for key in results)],
+        [[turn["turn"], *map(turn["scores"].get, names), *map(turn.get, results)] for turn in turns],
+    )
 
 
 def _line(style: str | None = None, **fields: Any) -> None:

@@ -11,7 +11,7 @@ import click
 
 from rewardline._pipeline.analysis.replay.calls import most_calls
 from rewardline._pipeline.analysis.replay.planning import plan
-from rewardline._pipeline.analysis.replay.running import Replay
+from rewardline._pipeline.analysis.replay.running import Replay, Signs
 from rewardline._pipeline.client.session import Session
 from rewardline._pipeline.client.transport import checked_run
 from rewardline._pipeline.common.errors import InputError
@@ -78,12 +78,17 @@ def replay(
             _say(f"interrupted; run {run} may be incomplete: `cancel` and `prune` it, and replay again")
             raise
     summary.print(run)
-    signs = again.signs
+    _say_signs(source, "advantages", again.signs)
+    if again.turn_signs.count:
+        _say_signs(source, "turn advantages", again.turn_signs)
+    sys.exit(summary.exit_code)
+
+
+def _say_signs(source: str, what: str, signs: Signs) -> None:
     _say(
-        f"against {source}: {signs.flipped} of {signs.rollouts} advantages changed sign; "
+        f"against {source}: {signs.flipped} of {signs.count} {what} changed sign; "
         f"{signs.lost} became 0, and {signs.gained} are no longer 0"
     )
-    sys.exit(summary.exit_code)
 
 
 def _announce(calls: Counter[tuple[str, str, str]], rescore: bool) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 from rewardline._pipeline.analysis.evaluation import tables
 from rewardline._pipeline.analysis.evaluation.loading import OWN_KEYS, Run, RunFilter, key_values, load_run
 from rewardline._pipeline.analysis.evaluation.tables import Cells, TableRow
+from rewardline._pipeline.analysis.evaluation.turns import turn_table
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.store.db.migrate import existing_store
 
@@ -38,6 +39,13 @@ class Evaluation:
     def failures(self) -> list[TableRow]:
         run, scores = self._placed[0]
         return self._cells.rows(tables.failures(scores).assign(length_unit=run.length_unit))
+
+    def turns(self) -> list[TableRow]:
+        run, scores = self._placed[0]
+        if not any(rubric.advantage.turns for rubric in run.rubrics.values()):
+            return []
+        with closing(existing_store()) as database, database.read() as connection:
+            return self._cells.rows(turn_table(connection, run, scores.groupby("group")["cell"].first()))
 
     def comparison(self) -> list[TableRow]:
         return self._cells.rows(tables.comparison(*self._placed))

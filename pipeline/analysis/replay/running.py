@@ -20,6 +20,7 @@ from rewardline._pipeline.store.queue import aggregate, poll
 from rewardline._pipeline.store.queue.batches import BatchState, create_batches, new_batch_id, set_state
 from rewardline._pipeline.store.queue.work import advance, lock_groups
 from rewardline._pipeline.store.rows.rubrics import save_rubric
+from rewardline._pipeline.store.rows.turns import load_turns
 
 # Smaller advantages are rounding error.
 ZERO = 1e-9
@@ -29,13 +30,13 @@ ZERO = 1e-9
 class Signs:
     """How the advantages compare with those of the original run."""
 
-    rollouts: int = 0
+    count: int = 0
     flipped: int = 0
     lost: int = 0
     gained: int = 0
 
     def add(self, before: list[float], after: list[float]) -> None:
-        self.rollouts += len(before)
+        self.count += len(before)
         for old, new in zip(before, after, strict=True):
             if abs(old) <= ZERO:
                 self.gained += abs(new) > ZERO
@@ -49,7 +50,7 @@ class Replay:
     """Groups that need no new score are aggregated here, so only rescoring needs workers."""
 
     def __init__(self, database: Database, plan: ReplayPlan, run: str) -> None:
-        self.signs, self.stored = Signs(), 0
+        self.signs, self.turn_signs, self.stored = Signs(), Signs(), 0
         self._database, self._plan, self._run = database, plan, run
         self._rescoring = any(change.rescored for change in plan.changes)
         self._groups = plan.groups()
@@ -88,14 +89,22 @@ class Replay:
             Poller(f"batch {batch_id}", None).until(partial(final, batch_id))
 
     def results(self) -> Iterator[GroupResult]:
-        """Of the groups that the views show, batch by batch. Fills `signs`."""
+        """Of the groups that the views show, batch by batch. Fills `signs` and `turn_signs`."""
         for page in pages(member for batch in self._plan.batches for member in batch if member.current):
             with self._database.read() as connection:
                 found = poll.group_results(connection, [self._member_ids[member.id] for member in page])
                 before = advantages_of(connection, [member.id for member in page])
-            for old, result in zip(before.values(), found, strict=True):
+                by_turn = [member.id for member in page if member.change.rubric.advantage.turns]
+                turns_before = load_turns(connection, by_turn)
+            for (member_id, old), result in zip(before.items(), found, strict=True):
                 if old:  # unless it has just been pruned
                     self.signs.add(old, result.advantages or [])
+                    for position, after in enumerate(result.turn_advantages or []):
+                        # Without turn advantages, each turn was trained on its rollout's.
+                        stored, whole = turns_before.get((member_id, position)), old[position]
+                        self.turn_signs.add(
+                            stored.advantages(whole) if stored else [whole] * len(after), after
+                        )
                 yield result
 
     def _copy(self, connection: Connection, groups: list[Member]) -> list[Backlog]:

@@ -84,6 +84,14 @@ def component_scores(connection: Connection, group_ids: Collection[int]) -> Name
     return connection.execute(_SCORES, {"ids": group_ids})
 
 
+def rollout_advantages(
+    connection: Connection, member_ids: Collection[int]
+) -> dict[tuple[int, int], float | None]:
+    """By member and position. One is None while its batch waits to be scaled."""
+    query = select(*results.c["member_id", "position", "advantage"]).where(in_ids(results.c.member_id))
+    return {(row[0], row[1]): row[2] for row in connection.execute(query, {"ids": member_ids})}
+
+
 def metadata_of(connection: Connection, group_ids: Collection[int]) -> dict[int, Any]:
     return {row[0]: row[1] for row in connection.execute(_METADATA, {"ids": group_ids})}
 
@@ -103,7 +111,9 @@ def score_errors(connection: Connection, rollout_ids: Collection[int], component
 def rollout_texts(connection: Connection, rollout_id: int) -> dict[str, Any] | None:
     """Its place, prompt, reference and completion. None if it has been pruned."""
     texts = select(
-        *map(whole, ["name", "step", "split", "prompt", "reference"]), *rollouts.c["position", "completion"]
+        *map(whole, ["name", "step", "split", "reference"]),
+        func.coalesce(rollouts.c.prompt, whole("prompt")).label("prompt"),
+        *rollouts.c["position", "completion"],
     )
     stored = connection.execute(texts.join_from(rollouts, groups).where(rollouts.c.id == rollout_id)).first()
     return stored._asdict() if stored else None

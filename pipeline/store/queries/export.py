@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import JSON, ColumnElement, Connection, FromClause, column, select, table, tuple_
 
+from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.store.db.dialects import Record
 from rewardline._pipeline.store.db.tables import groups
 from rewardline._pipeline.store.rows.rubrics import load_rubric
@@ -51,6 +52,13 @@ SCORE_COLUMNS: Kinds = _COMMON | {
 INPUT_COLUMNS: Kinds = dict.fromkeys(
     ["prompt_messages", "completion_messages", "reference_json", "extra"], dict
 )
+TURN_COLUMNS: Kinds = _COMMON | {
+    "turn": int,
+    "reward": float,
+    "discounted_return": float,
+    "advantage": float,
+    "mask": int,
+}
 ROW_KEY = ("split", "step", "group_id", "position")
 
 _VIEWS = {
@@ -59,6 +67,8 @@ _VIEWS = {
         ("rollout_rewards", ROLLOUT_COLUMNS),
         ("component_scores", SCORE_COLUMNS),
         ("rollout_inputs", _COMMON | INPUT_COLUMNS),
+        ("turn_advantages", TURN_COLUMNS),
+        ("turn_scores", _COMMON | {"turn": int, "component": str, "score": float}),
     ]
 }
 
@@ -70,10 +80,9 @@ class ExportFilter:
     split: str | None
 
 
-def exported_scores(connection: Connection, wanted: ExportFilter) -> list[str]:
-    """The names of the scores in these groups' rubrics."""
+def exported_rubrics(connection: Connection, wanted: ExportFilter) -> list[Rubric]:
     used = connection.scalars(select(groups.c.rubric_hash).where(*_of(groups, wanted)).distinct()).all()
-    return sorted({name for each in used for name in load_rubric(connection, each).weights})
+    return [load_rubric(connection, each) for each in used]
 
 
 def group_keys(
@@ -92,7 +101,7 @@ def view_rows(
     view = _VIEWS[name]
     # Not as a range of keys, which PostgreSQL takes for a third of the run, and scans it all.
     within = view.c.split == span[0], view.c.step == span[1], view.c.group_id.in_(span[2])
-    order = view.c[(*ROW_KEY, "component") if "component" in columns else ROW_KEY]
+    order = view.c[(*ROW_KEY, *(key for key in ("component", "turn") if key in columns))]
     found = connection.execute(select(*view.c[columns]).where(*_of(view, wanted), *within).order_by(*order))
     return [dict(zip(columns, row, strict=True)) for row in found.all()]
 

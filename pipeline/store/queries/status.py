@@ -158,6 +158,18 @@ def backlog(connection: Connection, run: str | None) -> list[dict[str, Any]]:
     return [{**row, "oldest_seconds": max(0, round(row["oldest_seconds"]))} for row in rows]
 
 
+def _turns(advantages: list[dict[str, Any]], scored: list[dict[str, Any]]) -> dict[int, dict[int, Any]]:
+    """By position and turn. A rubric may have either kind of row without the other."""
+    turns: dict[int, dict[int, Any]] = defaultdict(dict)
+    for row in advantages:
+        position = row.pop("position")
+        turns[position][row["turn"]] = row | {"scores": {}}
+    for row in scored:
+        turn = turns[row["position"]].setdefault(row["turn"], {"turn": row["turn"], "scores": {}})
+        turn["scores"][row["component"]] = row["score"]
+    return turns
+
+
 def group_record(
     connection: Connection, name: str, run: str | None, split: str | None, step: int | None
 ) -> dict[str, Any] | None:
@@ -189,6 +201,15 @@ def group_record(
         rollouts.c.group_id == found.id
     )
     inputs = {row.position: dict(row._mapping) for row in connection.execute(given)}
+    own = given.with_only_columns(*rollouts.c["position", "prompt", "prompt_messages"])
+    for row in connection.execute(own.where(rollouts.c.prompt.is_not(None))):
+        inputs[row.position].update(row._mapping)
+    turns = _turns(
+        rows("turn_advantages", "position turn reward discounted_return advantage"),
+        rows("turn_scores", "position turn component score"),
+    )
+    for position, by_turn in turns.items():
+        inputs[position]["turns"] = [by_turn[number] for number in sorted(by_turn)]
     return {
         **key,
         **rows("rollout_rewards", "batch_id rubric prompt_id prompt reference")[0],
