@@ -44,7 +44,7 @@ def read_group_file(path: Path, named: Mapping[str, str] | None = None) -> Itera
             if start.startswith(b"PAR1"):
                 from rewardline._pipeline.files.parquet import parquet_rows
 
-                yield from parquet_rows(stream, name)
+                yield from parquet_rows(stream, name, (named or {}).values())
                 return
             lines = _lines(gzip.GzipFile(fileobj=stream) if start[:1] == b"\x1f" else stream, name)
             first = next(lines, "")

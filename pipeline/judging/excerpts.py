@@ -21,7 +21,7 @@ from rewardline._pipeline.rollouts.turns import turn_texts, turns_of
 from rewardline._pipeline.rollouts.types import Message, Rollout
 
 
-class Allowance(NamedTuple):
+class LengthCap(NamedTuple):
     """The most turns of a completion, and the most characters of any one text, that are shown."""
 
     turns: int | None = None
@@ -45,11 +45,11 @@ class Excerpter:
         self._starts = [turn.at for turn in self.turns]
         self.prompt_images = gallery.marks_in(self.whole["prompt"])
 
-    def excerpt(self, allowance: Allowance, turn: int | None = None) -> Excerpt:
+    def excerpt(self, cap: LengthCap, turn: int | None = None) -> Excerpt:
         """Only what the templates use is cut, so that `left_out` counts only what the judge misses."""
         used = self._used
         names = dict(self.whole)
-        start, end, dropped = self._gap(allowance.turns, len(self._messages))
+        start, end, dropped = self._gap(cap.turns, len(self._messages))
         images = self._images[:start] + self._images[end:]
         turns = dropped if turn is None and any(self._images[start:end]) else 0
         if dropped and ("messages" in used or ("completion" in used and self._judge.view != "answer")):
@@ -60,11 +60,11 @@ class Excerpter:
             images = self._images[at : at + 1 + len(results)]
             names |= {"turn": self._texts[at], "results": "\n\n".join(map(turn_text, results))}
             if "history" in used:
-                start, end, dropped = self._gap(allowance.turns, at)
+                start, end, dropped = self._gap(cap.turns, at)
                 note = [_note(dropped)] if dropped else []
                 names["history"] = "\n\n".join(self._lines[:start] + note + self._lines[end:at])
                 turns = max(turns, dropped)
-        characters = self._shorten(names, allowance.characters) if allowance.characters else 0
+        characters = self._shorten(names, cap.characters) if cap.characters else 0
         if "history" in names:
             names["history"] = "\n\n".join(filter(None, [self._opening, names["history"]]))
         left_out = {unit: count for unit, count in [("turns", turns), ("characters", characters)] if count}

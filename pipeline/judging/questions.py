@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rewardline._pipeline.common.json_values import content_hash, to_jsonable
 from rewardline._pipeline.components.judge import Judge
-from rewardline._pipeline.judging.excerpts import Allowance, Excerpt, Excerpter
+from rewardline._pipeline.judging.excerpts import Excerpt, Excerpter, LengthCap
 from rewardline._pipeline.judging.orders import Order, orders_of
 from rewardline._pipeline.judging.pictures import Gallery, captioned
 from rewardline._pipeline.judging.schema import verdict_schema
@@ -105,26 +105,26 @@ class _Writer:
             messages, content_hash(key), draft.tokens, sample, order, criterion, weight, turn, draft.left_out
         )
 
-    def _fitted(self, draft: Callable[[Allowance], _Draft], order: Order) -> _Draft:
-        """Rollouts that are shown together have one allowance, so the longest lose the most."""
-        most, whole = self._judge.max_prompt_tokens, draft(Allowance())
+    def _fitted(self, draft: Callable[[LengthCap], _Draft], order: Order) -> _Draft:
+        """Rollouts that are shown together have one cap, so the longest lose the most."""
+        most, whole = self._judge.max_prompt_tokens, draft(LengthCap())
         if most is None or whole.tokens <= most:
             return whole
         turns = range(FEWEST_TURNS, max(len(self._each[index].turns) for index in order))
         # No character is shorter than a byte.
         characters = range(FEWEST_CHARACTERS, FEWEST_CHARACTERS + BYTES_IN_A_TOKEN * most)
-        by_turns = _largest(turns, lambda size: draft(Allowance(size)), most)
-        if found := by_turns or _largest(characters, lambda size: draft(Allowance(FEWEST_TURNS, size)), most):
+        by_turns = _largest(turns, lambda size: draft(LengthCap(size)), most)
+        if found := by_turns or _largest(characters, lambda size: draft(LengthCap(FEWEST_TURNS, size)), most):
             return found
-        least = draft(Allowance(FEWEST_TURNS, FEWEST_CHARACTERS)).tokens
+        least = draft(LengthCap(FEWEST_TURNS, FEWEST_CHARACTERS)).tokens
         raise _Unaskable(
             f"max_prompt_tokens: is {most}, but the question has about {least} tokens "
             "even without the middle of its completion"
         )
 
-    def _draft(self, order: Order, turn: int | None, criterion: Any, allowance: Allowance) -> _Draft:
+    def _draft(self, order: Order, turn: int | None, criterion: Any, cap: LengthCap) -> _Draft:
         judge, gallery = self._judge, self._gallery
-        excerpts = [self._each[index].excerpt(allowance, turn) for index in order]
+        excerpts = [self._each[index].excerpt(cap, turn) for index in order]
         names = self._names(excerpts) | {"criterion": criterion}
         try:
             system = render(judge.system, names) if judge.system else None

@@ -44,8 +44,8 @@ def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Ru
         names := [name for name, each in rubric.components.items() if each.judges_final_text]
     ):
         warn_once(
-            f"a completion ends in a tool's result, so the answer that goes to {', '.join(names)} is empty or "
-            "is an earlier remark; `view: transcript` shows what happened"
+            f"a completion ends in a tool's result, so the answer that goes to {', '.join(names)} is empty "
+            "or is an earlier remark; `view: transcript` shows what happened"
         )
 
 

@@ -25,7 +25,7 @@ class Lost(NamedTuple):
     caller: object
 
 
-Turn = asyncio.Future[Verdict | Lost | None]
+Waiter = asyncio.Future[Verdict | Lost | None]
 
 
 class CacheKey(NamedTuple):
@@ -55,7 +55,7 @@ class VerdictCache:
         self.following = 0
         """Questions that wait for an identical one, and so need no slot."""
         self._fleet, self._verdicts = fleet, verdicts
-        self._waiting: dict[CacheKey, list[Turn]] = {}
+        self._waiting: dict[CacheKey, list[Waiter]] = {}
         self._ours: set[CacheKey] = set()
         self._to_release: set[CacheKey] = set()
         self._news = asyncio.Event()
@@ -63,13 +63,13 @@ class VerdictCache:
 
     async def get_or_claim(self, entry: CacheKey) -> Verdict | Lost | None:
         """None means that the caller has the claim, and must make the call and then call `finished`."""
-        turn: Turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(entry, []).append(turn)
+        waiter: Waiter = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(entry, []).append(waiter)
         self._wake()
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled() and turn.result() is None:
+            if not waiter.cancelled() and waiter.result() is None:
                 self.finished(entry, None)
             raise
 
@@ -135,23 +135,23 @@ class VerdictCache:
         self, entries: Sequence[CacheKey], elsewhere: set[str], stored: dict[CacheKey, Verdict]
     ) -> None:
         for entry in entries:
-            turns = [turn for turn in self._waiting.pop(entry, []) if not turn.done()]
-            if turns and entry not in stored and entry.key not in elsewhere:
+            waiters = [waiter for waiter in self._waiting.pop(entry, []) if not waiter.done()]
+            if waiters and entry not in stored and entry.key not in elsewhere:
                 self._ours.add(entry)
                 self._to_release.discard(entry)
-                turns.pop(0).set_result(None)
+                waiters.pop(0).set_result(None)
             elif entry.key not in elsewhere:
                 self._to_release.add(entry)
-            if turns:
-                self._waiting[entry] = turns
+            if waiters:
+                self._waiting[entry] = waiters
             if entry in stored:
                 self._hand_out(entry, stored[entry])
         in_flight = (entry for entry in self._waiting if entry in self._ours or entry.key in elsewhere)
         self.following = sum(len(self._waiting[entry]) for entry in in_flight)
 
     def _hand_out(self, entry: CacheKey, end: Verdict | Lost) -> None:
-        turns = self._waiting.pop(entry, [])
-        self.following = max(0, self.following - len(turns))
-        for turn in turns:
-            if not turn.done():
-                turn.set_result(end)
+        waiters = self._waiting.pop(entry, [])
+        self.following = max(0, self.following - len(waiters))
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(end)

@@ -1,6 +1,6 @@
 import pytest
 
-from rewardline._workers.endpoints.errors import ErrorClass, sort_fault
+from rewardline._workers.endpoints.errors import TOO_LONG, ErrorClass, sort_fault
 from rewardline._workers.endpoints.rate_headers import retry_after, sustainable_rate
 
 
@@ -107,3 +107,23 @@ def test_a_nearly_spent_quota_gives_its_rate(name, limit, remaining, reset, rate
     values = {"limit": limit, "remaining": remaining, "reset": reset}
     headers = {name.format(key): str(value) for key, value in values.items() if value is not None}
     assert sustainable_rate(headers | DATE, {"requests": 1, "tokens": 100, "output-tokens": 20}) == rate
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "too_long"),
+    [
+        (400, error(code="context_length_exceeded"), True),
+        (400, error(type="exceed_context_size_error"), True),
+        (400, error(message="prompt is too long: 210000 tokens > 200000 maximum"), True),
+        (400, error(message="The input (900 tokens) is longer than the model's context length"), True),
+        (400, error(message="The decoder prompt is longer than the maximum model length of 512."), True),
+        (400, [error(message="The input token count (9) exceeds the maximum number of tokens")], True),
+        (400, error(message="Range of input length should be [1, 30720]"), True),
+        (429, error(message="Request too large for the model"), True),
+        (413, "<html>", True),
+        (400, error(message="temperature must be at most 2"), False),
+        (400, error(message="Unexpected content: 'my prompt is too long'"), False),
+    ],
+)
+def test_a_refusal_for_length_says_so(status, body, too_long):
+    assert (TOO_LONG in str(sort_fault("compatible", status, {}, body))) is too_long

@@ -25,6 +25,8 @@ _WRAPPING = " \n\"'()[]{}.!,#"
 # "A good try" does not choose A, and "A or B" chooses neither.
 _PHRASE_ENDS = re.compile(r"""$|[.,;:!"')\]}<](?!\w)| [^\w\s]| because\b""")
 _HEDGE = re.compile(r"""["')\]}]{0,2} ?(?:[/|]|,? (?:or|and)\b)""")
+# Nor does "A = B" or "A < B" choose A.
+_RELATION = re.compile(r" ?[<=~&,+\u2248\u2264]{1,2} ?")
 
 
 def read_choice(reply: str, choices: Collection[str]) -> str:
@@ -57,5 +59,7 @@ def _leading_choice(value: str, by_spelling: dict[str, str]) -> str | None:
     for spelling in sorted(by_spelling, key=len, reverse=True):
         rest = value.removeprefix(spelling)
         if rest != value and _PHRASE_ENDS.match(rest):
-            return None if _HEDGE.match(rest) else by_spelling[spelling]
+            related = (sign := _RELATION.match(rest)) and _leading_choice(rest[sign.end() :], by_spelling)
+            hedged = _HEDGE.match(rest) or (related and related != by_spelling[spelling])
+            return None if hedged else by_spelling[spelling]
     return None
