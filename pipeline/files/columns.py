@@ -13,7 +13,9 @@ from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.files.grouper import RolloutGrouper, RolloutRow
 from rewardline._pipeline.rollouts.dataset_rows import column
+from rewardline._pipeline.rollouts.image_places import IMAGE_COLUMNS
 from rewardline._pipeline.rollouts.sharegpt import role_of
+from rewardline._pipeline.scoring.given_images import is_image_column
 from rewardline._pipeline.scoring.groups import CheckedGroup, check_placed
 from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
 
@@ -67,7 +69,7 @@ class ColumnMapping:
         if (first := next(rows, None)) is None:
             return
         usual = self._usual_columns(first[1])
-        self._check_names(*first, known=_OWN if usual else CheckedGroup.model_fields)
+        self._check_names(*first, known=[*(_OWN if usual else CheckedGroup.model_fields), "images"])
         if usual is None:
             yield from ((place, self._renamed(row)) for place, row in chain([first], rows))
             return
@@ -141,12 +143,17 @@ class ColumnMapping:
             values["rubric"] = _routed(place, self.routes, others, values["metadata"])
         if not isinstance(position := values["position"], int | float | None):
             raise InputError(f"{place}: {found['position'][0]}: should be a number")
-        single = {field: values[field] for field in _OF_A_GROUP} | {
-            "completions": [values["completion"]],
-            "lengths": None if values["length"] is None else [values["length"]],
-            "extras": [others],
-            "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
-        }
+        images = self._images(others, values)
+        single = (
+            {field: values[field] for field in _OF_A_GROUP}
+            | images
+            | {
+                "completions": [values["completion"]],
+                "lengths": None if values["length"] is None else [values["length"]],
+                "extras": [others],
+                "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
+            }
+        )
         checked = check_placed(place, single, {}, self.rubrics)
         if self.rubrics[checked.rubric].own_prompts:
             checked.prompts = [checked.prompt]
@@ -155,6 +162,17 @@ class ColumnMapping:
                     f"{place}: with `own_prompts`, a row needs `group_id` or `prompt_id` to find its group"
                 )
         return RolloutRow(place, position, checked)
+
+    def _images(self, others: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes them out of `others`, since they belong to the prompt. An `image` may also be Docker's."""
+        if "images" in values:
+            return {"images": values["images"]}
+        rubric = self.rubrics.get(str(values["rubric"] or "default"))
+        return {
+            key: others.pop(key)
+            for key in IMAGE_COLUMNS
+            if key in others and ((rubric and rubric.sends_images) or is_image_column(key, others[key]))
+        }
 
     def _given(self, row: Mapping[str, Any], rubric: Any, columns: Columns) -> Iterator[tuple[str, Any]]:
         """A `given` component reads the column of its own name, unless another is named."""

@@ -9,6 +9,7 @@ from sqlalchemy import JSON, ColumnElement, Connection, FromClause, column, sele
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.store.db.dialects import Record
 from rewardline._pipeline.store.db.tables import groups
+from rewardline._pipeline.store.rows.images import image_restorer
 from rewardline._pipeline.store.rows.rubrics import load_rubric
 
 Kinds = dict[str, type]
@@ -103,7 +104,12 @@ def view_rows(
     within = view.c.split == span[0], view.c.step == span[1], view.c.group_id.in_(span[2])
     order = view.c[(*ROW_KEY, *(key for key in ("component", "turn") if key in columns))]
     found = connection.execute(select(*view.c[columns]).where(*_of(view, wanted), *within).order_by(*order))
-    return [dict(zip(columns, row, strict=True)) for row in found.all()]
+    page = [dict(zip(columns, row, strict=True)) for row in found.all()]
+    for key in {"prompt_messages", "completion_messages"}.intersection(columns):
+        restored = image_restorer(connection, [row[key] for row in page])
+        for row in page:
+            row[key] = restored(row[key])
+    return page
 
 
 def _of(rows: FromClause, wanted: ExportFilter) -> list[ColumnElement[bool]]:

@@ -135,7 +135,9 @@ def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
     rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
     scored = _group_scores(connection, {member.group_id for member in ready})
     with_text = load_groups(
-        connection, {member.group_id for member in ready if _reads_rollouts(rubrics[member.id])}
+        connection,
+        {member.group_id for member in ready if _reads_rollouts(rubrics[member.id])},
+        images=any(rubric.reward for rubric in rubrics.values()),
     )
     texts = {rollout.id: rollout for group in with_text.values() for rollout in group}
     weighed = {member.group_id for member in ready if rubrics[member.id].advantage.estimator == "opo"}

@@ -89,11 +89,13 @@ def load_rollouts(connection: Connection, ids: Collection[int]) -> dict[int, Rol
     return {rollout.id: rollout for _, rollout in _load(connection, _BY_ID, ids)} if ids else {}
 
 
-def load_groups(connection: Connection, group_ids: Collection[int]) -> dict[int, list[Rollout]]:
+def load_groups(
+    connection: Connection, group_ids: Collection[int], images: bool = True
+) -> dict[int, list[Rollout]]:
     """Each group's rollouts in order, without those that never arrived."""
     found = defaultdict(list)
     if group_ids:
-        for group_id, rollout in _load(connection, _BY_GROUP, group_ids):
+        for group_id, rollout in _load(connection, _BY_GROUP, group_ids, images):
             found[group_id].append(rollout)
     return found
 
@@ -102,14 +104,14 @@ def rollout_ids(connection: Connection, group_id: int) -> Sequence[int]:
     return connection.scalars(_BY_GROUP.with_only_columns(rollouts.c.id), {"ids": [group_id]}).all()
 
 
-def _load(connection: Connection, query: Executable, ids: Collection[int]) -> list[tuple[int, Rollout]]:
+def _load(
+    connection: Connection, query: Executable, ids: Collection[int], images: bool = True
+) -> list[tuple[int, Rollout]]:
     rows = connection.execute(query, {"ids": ids}).all()
     # Read apart from the rollouts, so that a long prompt is fetched once for its group.
     theirs = connection.execute(_GROUPS, {"ids": {row.group_id for row in rows}}).all()
-    restored = image_restorer(
-        connection,
-        [each.prompt_messages for each in (*theirs, *rows)] + [row.completion_messages for row in rows],
-    )
+    messages = [each.prompt_messages for each in (*theirs, *rows)] + [row.completion_messages for row in rows]
+    restored = image_restorer(connection, messages if images else [])
 
     def prompt_of(row: Record) -> dict[str, Content]:
         return {"prompt": row.prompt if row.prompt_messages is None else restored(row.prompt_messages)}
