@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rewardline._pipeline.common.errors import ConfigError, InputError, RewardlineError
     from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
     from rewardline._pipeline.scoring.groups import Group
+    from rewardline._pipeline.trainers.turn_masks import token_advantages
 
 __all__ = [
     "AsyncBatch",
@@ -24,6 +25,7 @@ __all__ = [
     "InputError",
     "RewardlineError",
     "RolloutResult",
+    "token_advantages",
 ]
 
 # Imported when first used: every process of ours runs this file, and most need none of them.
@@ -34,6 +36,7 @@ _MODULES = {
     "common.errors": ("ConfigError", "InputError", "RewardlineError"),
     "rollouts.results": ("ComponentResult", "GroupResult", "RolloutResult"),
     "scoring.groups": ("Group",),
+    "trainers.turn_masks": ("token_advantages",),
 }
 
 

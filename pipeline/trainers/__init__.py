@@ -15,7 +15,8 @@
     logger.log(adapter.summary())
 
 `compatibility` has the refusals and routing, `versions` the trainers' versions, and `monitoring` the guard
-and the summary.
+and the summary. For agents, `turn_masks` spreads advantages over tokens, `transcripts` reads turns from
+tokens, and `media` carries images.
 """
 
 from rewardline._pipeline.common.errors import RewardsDown

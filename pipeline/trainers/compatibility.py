@@ -39,6 +39,10 @@ class TrainerCapabilities:
     """What its user should do instead."""
     for_advantages: str = 'use output="advantage"'
     """How its user has it train on our advantages."""
+    turns: Literal["hidden", "scores", "advantages"] = "scores"
+    """hidden: an agent's turns come as one text, so `scope: turn` is refused as well as `advantage.turns`."""
+    for_turns: str = "leave that key out, and its turns' scores still count in the reward"
+    """How its user has it train on advantages by turn."""
     gives_step: bool = True
     package: str | None = None
     """Its key in `versions.TRAINERS`, if the adapter runs in the trainer's own process."""
@@ -70,7 +74,11 @@ class RubricRouter:
             raise ConfigError(f"rubric: the config has no '{absent[0]}', only {', '.join(rubrics)}")
         self.rubrics = {name: rubrics[name] for name in self._routes.values()}
         for name, each in self.rubrics.items():
-            if problem := self._loss_of_meaning(each) or self._lack_of_mask(each):
+            if (
+                problem := self._loss_of_turns(each)
+                or self._loss_of_meaning(each)
+                or self._lack_of_mask(each)
+            ):
                 raise ConfigError(f"the rubric '{name}' {problem}")
 
     def rubric_for(self, row: Mapping[str, Any], metadata: Mapping[str, Any] | None = None) -> str:
@@ -103,6 +111,18 @@ class RubricRouter:
         if not self.trainer.masks:
             raise Masked(f"a rollout has no reward, and {self.trainer.name} has no mask: {why_masked(one)}")
         return None
+
+    def _loss_of_turns(self, rubric: Rubric) -> str | None:
+        trainer = self.trainer
+        if trainer.turns == "hidden" and rubric.per_turn:
+            return (
+                f"has `scope: turn` in `{rubric.per_turn[0]}`, and {trainer.name} hands over all turns as "
+                f"one text; {trainer.for_turns}"
+            )
+        if rubric.advantage.turns is None or (trainer.turns, self.output) == ("advantages", "advantage"):
+            return None
+        way = trainer.for_advantages if trainer.turns == "advantages" else trainer.for_turns
+        return f"has `advantage.turns`, and {trainer.name} would train on one number for a rollout; {way}"
 
     def _loss_of_meaning(self, rubric: Rubric) -> str | None:
         trainer, options = self.trainer, rubric.advantage
@@ -177,6 +197,10 @@ def rollouts_of(group: GroupResult) -> list[RolloutResult]:
             errors={name: each.errors[at] for name, each in group.components.items()},
             error=group.errors[at],
             advantage=group.advantages[at] if group.advantages else None,
+            turn_scores={
+                name: each.turn_scores[at] for name, each in group.components.items() if each.turn_scores
+            },
+            turn_advantages=group.turn_advantages[at] if group.turn_advantages else None,
         )
         for at, reward in enumerate(group.rewards)
     ]

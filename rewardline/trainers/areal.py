@@ -1,5 +1,5 @@
-"""AReaL's workflow, with a rubric in place of a reward function. See docs/trainers/areal.md."""
+"""AReaL's workflows, with a rubric in place of a reward function. See docs/trainers/areal.md."""
 
-from rewardline._pipeline.trainers.areal.workflow import Workflow
+from rewardline._pipeline.trainers.areal.workflow import TurnWorkflow, Workflow
 
-__all__ = ["Workflow"]
+__all__ = ["TurnWorkflow", "Workflow"]

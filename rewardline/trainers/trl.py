@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from rewardline._pipeline.config.loading import ConfigSource
 from rewardline._pipeline.trainers import Output
 from rewardline._pipeline.trainers.trl import functions
+from rewardline._pipeline.trainers.trl.turns import TurnAdvantages
 
-__all__ = ["reward_function", "reward_functions"]
+__all__ = ["TurnAdvantages", "reward_function", "reward_functions"]
 
 
 def reward_function(

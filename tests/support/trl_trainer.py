@@ -28,7 +28,9 @@ def import_trl():
     return trl
 
 
-def make_trainer(functions, says, rows=SUMS, kind="GRPO", eval_rows=None, rollout_func=None, **settings):
+def make_trainer(
+    functions, says, rows=SUMS, kind="GRPO", eval_rows=None, rollout_func=None, trainer_class=None, **settings
+):
     """Each generation's completions, over all processes, are `says`, repeated as need be."""
     trl = import_trl()
     import torch
@@ -60,7 +62,7 @@ def make_trainer(functions, says, rows=SUMS, kind="GRPO", eval_rows=None, rollou
         "report_to": "none",
         "disable_tqdm": True,
     }
-    return getattr(trl, f"{kind}Trainer")(
+    return (trainer_class or getattr(trl, f"{kind}Trainer"))(
         model=model,
         processing_class=tokenizer,
         reward_funcs=functions,

@@ -1,5 +1,6 @@
 """verl's trainer, agent loop worker and reward workers, with a scripted policy that learns nothing."""
 
+import re
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,6 +12,7 @@ from verl.trainer.ppo.v1 import AgentLoopManagerTQ, AgentLoopWorkerTQ, get_train
 from verl.utils.dataset.rl_dataset import collate_fn
 
 import rewardline.trainers.verl_modes  # noqa: F401
+from tests.support import agents
 from tests.support.shared import CHECKOUT
 
 EXAMPLE = CHECKOUT / "ops" / "examples" / "verl_fapo"
@@ -24,7 +26,8 @@ def configured(*overrides):
 
 
 def row(*says, source="math", **columns):
-    """A row as verl's dataset gives it. The policy's rollouts are `says`; `|` parts a session's outputs."""
+    """A row as verl's dataset gives it. The policy's rollouts are `says`; `|` parts a session's outputs,
+    and `,` an output's turns."""
     return {
         "raw_prompt": [{"role": "user", "content": "What is 2 + 2?"}],
         "data_source": source,
@@ -43,38 +46,45 @@ class Policy:
     async def run(self, sampling_params, session_id, extra_info, **_):
         if (said := extra_info["says"][session_id]) == DROPPED:
             raise RuntimeError(DROPPED)
-        outputs = [self._tokenizer.encode(text, add_special_tokens=False) for text in said.split("|")]
+        outputs = [agents.tokens(self._tokenizer, re.split(r",(?! )", text)) for text in said.split("|")]
+        own = extra_info["fields"][session_id] if "fields" in extra_info else {}
         return [
             AgentLoopOutput(
                 prompt_ids=[0, 5],
                 response_ids=ids,
-                response_mask=[1] * len(ids),
-                num_turns=2,
+                response_mask=mask,
+                response_logprobs=[-1.0] * len(ids),
+                num_turns=2 if all(mask) else 4,
                 metrics=AgentLoopMetrics(),
-                extra_fields={"tool_rewards": [], "min_global_steps": 0, "max_global_steps": 0},
+                extra_fields={"tool_rewards": [], "min_global_steps": 0, "max_global_steps": 0}
+                | own
+                | ({"response_mask": mask} if extra_info.get("copies_mask") else {}),
             )
-            for ids in outputs
+            for ids, mask in outputs
         ]
 
 
 def fit(actor, config, train, validation=(), gpu=None):
     """Runs verl's `fit`. Each step's rows are `train`.
 
-    `advantages` has a dict for each step, from the text of a rollout to its advantage. `logged` has what
-    verl's logger was given. The list `gpu` is told when the rollout engines free the GPU, and take it.
+    `advantages` has a dict for each step, from the text of a rollout to its advantage. `by_token` has the
+    last step's for each token, and `logged` what verl's logger was given.
+    The list `gpu` is told when the rollout engines free the GPU, and take it.
     """
     config.actor_rollout_ref.rollout.agent.default_agent_loop = "scripted"
     config.trainer.val_before_train, config.trainer.test_freq = bool(validation), -1
     config.data.train_batch_size = len(train)
     trainer = get_trainer_cls(config.trainer.v1.trainer_mode)(config=config)
-    seen, gpu = SimpleNamespace(advantages=[], padding=[], logged={}), [] if gpu is None else gpu
+    seen, gpu = SimpleNamespace(advantages=[], by_token={}, padding=[], logged={}), [] if gpu is None else gpu
 
     def update_actor(batch, metrics):
         data = tq.kv_batch_get(batch.keys, "train", select_fields=["responses", "advantages"])
         rows = list(zip(batch.tags, data["responses"], data["advantages"], strict=True))
         seen.padding += [float(each[0]) for tag, _, each in rows if tag.get("is_padding")]
         real = [(ids, each) for tag, ids, each in rows if not tag.get("is_padding")]
-        assert all(len(ids) == len(each) and len(each.unique()) == 1 for ids, each in real)
+        seen.by_token = {trainer.tokenizer.decode(ids): each.tolist() for ids, each in real}
+        assert all(len(ids) == len(each) for ids, each in real)
+        assert all(agents.TOOL in text or len(set(each)) == 1 for text, each in seen.by_token.items())
         seen.advantages.append({trainer.tokenizer.decode(ids): float(each[0]) for ids, each in real})
         return batch
 
@@ -98,12 +108,12 @@ def fit(actor, config, train, validation=(), gpu=None):
     trainer._update_actor, trainer._compute_metrics = update_actor, mock.Mock()
     trainer.on_init_end()
 
-    agents = object.__new__(AgentLoopManagerTQ)
+    manager = object.__new__(AgentLoopManagerTQ)
     worker = AgentLoopWorkerTQ.__ray_actor_class__
-    agents.agent_loop_workers = [actor(worker, config, None, None, trainer.get_reward_handles())]
+    manager.agent_loop_workers = [actor(worker, config, None, None, trainer.get_reward_handles())]
     logger = mock.Mock(log=lambda data, step: seen.logged.update(data))
     with mock.patch.object(trainer_base, "Tracking", return_value=logger):
-        trainer.fit(agents)
+        trainer.fit(manager)
     return seen
 
 

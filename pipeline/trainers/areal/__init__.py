@@ -1,1 +1,1 @@
-"""AReaL's workflow. `scoring` imports without AReaL."""
+"""AReaL's workflows. `scoring` and `turns` import without AReaL."""

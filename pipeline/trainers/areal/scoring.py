@@ -4,14 +4,20 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
+from rewardline._pipeline.trainers.group_fields import joined
 from rewardline._pipeline.trainers.per_process import PerProcess
 from rewardline._pipeline.trainers.whole_groups import Scored, WholeGroups
 
-_AREAL = TrainerCapabilities("AReaL", holds="group", masks=True, package="areal")
+_AREAL = TrainerCapabilities(
+    "AReaL", holds="group", masks=True, for_turns="use TurnWorkflow", package="areal"
+)
+_BY_TURN = replace(_AREAL, turns="advantages")
 _LEAVE_ADVANTAGES_ALONE = {
     "reward_norm": None,
     "adv_norm": None,
@@ -19,21 +25,29 @@ _LEAVE_ADVANTAGES_ALONE = {
     "reward_scaling": 1,
     "overlong_reward_penalty": False,
 }
+_LEAVE_TURNS_ALONE = {"discount": 1, "gae_lambda": 1, "mask_no_eos_with_zero": False}
 
 
 class ArealScoring:
     """One for a process, since AReaL builds a workflow anew for each prompt."""
 
-    def __init__(self, rollouts_in_a_step: int, **options: Any) -> None:
-        self.adapter = TrainerAdapter(_AREAL, **options, connect=False)
+    def __init__(self, rollouts_in_a_step: int, by_turn: bool = False, **options: Any) -> None:
+        self._needed = _LEAVE_ADVANTAGES_ALONE | (_LEAVE_TURNS_ALONE if by_turn else {})
+        self.adapter = TrainerAdapter(_BY_TURN if by_turn else _AREAL, **options, connect=False)
         self.groups = WholeGroups(self.adapter, rollouts_in_a_step)
         self.stopped: RewardlineError | None = None
 
     def check(self, actor: Any) -> None:
-        for key, needed in _LEAVE_ADVANTAGES_ALONE.items():
+        for key, needed in self._needed.items():
             if self.adapter.output == "advantage" and getattr(actor, key) != needed:
                 word = str(needed).lower().replace("none", "null")
                 raise ConfigError(f"actor.{key}: would change our advantages; set it to {word}")
+
+    def fields(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        return self.adapter.fields(row, "answer", skip=["messages"])
+
+    def rubric_for(self, row: Mapping[str, Any]) -> Rubric:
+        return self.adapter.rubrics[self.fields(row)["rubric"]]
 
 
 class GroupBarrier:
@@ -44,7 +58,7 @@ class GroupBarrier:
         self._scoring, self._step, self.split = scoring, step, split
         # Each rank counts its tasks from 0.
         self._id = f"{task_id}-{secrets.token_hex(6)}"
-        self._rollouts: list[tuple[str, int] | None] = []
+        self._rollouts: list[Mapping[str, Any] | None] = []
         self._over = asyncio.Event()
         self.scored: Scored | None = None
 
@@ -65,15 +79,14 @@ class GroupBarrier:
         """An episode that ends early, by an error, must not leave its siblings waiting."""
         self._over.set()
 
-    async def score(self, position: int, row: Mapping[str, Any], prompt: Any, text: str, length: int) -> bool:
+    async def score(self, position: int, row: Mapping[str, Any], rollout: Mapping[str, Any]) -> bool:
         """Waits until `scored` is set or the barrier has ended. True for the last to come, which submits."""
-        self._rollouts[position] = text, length
+        self._rollouts[position] = rollout
         if self._over.is_set() or None in self._rollouts:
             await self._over.wait()
             return False
-        completions, lengths = zip(*filter(None, self._rollouts), strict=True)
-        group = self._scoring.adapter.fields(row, "answer", skip=["messages"])
-        group.update(id=self._id, prompt=prompt, completions=completions, lengths=lengths)
+        group = self._scoring.fields(row) | {"id": self._id}
+        group |= joined(self._scoring.adapter.rubrics[group["rubric"]], list(filter(None, self._rollouts)))
         self.scored = await self._scoring.groups.score(group, self._step, self.split)
         self.end()
         return True

@@ -1,1 +1,1 @@
-"""ROLL's reward worker and rollout loop. `scoring` imports without ROLL."""
+"""ROLL's reward worker, rollout loop and agentic pipeline. `scoring` and `episodes` import without ROLL."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.json_values import to_jsonable
-from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
+from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities, media
 from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, RunningMeans
 from rewardline._pipeline.trainers.tokens import completion_of, prompt_of
 from rewardline._pipeline.trainers.whole_groups import WholeGroups, filled_rewards
@@ -48,6 +48,7 @@ class RollScoring:
             "ROLL at `generate_opt_level: 0`" if sliced else name,
             holds="group" if whole else "rollout",
             masks=self._looped,
+            for_turns="use its agentic pipeline, as rewardline.trainers.roll.AgenticPipeline",
             package="roll",
         )
         self.adapter = TrainerAdapter(trainer, default_run=getattr(pipeline, "exp_name", None), connect=False)
@@ -57,7 +58,7 @@ class RollScoring:
 
     async def score(self, tokenizer: Any, rows: Sequence[RollRow], meta: Mapping[str, Any]) -> RollReply:
         split, step = "validation" if _validates(meta) else "train", meta.get("global_step")
-        siblings = groupby(rows, lambda row: (row.prompt, to_jsonable(self._fields(row))))
+        siblings = groupby(rows, lambda row: (row.prompt, to_jsonable(self._fields(row)), self._images(row)))
         groups = [self._group(tokenizer, list(each)) for _, each in siblings]
         values, scores, started = [], [], time.monotonic()
         summary = RunningMeans()  # of this call alone, since ROLL averages over rows
@@ -75,12 +76,22 @@ class RollScoring:
     def _fields(self, row: RollRow) -> dict[str, Any]:
         return self.adapter.fields(row.columns, "ground_truth", skip=_NOT_METADATA)
 
+    def _images(self, row: RollRow) -> Any:
+        """Prompts of the same tokens may differ in these alone."""
+        if not any(rubric.sends_images for rubric in self.adapter.rubrics.values()):
+            return None
+        for_engine = (row.columns.get("multi_modal_data") or {}).get("multi_modal_data") or {}
+        images = media.images_of(for_engine) or media.images_of(row.columns)
+        return images.tolist() if hasattr(images, "tolist") else images
+
     def _group(self, tokenizer: Any, rows: Sequence[RollRow]) -> dict[str, Any]:
         first = rows[0]
         ids = list(dropwhile(lambda token: token == tokenizer.pad_token_id, first.prompt))
-        return self._fields(first) | {
+        fields = self._fields(first)
+        prompt = prompt_of(first.columns, tokenizer.decode(ids, skip_special_tokens=False))
+        return fields | {
             "id": first.columns.get("rollout_id"),
-            "prompt": prompt_of(first.columns, tokenizer.decode(ids, skip_special_tokens=False)),
+            "prompt": media.beside(self.adapter.rubrics[fields["rubric"]], prompt, self._images(first)),
             "completions": [completion_of(tokenizer, row.response) for row in rows],
             "lengths": [row.length for row in rows],
         }

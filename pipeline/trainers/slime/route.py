@@ -13,7 +13,14 @@ from rewardline._pipeline.trainers.route_options import AdapterCache, Options
 from rewardline._pipeline.web.idempotency import IdempotencyCache
 from rewardline._pipeline.web.responses import JsonReply
 
-SLIME = TrainerCapabilities("slime's remote_rm", holds="rollout", masks=False, gives_step=False)
+SLIME = TrainerCapabilities(
+    "slime's remote_rm",
+    holds="rollout",
+    masks=False,
+    turns="hidden",
+    for_turns="use --custom-rm-path",
+    gives_step=False,
+)
 
 
 class DecodedOptions(Options):

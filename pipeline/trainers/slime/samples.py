@@ -7,7 +7,10 @@ from typing import Any
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import to_jsonable
 from rewardline._pipeline.rollouts.special_tokens import without_end_token
-from rewardline._pipeline.trainers import TrainerAdapter
+from rewardline._pipeline.trainers import TrainerAdapter, media
+from rewardline._pipeline.trainers.group_fields import OF_ONE_ROLLOUT, joined
+from rewardline._pipeline.trainers.slime import turns
+from rewardline._pipeline.trainers.transcripts import OWN_MESSAGES, given_scores, reads_turns, transcript_of
 
 # Keys of `metadata` in which slime itself lets siblings differ.
 _OF_ONE_SAMPLE = ("start_rollout_id", "raw_reward", "round_number")
@@ -31,8 +34,8 @@ def split_of(sample: Any) -> str:
     return "validation" if sample.group_index is None else "train"
 
 
-def rollout_fields(adapter: TrainerAdapter, segments: Segments) -> dict[str, Any]:
-    """Keywords of `score`. A split rollout is scored by its last segment, which has the outcome."""
+def rollout_fields(adapter: TrainerAdapter, segments: Segments, checkpoint: str) -> dict[str, Any]:
+    """Keywords of `score`. Without turns, a split rollout is scored by its last segment, the outcome."""
     *earlier, sample = segments
     lengths: list[Any] = [getattr(each, "response_length", None) for each in segments]
     row = dict(sample.metadata) if isinstance(sample.metadata, Mapping) else {}
@@ -43,22 +46,34 @@ def rollout_fields(adapter: TrainerAdapter, segments: Segments) -> dict[str, Any
         extra["earlier_segments"] = [without_end_token(each.response, None) for each in earlier]
     if sample.label is not None:
         row["label"] = sample.label
-    return adapter.fields(row, "label") | {
-        "prompt": sample.prompt,
-        "completion": without_end_token(sample.response, None),
+    fields = adapter.fields(row, "label")
+    rubric, prompted = adapter.rubrics[fields["rubric"]], sample
+    if (messages := extra.pop(OWN_MESSAGES, None)) is not None:
+        completion = media.carried(rubric, messages)
+    elif reads_turns(rubric):
+        completion = transcript_of(turns.tokenizer_at(checkpoint), list(map(turns.token_row, segments)))
+        prompted = segments[0]
+    else:
+        completion = without_end_token(sample.response, None)
+    images = media.images_of(getattr(prompted, "multimodal_inputs", None) or {})
+    return fields | {
+        "prompt": media.beside(rubric, prompted.prompt, images),
+        "completion": completion,
         "length": None if None in lengths else sum(lengths),
         "extra": extra,
+        "scores": given_scores(rubric, extra),
     }
 
 
-def group_fields(adapter: TrainerAdapter, rollouts: Sequence[Segments]) -> dict[str, Any]:
-    each = [rollout_fields(adapter, segments) for segments in rollouts]
-    own = {f"{key}s": [one.pop(key) for one in each] for key in ("completion", "length", "extra")}
+def group_fields(adapter: TrainerAdapter, rollouts: Sequence[Segments], checkpoint: str) -> dict[str, Any]:
+    each = [rollout_fields(adapter, segments, checkpoint) for segments in rollouts]
+    own = [{key: one.pop(key) for key in OF_ONE_ROLLOUT} for one in each]
     index = rollouts[0][0].group_index
     if key := next((key for one in each for key in one if not _same(one[key], each[0][key])), None):
         hint = '; what belongs to one sample goes in `metadata["extra"]`' if key == "metadata" else ""
         raise InputError(f"{key}: differs among the samples of group {index}{hint}")
-    return each[0] | own | {"id": index, "lengths": None if None in own["lengths"] else own["lengths"]}
+    own = [one | {"prompt": to_jsonable(one["prompt"])} for one in own]
+    return each[0] | joined(adapter.rubrics[each[0]["rubric"]], own) | {"id": index}
 
 
 def _same(one: Any, other: Any) -> bool:

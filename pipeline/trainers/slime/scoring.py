@@ -21,6 +21,7 @@ from rewardline._pipeline.trainers.slime.samples import (
     split_of,
 )
 from rewardline._pipeline.trainers.slime.settings import HOOK, HOOK_FLAG, SlimeSettings
+from rewardline._pipeline.trainers.slime.turns import with_turns
 from rewardline._pipeline.trainers.whole_groups import filled_rewards
 
 log = logging.getLogger("rewardline")
@@ -38,7 +39,7 @@ class SlimeScoring:
         place: dict[str, Any] = {}
         if in_group and split == "train" and sample.index is not None:
             place = {"group": sample.group_index, "size": size, "position": sample.index % size}
-        fields = rollout_fields(self.adapter, segments)
+        fields = rollout_fields(self.adapter, segments, self._settings.checkpoint)
         one = await self.adapter.score(**fields, **place, step=step, split=split, wait_for_group=False)
         if place:
             sample.rewardline_place = self._place(step, place["position"], size, segments)
@@ -57,7 +58,7 @@ class SlimeScoring:
     async def _group(self, args: Any, rollouts: Sequence[Segments]) -> list[Any]:
         step, split = _current_step(), split_of(rollouts[0][0])
         self._begin(args, step, split)
-        group = group_fields(self.adapter, rollouts)
+        group = group_fields(self.adapter, rollouts, self._settings.checkpoint)
         [results] = await self.adapter.score_groups_async([group], step=step, split=split)
         for position, segments in enumerate(rollouts):
             segments[-1].rewardline_place = self._place(step, position, len(rollouts), segments)
@@ -90,20 +91,24 @@ class SlimeScoring:
                 getattr(each[-1], "rewardline_place", None) != self._place(step, position, len(members), each)
                 for position, each in enumerate(members)
             ):
-                anew.append(group_fields(self.adapter, members))
+                anew.append(group_fields(self.adapter, members, self._settings.checkpoint))
         if anew:
             client.submit(anew, step=step).wait()
-        rollouts, rewards, values = [], [], []
+        rollouts, rewards, values = [], [], dict[int, float]()
         collected = client.collect([str(index) for index in groups], step=step).wait()
         for members, results in zip(groups.values(), map(rollouts_of, collected), strict=True):
             rollouts += members
             rewards += filled_rewards(results)
             for segments, one in zip(members, results, strict=True):
-                values.append(self.adapter.value(one) or 0.0)
+                value = self.adapter.value(one) or 0.0
+                own: Sequence[float] = [value] * len(segments)
+                if self._settings.spreads_turns:
+                    own = with_turns(value, None if one.reward is None else one.turn_advantages, segments)
+                values.update(zip(map(id, segments), own, strict=True))
                 if one.reward is None:
                     _remove(segments)
         self._log(args)
-        return _for_each(samples, rollouts, rewards), _for_each(samples, rollouts, values)
+        return _for_each(samples, rollouts, rewards), [values[id(sample)] for sample in samples]
 
     def _place(self, step: int | None, position: int, size: int, segments: Segments) -> list[Any]:
         return [self.adapter.run, step or 0, position, size, len(segments)]

@@ -6,9 +6,12 @@ from typing import Any, Self
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities
+from rewardline._pipeline.trainers.transcripts import reads_turns
 
 HOOK_FLAG = "--custom-reward-post-process-path"
 HOOK = "rewardline.trainers.slime.post_process"
+TURNS_FLAG = "--custom-advantage-function-path"
+TURNS = "rewardline.trainers.slime.advantages"
 _PASS_REWARDS_ON = ("grpo", "gspo", "cispo")
 _NORMALISE_GROUPS = (*_PASS_REWARDS_ON, "reinforce_plus_plus_baseline")
 
@@ -16,6 +19,9 @@ _NORMALISE_GROUPS = (*_PASS_REWARDS_ON, "reinforce_plus_plus_baseline")
 @dataclass(frozen=True)
 class SlimeSettings:
     hooked: bool
+    spreads_turns: bool
+    masks_old_tokens: bool
+    checkpoint: str
     group_rm: bool
     size: int
     estimator: str
@@ -31,6 +37,11 @@ class SlimeSettings:
             # A custom conversion takes the place of the code that calls the hook.
             hooked=flags.get("custom_reward_post_process_path") == HOOK
             and not flags.get("custom_convert_samples_to_train_data_path"),
+            spreads_turns=flags.get("custom_advantage_function_path") == TURNS,
+            masks_old_tokens=bool(
+                flags.get("partial_rollout") and flags.get("mask_offpolicy_in_partial_rollout")
+            ),
+            checkpoint=flags.get("hf_checkpoint", ""),
             group_rm=bool(flags.get("group_rm")),
             size=flags.get("n_samples_per_prompt", 1),
             estimator=flags.get("advantage_estimator", "grpo"),
@@ -45,13 +56,21 @@ class SlimeSettings:
         if problem := self._loss_of_meaning(output):
             raise ConfigError(problem)
         if self.hooked:
-            trainer = TrainerCapabilities("slime", holds="batch", masks=True, package="slime")
+            trainer = TrainerCapabilities(
+                "slime",
+                holds="batch",
+                masks=True,
+                turns="advantages" if self.spreads_turns else "scores",
+                for_turns=f"add `{TURNS_FLAG} {TURNS}`",
+                package="slime",
+            )
         else:
             trainer = TrainerCapabilities(
                 f"slime without `{HOOK_FLAG} {HOOK}`",
                 holds="group",
                 masks=False,
                 for_gdpo="add that flag",
+                for_turns=f"add that flag, and `{TURNS_FLAG} {TURNS}`",
                 package="slime",
             )
         adapter = TrainerAdapter(trainer, output=output, connect=False)
@@ -62,6 +81,10 @@ class SlimeSettings:
                     f"the rubric '{name}' needs a rollout's siblings for `neutral` or `scope: group`; "
                     "give slime --group-rm"
                 )
+            if reads_turns(rubric) and self.masks_old_tokens:
+                raise ConfigError(
+                    f"--mask-offpolicy-in-partial-rollout: would hide earlier turns from the rubric '{name}'"
+                )
             if self.reward_key in rubric.weights:
                 raise ConfigError(
                     f"--reward-key: '{self.reward_key}' is a component of the rubric '{name}', and slime "
@@ -70,6 +93,8 @@ class SlimeSettings:
         return adapter
 
     def _loss_of_meaning(self, output: str) -> str | None:
+        if self.spreads_turns and output != "advantage":
+            return f"{TURNS_FLAG} needs our advantages; add `{HOOK_FLAG} {HOOK}`, and unset REWARDLINE_OUTPUT"
         if output == "advantage":
             if not self.hooked:
                 return f"slime takes advantages only through `{HOOK_FLAG} {HOOK}`"

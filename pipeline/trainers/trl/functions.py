@@ -18,6 +18,7 @@ from rewardline._pipeline.trainers.adapter import TrainerAdapter
 from rewardline._pipeline.trainers.compatibility import Masked, TrainerCapabilities
 from rewardline._pipeline.trainers.trl import settings
 from rewardline._pipeline.trainers.trl.scoring import ScoredRow, TrlScoring
+from rewardline._pipeline.trainers.trl.turns import TurnAdvantages
 
 log = logging.getLogger("rewardline")
 
@@ -55,6 +56,7 @@ class RewardFunction:
         self, prompts: Sequence[Any], completions: Sequence[Any], **given: Any
     ) -> list[float | None]:
         trainer = settings.trainer_of(given)
+        settings.require_turns_carried(trainer, self._scoring.adapter.rubrics)
         weight = 1.0
         if settings.is_async_call(given):
             settings.require_plain_sum(self._scoring.adapter.output, self._scoring.adapter.rubrics)
@@ -67,6 +69,11 @@ class RewardFunction:
             lost := next((each for each in outcomes if each.value is None and each.error), None)
         ):
             raise Masked(f"a rollout has no reward, and TRL would count that as 0: {lost.error}")
+        if isinstance(trainer, TurnAdvantages) and self._scoring.adapter.output == "advantage":
+            trainer._rewardline_advantages = [
+                (each.value or 0.0) if each.turn_advantages is None else each.turn_advantages
+                for each in outcomes
+            ]
         return [None if value is None else weight * value for value in map(self._share.of, outcomes)]
 
     def close(self) -> None:
@@ -117,6 +124,7 @@ def total(config: ConfigSource | None, run: str | None, **options: Any) -> Rewar
         holds="batch",
         masks=True,
         for_gdpo='use reward_functions(), or output="advantage"',
+        turns="advantages",
         package="trl",
     )
     with _opened(trainer, config, run, options) as adapter:
@@ -132,6 +140,7 @@ def by_component(config: ConfigSource | None, run: str | None, **options: Any) -
         masks=True,
         takes="components",
         for_advantages='use reward_function(output="advantage")',
+        for_turns='use reward_function(output="advantage")',
         package="trl",
     )
     with _opened(trainer, config, run, options | {"output": "reward"}) as adapter:

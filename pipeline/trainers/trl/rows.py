@@ -5,19 +5,26 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.common.json_values import to_jsonable
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.image_places import IMAGE_COLUMNS, holds_image_object
+from rewardline._pipeline.trainers import media
 from rewardline._pipeline.trainers.adapter import TrainerAdapter
+from rewardline._pipeline.trainers.group_fields import joined
+from rewardline._pipeline.trainers.transcripts import OWN_MESSAGES, given_scores, reads_turns
+from rewardline._pipeline.trainers.trl.settings import trainer_of
+from rewardline._pipeline.trainers.trl.turns import stated_messages
 
 USUAL_REFERENCES = ("answer", "solution", "ground_truth", "reward_model.ground_truth", "label")
-_NOT_COLUMNS = {"completion_ids", "environments", "image", "images", "prompt"}
-_MEDIA = ("image", "video", "audio")
+_NOT_COLUMNS = {"completion_ids", "environments", "prompt", OWN_MESSAGES, *IMAGE_COLUMNS}
 
 
 @dataclass(frozen=True)
 class TrlRow:
     shared: dict[str, Any]
-    """What siblings must agree on: `prompt`, `rubric`, `reference` and `prompt_id`."""
+    """What siblings must agree on: `rubric`, `reference`, `prompt_id` and, unless `own_prompts`, `prompt`."""
+    prompt: Any
     columns: dict[str, Any]
     completion: Any
     length: int | None
@@ -37,39 +44,52 @@ def read_rows(
     for name, values in {"prompts": prompts, "completion_ids": tokens, **columns}.items():
         if values is not None and len(values) != len(completions):
             raise InputError(f"{name}: has {len(values)} entries for {len(completions)} completions")
-    rows = []
+    rows, trainer = [], trainer_of(given)
+    stated = stated_messages(trainer, given) if any(map(reads_turns, adapter.rubrics.values())) else None
     for at, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
-        fields = adapter.fields({name: values[at] for name, values in columns.items()}, *USUAL_REFERENCES)
-        metadata = fields.pop("metadata")
-        shared = {key: _plain(key, value) for key, value in {**fields, "prompt": _no_media(prompt)}.items()}
+        own = {name: values[at] for name, values in columns.items()}
+        fields = adapter.fields(own, *USUAL_REFERENCES)
+        metadata, rubric = fields.pop("metadata"), adapter.rubrics[fields["rubric"]]
+        if reads_turns(rubric) and stated is not None:
+            completion = stated[at]
+        elif reads_turns(rubric) and getattr(trainer, "rollout_func", None) is not None:
+            raise ConfigError(
+                f"the rubric '{fields['rubric']}' scores turns, and TRL makes one message of all that a "
+                f"`rollout_func` returns; add TurnAdvantages to the trainer, or return `{OWN_MESSAGES}`"
+            )
+        images = media.images_of({name: given[name][at] for name in IMAGE_COLUMNS if name in given})
+        prompt = _plain("prompt", _with_images(rubric, prompt, images))
+        shared = {key: _plain(key, value) for key, value in fields.items()}
+        if not rubric.own_prompts:
+            shared["prompt"] = prompt
         length = None if tokens is None else len(tokens[at])
-        rubric = adapter.rubrics[fields["rubric"]]
-        scores = {
-            name: columns[name][at]  # as it came: NaN is a failure, and in JSON would be None
-            for name in rubric.given
-            if name in columns
-        }
-        rows.append(TrlRow(shared, metadata, _plain("completion", _no_media(completion)), length, scores))
+        completion = _plain("completion", media.carried(rubric, completion))
+        rows.append(TrlRow(shared, prompt, metadata, completion, length, given_scores(rubric, own)))
     return rows
 
 
 def form_groups(adapter: TrainerAdapter, rows: Sequence[TrlRow], size: int | None) -> list[list[TrlRow]]:
     """TRL compares each `size` rows in turn. With no trainer to say, neighbours that agree are a group."""
     if size is None:
-        return [list(run) for _, run in groupby(rows, lambda row: (row.shared, row.columns))]
+        return [list(run) for _, run in groupby(rows, lambda row: (row.shared, row.prompt, row.columns))]
     groups = []
     for start in range(0, len(rows), size):
         # An environment may set each rollout its own problem, and each is scored against its own.
         parts = [list(run) for _, run in groupby(rows[start : start + size], lambda row: row.shared)]
         rubrics = [part[0].shared["rubric"] for part in parts]
         if len(parts) > 1 and (needy := next(filter(adapter.waits_for_group, rubrics), None)):
-            key = next(key for key, value in parts[0][0].shared.items() if parts[1][0].shared[key] != value)
-            raise InputError(f"the rubric '{needy}' compares a group's rollouts, and their `{key}` differs")
+            key = next(
+                key for key, value in parts[0][0].shared.items() if parts[1][0].shared.get(key) != value
+            )
+            hint = "; if that is meant, give it `own_prompts: true`" if key == "prompt" else ""
+            raise InputError(
+                f"the rubric '{needy}' compares a group's rollouts, and their `{key}` differs{hint}"
+            )
         groups += parts
     return groups
 
 
-def group_fields(rows: Sequence[TrlRow], own_columns: bool) -> dict[str, Any]:
+def group_fields(adapter: TrainerAdapter, rows: Sequence[TrlRow], own_columns: bool) -> dict[str, Any]:
     """`own_columns`: rollouts have columns of their own, even if those happen to agree in this group."""
     first = rows[0]
     agreed = {
@@ -81,9 +101,7 @@ def group_fields(rows: Sequence[TrlRow], own_columns: bool) -> dict[str, Any]:
     return {
         **first.shared,
         "metadata": agreed,
-        "completions": [row.completion for row in rows],
-        "lengths": None if first.length is None else [row.length for row in rows],
-        "scores": {name: [row.scores[name] for row in rows] for name in first.scores},
+        **joined(adapter.rubrics[first.shared["rubric"]], [vars(row) for row in rows]),
         "extras": [row.columns for row in rows] if own_columns or differ else None,
     }
 
@@ -95,17 +113,8 @@ def _plain(name: str, value: Any) -> Any:
         raise InputError(f"{name}: {error}") from None
 
 
-def _no_media(content: Any) -> Any:
-    """TRL puts image objects into the messages. Only their place is kept."""
-    if not isinstance(content, list):
-        return content
-    return [
-        {**turn, "content": [_placeholder(part) for part in turn["content"]]}
-        if isinstance(turn, Mapping) and isinstance(turn.get("content"), list)
-        else turn
-        for turn in content
-    ]
-
-
-def _placeholder(part: Any) -> Any:
-    return {"type": part["type"]} if isinstance(part, Mapping) and part.get("type") in _MEDIA else part
+def _with_images(rubric: Rubric, prompt: Any, images: Any) -> Any:
+    """TRL puts the dataset's images into the messages, except where it hands on the dataset's prompt."""
+    if rubric.sends_images and images is not None and not holds_image_object(prompt):
+        return media.beside(rubric, prompt, images)
+    return media.carried(rubric, prompt)

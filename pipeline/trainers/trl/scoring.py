@@ -32,6 +32,7 @@ class ScoredRow:
     value: float | None
     components: dict[str, float | None]
     error: str | None
+    turn_advantages: list[float] | None
 
 
 class TrlScoring:
@@ -105,7 +106,9 @@ class TrlScoring:
                 (split, trainer.num_generations) if training else ("eval", trainer.num_generations_eval)
             )
         own_columns = getattr(trainer, "rollout_func", None) is not None
-        groups = [group_fields(each, own_columns) for each in form_groups(self.adapter, rows, size)]
+        groups = [
+            group_fields(self.adapter, each, own_columns) for each in form_groups(self.adapter, rows, size)
+        ]
         if trainer is not None:
             sent = _groups_sent.setdefault(trainer, Counter())
             for group in groups:
@@ -117,7 +120,13 @@ class TrlScoring:
         ):
             values = component_values(self.adapter.rubrics[group["rubric"]], results)
             outcomes += [
-                ScoredRow(group["rubric"], self.adapter.value(one), components, first_error(one))
+                ScoredRow(
+                    group["rubric"],
+                    self.adapter.value(one),
+                    components,
+                    first_error(one),
+                    one.turn_advantages,
+                )
                 for one, components in zip(results, values, strict=True)
             ]
         return outcomes, self.adapter.summary(split)

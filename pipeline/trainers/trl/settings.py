@@ -9,6 +9,7 @@ from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.config.advantage import AdvantageOptions
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.trainers.compatibility import RubricRouter, TrainerCapabilities
+from rewardline._pipeline.trainers.trl.turns import TurnAdvantages
 
 log = logging.getLogger("rewardline")
 
@@ -49,7 +50,7 @@ def normalises_each(trainer: Any) -> bool:
 
 def require_centred(rubrics: Mapping[str, Rubric]) -> None:
     for name, rubric in rubrics.items():
-        if not rubric.advantage.is_centred:
+        if not rubric.advantage.is_centred and rubric.advantage.turns is None:  # those bypass TRL's own
             way = (
                 "choose another estimator"
                 if rubric.advantage.convention == "trl"
@@ -58,6 +59,15 @@ def require_centred(rubrics: Mapping[str, Rubric]) -> None:
             raise ConfigError(
                 f"the rubric '{name}' has advantages whose mean in a group is not 0, and TRL would subtract "
                 f"that mean; {way}"
+            )
+
+
+def require_turns_carried(trainer: Any, rubrics: Mapping[str, Rubric]) -> None:
+    for name, rubric in rubrics.items():
+        if rubric.advantage.turns and not isinstance(trainer, TurnAdvantages):
+            raise ConfigError(
+                f"the rubric '{name}' has `advantage.turns`, and this trainer would train on one number for "
+                "a rollout; use `class Trainer(TurnAdvantages, GRPOTrainer)`, and pass on TRL's keywords"
             )
 
 

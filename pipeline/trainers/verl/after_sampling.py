@@ -16,12 +16,16 @@ from verl.utils.tensordict_utils import get_tensordict
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.trainers import Masked, TrainerAdapter, rollouts_of
 from rewardline._pipeline.trainers.compatibility import why_masked
+from rewardline._pipeline.trainers.group_fields import joined
 from rewardline._pipeline.trainers.verl.results import handed_reward, scores_of
-from rewardline._pipeline.trainers.verl.rows import read_rollout, split_of
+from rewardline._pipeline.trainers.verl.rows import VerlOutput, read_rollout, split_of
 from rewardline._pipeline.trainers.verl.settings import colocated_models
+from rewardline._pipeline.trainers.verl.turns import POSITION_FIELD, OutputPlace, place_of
+
+_TOKENS = ("prompts", "responses", "response_mask")
 
 Episode = list[dict[str, Any]]
-"""The outputs of one rollout, in order. The last one is scored."""
+"""The outputs of one rollout, in order."""
 
 
 def score_batch(
@@ -48,6 +52,7 @@ def score_batch(
                 extras[output["key"]] = {
                     **output["extra_fields"],
                     "reward_extra_info": scores_of(one, rubric),
+                    POSITION_FIELD: position,
                 }
     if not rewards:
         raise Masked(f"every rollout of the batch is masked, the first with {why_masked(results[0][0])}")
@@ -59,8 +64,14 @@ def score_batch(
     return batch.select_keys(list(rewards)), [one for rollouts in results for one in rollouts]
 
 
+def output_places(batch: Any) -> list[OutputPlace]:
+    names = ["response_mask", "extra_fields"]
+    data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=names)
+    return list(map(place_of, batch.keys, data["response_mask"], map(_unwrapped, data["extra_fields"])))
+
+
 def _read(batch: Any, columns: Collection[str]) -> list[list[Episode]]:
-    names = [*columns, "responses", "num_turns", "extra_fields"]
+    names = [*columns, *_TOKENS, "num_turns", "extra_fields"]
     data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=names)
     values = {name: [_unwrapped(each) for each in data[name]] for name in names}
     places = [key.rsplit("_", 2) for key in batch.keys]
@@ -76,16 +87,11 @@ def _unwrapped(value: Any) -> Any:
 
 def _group(adapter: TrainerAdapter, tokenizer: Any, sessions: list[Episode]) -> dict[str, Any]:
     rollouts = []
-    for *_, last in sessions:
-        row = {name: value for name, value in last.items() if name not in ("key", "responses")}
+    for outputs in sessions:
+        row = {name: value for name, value in outputs[-1].items() if name not in ("key", *_TOKENS)}
         row.update(__num_turns__=row.pop("num_turns"), tool_extra_fields=row.pop("extra_fields"))
-        text = tokenizer.decode(last["responses"], skip_special_tokens=True)
-        rollouts.append(read_rollout(adapter, row, text, len(last["responses"])))
-    return rollouts[0].shared | {
-        "id": str(row["uid"]),
-        "step": int(row["global_steps"]),
-        "split": split_of(row),
-        "completions": [each.completion for each in rollouts],
-        "lengths": [each.length for each in rollouts],
-        "extras": [each.extra for each in rollouts],
-    }
+        tokens = [VerlOutput(*(each[name].tolist() for name in _TOKENS)) for each in outputs]
+        rollouts.append(read_rollout(adapter, tokenizer, row, tokens))
+    shared = rollouts[0].shared
+    place = {"id": str(row["uid"]), "step": int(row["global_steps"]), "split": split_of(row)}
+    return shared | place | joined(adapter.rubrics[shared["rubric"]], [each.own for each in rollouts])

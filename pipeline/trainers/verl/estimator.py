@@ -7,6 +7,7 @@ from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.trainers import rollouts_of
+from rewardline._pipeline.trainers.verl import turns
 from rewardline._pipeline.trainers.verl.results import advantages_of
 from rewardline._pipeline.trainers.verl.settings import ESTIMATOR, VerlSettings
 
@@ -33,11 +34,14 @@ def estimate(
         adapter.record(results, started, step=max(group.step for group in groups), whole_step=True)
 
     rewards = token_level_rewards.sum(dim=-1)
-    advantages = rewards.new_zeros(len(rewards))
+    per_token = rewards.new_zeros(response_mask.shape)
     for group in groups:
         own = rows[group.id]
-        advantages[own] = rewards.new_tensor(advantages_of(group, rewards[own].tolist()))
-    per_token = advantages.unsqueeze(-1) * response_mask
+        per_token[own] = rewards.new_tensor(advantages_of(group, rewards[own].tolist())).unsqueeze(-1)
+        if group.turn_advantages is not None:
+            for row, values in turns.spread(group, own).items():
+                per_token[row, : len(values)] = rewards.new_tensor(values)
+    per_token *= response_mask
     return per_token, per_token
 
 

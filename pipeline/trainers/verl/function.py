@@ -12,7 +12,13 @@ from rewardline._pipeline.trainers.verl.rows import prompt_of, split_of
 from rewardline._pipeline.trainers.verl.settings import colocated_models, shared_adapter
 
 _FUNCTION = TrainerCapabilities(
-    "verl's compute_score", holds="rollout", masks=True, gives_step=False, package="verl"
+    "verl's compute_score",
+    holds="rollout",
+    masks=True,
+    turns="hidden",
+    for_turns="use RewardManager",
+    gives_step=False,
+    package="verl",
 )
 _PROMPT_KEYS = ("raw_prompt", "prompt", "question")
 _OF_ONE_ROLLOUT = ("num_turns", "rollout_reward_scores", "turn_scores", "tool_rewards")
@@ -28,7 +34,7 @@ async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]
     prompt = next((info[key] for key in _PROMPT_KEYS if info.get(key) is not None), None)
     _check(rubric, has_prompt=prompt is not None)
     one = await adapter.score(
-        "" if prompt is None else prompt_of(prompt),
+        "" if prompt is None else prompt_of(rubric, prompt),
         completion,
         split=split_of(row),
         extra={key: info[key] for key in _OF_ONE_ROLLOUT if key in info},
@@ -39,6 +45,8 @@ async def score(completion: str, row: dict[str, Any], options: Mapping[str, Any]
 
 def _check(rubric: Rubric, has_prompt: bool) -> None:
     for name, component in rubric.components.items():
+        if component.sends_images:
+            raise ConfigError(f"`{name}` is sent images, which compute_score is not given; use RewardManager")
         if component.needs_lengths:
             raise ConfigError(f"`{name}` counts tokens, which compute_score is not given; use RewardManager")
         if not has_prompt and component.needs_prompt:

@@ -12,7 +12,7 @@ from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.trainers import Masked
 from rewardline._pipeline.trainers.verl.results import handed_reward, scores_of
-from rewardline._pipeline.trainers.verl.rows import read_rollout, split_of, stated_size
+from rewardline._pipeline.trainers.verl.rows import VerlOutput, read_rollout, split_of, stated_size
 from rewardline._pipeline.trainers.verl.settings import VerlSettings
 
 
@@ -36,7 +36,7 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         try:
-            return await self._score(data[-1:][0])
+            return await self._score(data)
         except Masked:
             raise
         except Exception as error:
@@ -47,27 +47,24 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
         report, self._report = self._report, ActorReport()
         return report
 
-    async def _score(self, item: Any) -> dict[str, Any]:
-        row, tokens = item.non_tensor_batch, item.batch["responses"]
+    async def _score(self, data: Any) -> dict[str, Any]:
+        items = [data[at] for at in range(len(data))]
+        row = items[-1].non_tensor_batch
         if "raw_prompt" not in row:
             raise RewardlineError("verl sent no `raw_prompt`, which a dataset of its own kind always has")
-        # With several outputs in a session, the attention mask does not line up with the responses.
-        length = int(row.get("response_len", item.batch["attention_mask"][-len(tokens) :].sum()))
-        text = await to_thread(self.tokenizer.decode, tokens[:length], skip_special_tokens=True)
-        rollout = read_rollout(self._adapter, row, text, length)
+        outputs = [_output(item) for item in items]
+        rollout = await to_thread(read_rollout, self._adapter, self.tokenizer, row, outputs)
         rubric, split = self._adapter.rubrics[rollout.shared["rubric"]], split_of(row)
         step = int(row["global_steps"]) if "global_steps" in row else None
         place = self._place(row, split, rubric.needs_siblings)
 
         started = time.monotonic()
         one = await self._adapter.async_client.score(
-            completion=text,
-            length=length,
-            extra=rollout.extra,
             step=self._adapter.step_for(rollout.shared["rubric"], step),
             split=split,
             wait_for_group=rubric.needs_siblings,
             **place,
+            **rollout.own,
             **rollout.shared,
         )
         if self._settings.in_our_mode:
@@ -96,3 +93,12 @@ class RewardManager(RewardManagerBase):  # type: ignore[misc]
         if needs_siblings or (self._settings.ours_estimates and split == "train"):
             raise InputError(problem)
         return {}
+
+
+def _output(item: Any) -> VerlOutput:
+    row, tokens = item.non_tensor_batch, item.batch["responses"]
+    # With several outputs in a session, the attention mask does not line up with the responses.
+    length = int(row.get("response_len", item.batch["attention_mask"][-len(tokens) :].sum()))
+    prompt = item.batch["prompts"][: int(row["prompt_len"])].tolist() if "prompt_len" in row else []
+    mask = (row.get("tool_extra_fields") or {}).get("response_mask")
+    return VerlOutput(prompt, tokens[:length].tolist(), None if mask is None else list(mask))

@@ -1,4 +1,4 @@
-"""What only verl's driver can do: tell validation from training, log, stop the run, and lend the GPU."""
+"""What only verl's driver can do: tell validation from training, see masks, log, stop, and lend the GPU."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,9 @@ from verl.utils.tensordict_utils import assign_non_tensor_data
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.trainers.monitoring import FailureGuard
-from rewardline._pipeline.trainers.verl.after_sampling import score_batch
+from rewardline._pipeline.trainers.transcripts import reads_turns
+from rewardline._pipeline.trainers.verl import turns
+from rewardline._pipeline.trainers.verl.after_sampling import output_places, score_batch
 from rewardline._pipeline.trainers.verl.manager import ActorReport, RewardManager
 from rewardline._pipeline.trainers.verl.rows import SIZE_COLUMN, SPLIT_COLUMN, VALIDATION_SPLIT
 from rewardline._pipeline.trainers.verl.settings import MODE_KEY, VerlSettings, colocated_models
@@ -75,7 +77,8 @@ class _Driver(PPOTrainer):  # type: ignore[misc]
             )
         # A rollout that waited in its actor would wait on for a sibling that verl has dropped.
         waits = any(rubric.needs_siblings for rubric in self._adapter.rubrics.values())
-        return possible and (bool(models) or waits)
+        needs_masks = any(map(reads_turns, self._adapter.rubrics.values()))  # which no actor is shown
+        return possible and (bool(models) or waits or needs_masks)
 
     def on_init_end(self) -> None:
         super().on_init_end()
@@ -92,6 +95,14 @@ class _Driver(PPOTrainer):  # type: ignore[misc]
         kept, results = score_batch(self._adapter, self.tokenizer, batch, columns)
         self._see(results, started, "train" if batch.partition_id == "train" else VALIDATION_SPLIT)
         return kept
+
+    def _compute_advantage(self, batch: Any, metrics: Any) -> Any:
+        by_turn = any(rubric.advantage.turns for rubric in self._adapter.rubrics.values())
+        token = turns.places.set(output_places(batch) if by_turn else None)
+        try:
+            return super()._compute_advantage(batch, metrics)
+        finally:
+            turns.places.reset(token)
 
     def _add_prompts_to_generate(self, num_prompts: int) -> Any:
         self._hear_from_actors()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError
@@ -22,8 +23,10 @@ VERL = TrainerCapabilities(
     masks=True,
     for_gdpo=f"use {_USE_OURS}",
     for_advantages=f"use {_USE_OURS}",
+    for_turns=f"set trainer.v1.trainer_mode=rewardline_sync and {_USE_OURS}",
     package="verl",
 )
+_IN_OUR_MODE = replace(VERL, turns="advantages")
 _LEGACY = TrainerCapabilities("verl with trainer.use_v1=false", holds="rollout", masks=False, package="verl")
 
 
@@ -72,7 +75,7 @@ class VerlSettings:
         self._check_verl()
         names = [self.get("trainer.project_name"), self.get("trainer.experiment_name")]
         adapter = shared_adapter(
-            trainer=_LEGACY if self.is_legacy else VERL,
+            trainer=_LEGACY if self.is_legacy else _IN_OUR_MODE if self.in_our_mode else VERL,
             options=dict(self.get("rewardline") or {}),
             output="advantage" if self.ours_estimates else "reward",
             default_run="/".join(str(name) for name in names if name) or None,

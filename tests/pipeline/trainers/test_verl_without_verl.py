@@ -12,6 +12,7 @@ from ops.harness.deployment import rubric
 from rewardline import ConfigError, GroupResult, InputError
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.config.recipes import recipe_text
+from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.trainers import Masked
 from rewardline._pipeline.trainers.verl import settings
 from rewardline._pipeline.trainers.verl.results import advantages_of, with_position
@@ -100,7 +101,9 @@ def test_equal_rewards_keep_their_own_advantages(reward):
 
 def test_rows():
     parts = [{"type": "image", "image": object()}, {"type": "text", "text": "Whose?"}]
-    [message] = prompt_of(np.array([{"role": "user", "content": parts}]))
+    [message] = prompt_of(
+        Rubric(components={"x": {"type": "math"}}), np.array([{"role": "user", "content": parts}])
+    )
     assert message["content"] == [{"type": "image"}, parts[1]]
     assert [split_of({"extra_info": {"split": name}}) for name in ("train_sft", "dev")] == ["train", "dev"]
     assert split_of({"rewardline_split": "train", "extra_info": {"split": "test"}}) == "train"

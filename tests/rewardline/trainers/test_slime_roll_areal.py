@@ -101,7 +101,7 @@ def test_a_rollout_that_slime_splits_counts_once_in_the_baseline(deployment, run
 
 def test_a_scorer_sees_the_earlier_segments():
     adapter = SimpleNamespace(fields=lambda *_: {})
-    assert rollout_fields(adapter, split(0, "a", "b", "c"))["extra"] == {"earlier_segments": ["a", "b"]}
+    assert rollout_fields(adapter, split(0, "a", "b", "c"), "")["extra"] == {"earlier_segments": ["a", "b"]}
 
 
 @pytest.mark.parametrize("home", ["slime.utils", "slime.observability"])
@@ -173,7 +173,9 @@ def areal_group(rows, numbered):
         context = SimpleNamespace(task_id=0, is_eval=False, **{"sample_idx": at} if numbered else {})
         async with meetings.attend(context, row, 0) as (meeting, position):
             await asyncio.sleep(0.001 * (4 - at))
-            await meeting.score(position, row, "?", scripted.SCRIPT["shaky"][at], 1)
+            await meeting.score(
+                position, row, {"prompt": "?", "completion": scripted.SCRIPT["shaky"][at], "length": 1}
+            )
         return meeting.scored.values[position]
 
     async def group():
