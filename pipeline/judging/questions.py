@@ -14,7 +14,7 @@ from rewardline._pipeline.judging.excerpts import Excerpt, Excerpter, LengthCap
 from rewardline._pipeline.judging.orders import Order, orders_of
 from rewardline._pipeline.judging.pictures import Gallery, captioned
 from rewardline._pipeline.judging.schema import verdict_schema
-from rewardline._pipeline.rollouts.images import ImageError
+from rewardline._pipeline.rollouts.images import ImageError, blank_image
 from rewardline._pipeline.rollouts.templates import ExpressionError, evaluate, render
 from rewardline._pipeline.rollouts.text import group_variables
 from rewardline._pipeline.rollouts.token_estimates import BYTES_IN_A_TOKEN, rough_tokens
@@ -69,7 +69,10 @@ def questions_of(name: str, judge: Judge, rollouts: list[Rollout]) -> list[Quest
 def trial_messages(judge: Judge | None) -> list[Message]:
     """Shaped like the judge's questions, whose templates may need data that `check` lacks."""
     prompt = "Reply with the one word: ready" + (_schema_request(judge) if judge else "")
-    return _chat("Be brief." if judge and judge.system else None, prompt)
+    system = "Be brief." if judge and judge.system else None
+    if judge and judge.sends_images:
+        return _chat(system, [blank_image(), {"type": "text", "text": prompt}])
+    return _chat(system, prompt)
 
 
 class _Writer:

@@ -45,6 +45,12 @@ def image_part(image: Any) -> Part:
     return {"type": "image_url", "image_url": url}
 
 
+def blank_image() -> Part:
+    from PIL import Image
+
+    return image_part(Image.new("RGB", (64, 64), "white"))
+
+
 def is_image_object(value: Any) -> bool:
     return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "getbands")
 

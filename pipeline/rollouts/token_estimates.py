@@ -1,6 +1,6 @@
 """About how many tokens a model will read, without its tokenizer."""
 
-from rewardline._pipeline.rollouts.images import picture_at
+from rewardline._pipeline.rollouts.images import Part, picture_at
 from rewardline._pipeline.rollouts.types import Message
 
 BYTES_IN_A_TOKEN = 4
@@ -15,7 +15,8 @@ def request_tokens(messages: list[Message]) -> int:
     texts, images = [], 0
     for message in messages:
         content = message["content"]
-        for part in [{"text": content}] if isinstance(content, str) else content:
+        parts: list[Part] = [{"text": content}] if isinstance(content, str) else content
+        for part in parts:
             if "text" in part:
                 texts.append(part["text"])
             else:

@@ -1,6 +1,7 @@
 """The images that come with a group."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rewardline._pipeline.common.errors import InputError
@@ -26,10 +27,11 @@ def field_as_json(key: str, value: Any) -> Any:
     try:
         return to_jsonable(value)
     except ValueError:
-        if key == "prompt":
-            return to_jsonable(with_images_as_json(value))
-        if key in ("completions", "prompts") and isinstance(value, list | tuple):
-            return to_jsonable(list(map(with_images_as_json, value)))
+        with suppress(RecursionError):
+            if key == "prompt":
+                return to_jsonable(with_images_as_json(value))
+            if key in ("completions", "prompts") and isinstance(value, list | tuple):
+                return to_jsonable(list(map(with_images_as_json, value)))
         raise
 
 

@@ -142,6 +142,14 @@ def test_rollouts_that_differ_only_in_an_image_are_judged_apart(client, server):
     assert result.rewards == [1, 0, 1] and len(server.calls) == 2
 
 
+def test_check_finds_a_model_that_takes_no_images(deployment, server):
+    blind = 400, {"error": {"message": "judge is not a multimodal model"}}, {}
+    reply = chat("ready")[1] | {"content": [text("ready")]}
+    server.answer = lambda call: (200, reply, {}) if isinstance(call.text, str) else blind
+    done = deployment.call("check", "--config", deployment.config)
+    assert done.returncode and "not a multimodal model" in done.stdout + done.stderr
+
+
 def test_anthropic_gets_images_in_its_own_form(client, server):
     server.answer = lambda call: (200, {"content": [text("Score: 1")], "stop_reason": "end_turn"}, {})
     address = server.url + "/red.png"

@@ -25,7 +25,7 @@ class Lost(NamedTuple):
     caller: object
 
 
-Waiter = asyncio.Future[Verdict | Lost | None]
+AwaitedVerdict = asyncio.Future[Verdict | Lost | None]
 
 
 class CacheKey(NamedTuple):
@@ -55,7 +55,7 @@ class VerdictCache:
         self.following = 0
         """Questions that wait for an identical one, and so need no slot."""
         self._fleet, self._verdicts = fleet, verdicts
-        self._waiting: dict[CacheKey, list[Waiter]] = {}
+        self._waiting: dict[CacheKey, list[AwaitedVerdict]] = {}
         self._ours: set[CacheKey] = set()
         self._to_release: set[CacheKey] = set()
         self._news = asyncio.Event()
@@ -63,7 +63,7 @@ class VerdictCache:
 
     async def get_or_claim(self, entry: CacheKey) -> Verdict | Lost | None:
         """None means that the caller has the claim, and must make the call and then call `finished`."""
-        waiter: Waiter = asyncio.get_running_loop().create_future()
+        waiter: AwaitedVerdict = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(entry, []).append(waiter)
         self._wake()
         try:
