@@ -1,6 +1,6 @@
 """What turns cost from 20 to 200 of them, and what a rubric without turns costs beside an older checkout.
 
-git worktree add /tmp/before da123ba
+git worktree add /tmp/before COMMIT
 python -m ops.benchmarks.turns --baseline /tmp/before
 """
 

@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Awaitable
 from dataclasses import replace
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, cast
@@ -119,7 +120,13 @@ def _resident_mb() -> float:
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     # There, getrusage would begin at the parent's peak.
-    return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize() / 2**20
+    return int(os.pread(_statm(), 256, 0).split()[1]) * resource.getpagesize() / 2**20
+
+
+@cache
+def _statm() -> int:
+    """Kept open, since opening it after each call costs more than a quick function does."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
 
 
 class Growth:
