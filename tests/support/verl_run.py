@@ -53,7 +53,7 @@ class Policy:
                 prompt_ids=[0, 5],
                 response_ids=ids,
                 response_mask=mask,
-                response_logprobs=[-1.0] * len(ids),
+                response_logprobs=[-1.0] * len(ids) if extra_info.get("logprobs") else None,
                 num_turns=2 if all(mask) else 4,
                 metrics=AgentLoopMetrics(),
                 extra_fields={"tool_rewards": [], "min_global_steps": 0, "max_global_steps": 0}

@@ -43,8 +43,9 @@ def rollout_of(
 
 
 def _last_shown(completion: Any) -> list[Any]:
-    """Before each turn. The first has None, since it follows the group's prompt."""
-    states, shown = [], None
+    """Before each turn. The first has 0, which no text equals, since it follows the group's prompt."""
+    states: list[Any] = []
+    shown: Any = 0
     for message in as_messages(completion, "assistant"):
         if message["role"] == "assistant":
             states.append(shown)

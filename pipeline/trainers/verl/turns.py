@@ -39,7 +39,7 @@ def spread(group: GroupResult, rows: Sequence[int]) -> dict[int, list[float]]:
     sessions = defaultdict(list)
     for row in sorted(rows, key=lambda row: known[row]):
         sessions[known[row].position].append(row)
-    found = {}
+    found: dict[int, list[float]] = {}
     for position, own in sessions.items():
         masks = [known[row].mask for row in own]
         turns = by_row(group.turn_advantages[position], masks)
