@@ -40,7 +40,12 @@ def whole(field: str) -> str:
     return f"coalesce({stored}, {own})"
 
 
-def create_views(prompt: str = whole("prompt"), prompt_messages: str = whole("prompt_messages")) -> None:
+def create_views(
+    prompt: str = whole("prompt"),
+    prompt_messages: str = whole("prompt_messages"),
+    appended: dict[str, str] | None = None,
+) -> None:
+    """`appended` has later revisions' columns, by view."""
     sqlite = op.get_bind().dialect.name == "sqlite"
     as_json = "{}" if sqlite else "CAST({} AS jsonb)"
     advantage = (
@@ -63,6 +68,7 @@ def create_views(prompt: str = whole("prompt"), prompt_messages: str = whole("pr
         "rollout_inputs": ", ".join(f"{as_json.format(source)} AS {name}" for name, source in inputs.items()),
     }
     for name, columns in views.items():
+        columns += (appended or {}).get(name, "")
         scores = "JOIN scores s ON s.rollout_id = r.id" if name == "component_scores" else ""
         metadata = as_json.format(whole("metadata"))
         view = first.VIEW.format(name=name, metadata=metadata, columns=columns, scores=scores)

@@ -12,6 +12,11 @@ first = import_module("rewardline_migrations.versions.0001_first_schema")
 third = import_module("rewardline_migrations.versions.0003_contents")
 
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+OWN_PROMPTS = {
+    "prompt": f"coalesce(r.prompt, {third.whole('prompt')})",
+    "prompt_messages": f"CASE WHEN r.prompt IS NULL THEN {third.whole('prompt_messages')} "
+    "ELSE CAST(r.prompt_messages AS text) END",
+}
 
 
 def upgrade() -> None:
@@ -42,11 +47,7 @@ def upgrade() -> None:
 
 
 def create_views() -> None:
-    third.create_views(
-        prompt=f"coalesce(r.prompt, {third.whole('prompt')})",
-        prompt_messages=f"CASE WHEN r.prompt IS NULL THEN {third.whole('prompt_messages')} "
-        "ELSE CAST(r.prompt_messages AS text) END",
-    )
+    third.create_views(**OWN_PROMPTS)
     if op.get_bind().dialect.name == "sqlite":
         metadata, each = third.whole("metadata"), "CROSS JOIN json_each({}) e"
         turn, score, part = "e.key + 1", "e.value", "json_extract(e.value, '$[{}]')"

@@ -54,6 +54,7 @@ class Chunk:
         self._turn_counts: dict[int, int] = {}
         self._tally: Counter[str] = Counter()
         self._lock = threading.Lock()
+        self._claimed_at = time.monotonic()
 
     def start(self, database: Database, scorer: Scorer | Failure) -> None:
         """A Failure in place of a scorer fails all that passes the gate."""
@@ -183,7 +184,10 @@ class Chunk:
             record, words = [row for each in rows for row in each], [_word(each) for each in rows]
             for word in words:
                 SCORES.add(self.lane.component, word)
-            SCORE_SECONDS.observe(time.time() - lease.created_at, self.lane.component)
+            total, held = time.time() - lease.created_at, time.monotonic() - self._claimed_at
+            SCORE_SECONDS.observe(total, self.lane.component)
+            for row in record:
+                _add_times(row, total, held)
         with self._lock:
             self._tally.update(words)
             self._pending.pop(lease.id, None)  # which lets go of its rollouts
@@ -211,6 +215,13 @@ def _started(scorer: Scorer, jobs: list[Started]) -> list[ScoreFuture]:
         failed: ScoreFuture = Future()
         failed.set_exception(error)
         return [failed]
+
+
+def _add_times(row: dict[str, Any], total: float, held: float) -> None:
+    """All but the scorer's own time is waiting. One that failed states none, so it is charged its claim's."""
+    own = row["latency"] if row["latency"] is not None else held if row["error_kind"] else 0.0
+    row["work_seconds"] = work = min(own, held)
+    row["wait_seconds"] = max(0.0, total - work)  # a submitter's clock may be ahead of ours
 
 
 def _word(rows: list[dict[str, Any]]) -> str:

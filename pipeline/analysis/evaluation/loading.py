@@ -72,13 +72,17 @@ class Run:
         return list(only.index[only])
 
 
-def load_run(connection: Connection, choice: RunFilter) -> Run:
+def load_run(connection: Connection, choice: RunFilter, most: int | None = None) -> Run:
+    """`most` limits the groups of each split, to a random sample that a growing run mostly keeps."""
     if not has_run(connection, choice.run):
         raise InputError(f"the store has no run {choice.run!r}")
     found = _frame(aggregated_groups(connection, choice)).set_index("id")
     if found.empty:
         which = "" if choice == RunFilter(choice.run) else " of that split and those steps"
         raise InputError(f"run {choice.run!r} has no scored group{which}")
+    if most:
+        shuffled = found.iloc[pd.util.hash_array(found.index.to_numpy()).argsort()]
+        found = shuffled.groupby("split").head(most).sort_index()
     rubrics = {each: load_rubric(connection, each) for each in found["rubric_hash"].unique()}
     names = [*dict.fromkeys(name for rubric in rubrics.values() for name in rubric.weights), REWARD]
 

@@ -12,6 +12,7 @@ from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.dialects import Record
 from rewardline._pipeline.store.queries.export import (
     INPUT_COLUMNS,
+    MARK_COLUMN,
     ROLLOUT_COLUMNS,
     ROW_KEY,
     SCORE_COLUMNS,
@@ -42,7 +43,7 @@ class Export:
         rubrics = self._rubrics()
         names = sorted({name for rubric in rubrics for name in rubric.weights})
         added = {f"{part}s.{name}": kind for name in names for part, kind in _BESIDE_A_ROLLOUT.items()}
-        added |= INPUT_COLUMNS
+        added |= INPUT_COLUMNS | MARK_COLUMN
         added |= {f"turn_scores.{name}": dict for name in _per_turn(rubrics)}
         added |= {"turn_advantages": dict} if any(rubric.advantage.turns for rubric in rubrics) else {}
         return ROLLOUT_COLUMNS | added, (self._widened(span, added) for span in self._spans())
@@ -62,8 +63,8 @@ class Export:
 
     def _widened(self, span: GroupSpan, added: Kinds) -> Page:
         rows = {
-            _key(row): row | dict.fromkeys(added)
-            for row in self._page("rollout_rewards", span, *ROLLOUT_COLUMNS)
+            _key(row): dict.fromkeys(ROLLOUT_COLUMNS | added) | row
+            for row in self._page("rollout_rewards", span, *ROLLOUT_COLUMNS, *MARK_COLUMN)
         }
         for score in self._page(
             "component_scores", span, *ROW_KEY, "batch_id", "component", *_BESIDE_A_ROLLOUT

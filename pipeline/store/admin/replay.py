@@ -24,6 +24,8 @@ _changed: dict[str, Any] = {
     "rollout_id": _copy.c.id,
     "tokens": scores.c.tokens * 0,
     "cost": scores.c.cost * 0,
+    "wait_seconds": scores.c.wait_seconds * 0,
+    "work_seconds": scores.c.work_seconds * 0,
 }
 _COPY_SCORES = insert(scores).from_select(
     scores.c.keys(),

@@ -144,7 +144,9 @@ rollouts = Table(
     # Under `own_prompts`. Both are null for a rollout that has its group's prompt.
     Column("prompt", Text),
     Column("prompt_messages", Json),
+    Column("mark", Integer),  # a person's verdict: 1 for right, 0 for wrong
     UniqueConstraint("group_id", "position"),
+    _where_set("ix_rollouts_mark", "mark"),
     sqlite_autoincrement=True,
 )
 
@@ -163,6 +165,9 @@ scores = Table(
     Column("cost", Double),
     Column("latency", Double),
     Column("turn_scores", Json),
+    # Together, the time from its submission to its outcome.
+    Column("wait_seconds", Double),
+    Column("work_seconds", Double),
 )
 
 # One component of one rubric in one run: the work that a single scorer can take together.

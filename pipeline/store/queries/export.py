@@ -49,7 +49,10 @@ SCORE_COLUMNS: Kinds = _COMMON | {
     "tokens": int,
     "cost": float,
     "latency": float,
+    "wait_seconds": float,
+    "work_seconds": float,
 }
+MARK_COLUMN: Kinds = {"mark": int}
 INPUT_COLUMNS: Kinds = dict.fromkeys(
     ["prompt_messages", "completion_messages", "reference_json", "extra"], dict
 )
@@ -65,7 +68,7 @@ ROW_KEY = ("split", "step", "group_id", "position")
 _VIEWS = {
     name: table(name, *(column(key, JSON if kind is dict else None) for key, kind in kinds.items()))
     for name, kinds in [
-        ("rollout_rewards", ROLLOUT_COLUMNS),
+        ("rollout_rewards", ROLLOUT_COLUMNS | MARK_COLUMN),
         ("component_scores", SCORE_COLUMNS),
         ("rollout_inputs", _COMMON | INPUT_COLUMNS),
         ("turn_advantages", TURN_COLUMNS),

@@ -46,7 +46,9 @@ def has_run(connection: Connection, run: str) -> bool:
     return bool(connection.scalar(select(known)))
 
 
-def run_progress(connection: Connection, run: str | None, most: int) -> list[dict[str, Any]]:
+def run_progress(
+    connection: Connection, run: str | None, most: int, counted: int | None = None
+) -> list[dict[str, Any]]:
     """The runs that were active last. A superseded group has no other outcome, as in the views.
 
     Outcomes cost a look-up each, so they are those of a run's `counted` groups, from its last steps.
@@ -58,7 +60,7 @@ def run_progress(connection: Connection, run: str | None, most: int) -> list[dic
     spent = {row.name: row for row in connection.execute(select(runs).where(runs.c.name.in_(names)))}
     found = []
     for name in names:
-        last_step, outcomes = _latest_outcomes(connection, name, OUTCOMES_COUNTED // len(names))
+        last_step, outcomes = _latest_outcomes(connection, name, (counted or OUTCOMES_COUNTED) // len(names))
         all_groups, all_batches = (
             connection.execute(select(func.count()).where(each.c.run == name)).scalar_one()
             for each in (groups, batches)

@@ -39,6 +39,8 @@ def score_row(
         "cost": evidence.cost,
         "latency": evidence.latency,
         "turn_scores": turn_scores,
+        "wait_seconds": None,
+        "work_seconds": None,
     }
 
 
