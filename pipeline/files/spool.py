@@ -53,8 +53,13 @@ class Spool:
                 group = check_placed(place, given, {}, rubrics, routes)
                 # The same each time, so that scoring a file again in its run supersedes, and does not double.
                 group.id = group.id or content_hash([self.groups, group.prompt, group.completions])[:16]
-                self._add(place, group, rubrics[group.rubric])
+                self.add(place, group, rubrics[group.rubric])
             self._database.commit()
+
+    def placed(self) -> Iterator[tuple[str, CheckedGroup]]:
+        """Each group with its place, in the order of the input."""
+        for place, pickled in self.rows("SELECT place, pickled FROM groups ORDER BY position"):
+            yield place, pickle.loads(pickled)
 
     def batches(self) -> Iterator["SpooledBatch"]:
         """Older steps first."""
@@ -90,7 +95,8 @@ class Spool:
             while row := cursor.fetchone():
                 yield row
 
-    def _add(self, place: str, group: CheckedGroup, rubric: Rubric) -> None:
+    def add(self, place: str, group: CheckedGroup, rubric: Rubric) -> None:
+        """One that is checked, and has its id."""
         rollouts = len(group.completions)
         scores = sum(1 if component.whole_group else rollouts for component in rubric.components.values())
         [(batch, ordinal)] = self._database.execute(_COUNT_IN, (group.step, group.split, rollouts, scores))
