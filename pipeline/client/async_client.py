@@ -12,6 +12,7 @@ from rewardline._pipeline.client.gpu_loan import GpuLoan, LoanProtocol
 from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.client.transport import AnyTransport, single_group
 from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.rollouts.metrics import batch_metrics
 from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
 from rewardline._pipeline.rollouts.types import Content
 from rewardline._pipeline.scoring.groups import Group
@@ -43,6 +44,9 @@ class AsyncBatch:
         while results := await wait.until_async(look):
             for result in results:
                 yield result
+
+    async def metrics(self, timeout: float | None = None, *, prefix: str = "rewardline/") -> dict[str, float]:
+        return await to_thread(batch_metrics, await self.wait(timeout), prefix)
 
     async def close(self) -> None:
         await to_thread(self._transport.close_batch, self.id)

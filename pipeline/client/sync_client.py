@@ -10,6 +10,7 @@ from rewardline._pipeline.client.gpu_loan import GpuLoan, LoanProtocol
 from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.client.transport import AnyTransport, single_group
 from rewardline._pipeline.config.loading import ConfigSource
+from rewardline._pipeline.rollouts.metrics import batch_metrics
 from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
 from rewardline._pipeline.rollouts.types import Content
 from rewardline._pipeline.scoring.groups import Group
@@ -38,6 +39,10 @@ class Batch:
         wait, seen = Poller(f"batch {self.id}", timeout), set[int]()
         while results := wait.until(lambda: self._transport.newly_done(self.id, self._run, seen)):
             yield from results
+
+    def metrics(self, timeout: float | None = None, *, prefix: str = "rewardline/") -> dict[str, float]:
+        """The final results as a flat dict of finite numbers for a logger. It waits as `wait` does."""
+        return batch_metrics(self.wait(timeout), prefix)
 
     def close(self) -> None:
         """Cancel what is not yet scored. Those rollouts are masked, and the batch becomes final."""

@@ -76,3 +76,25 @@ class RolloutResult:
         if self.turn_advantages is None:
             del line["turn_advantages"]
         return line
+
+
+def first_error(one: RolloutResult) -> str | None:
+    return next((f"{name}: {error}" for name, error in one.errors.items() if error), one.error)
+
+
+def rollouts_of(group: GroupResult) -> list[RolloutResult]:
+    """A group's result, one rollout at a time."""
+    return [
+        RolloutResult(
+            reward=reward,
+            scores={name: each.scores[at] for name, each in group.components.items()},
+            errors={name: each.errors[at] for name, each in group.components.items()},
+            error=group.errors[at],
+            advantage=group.advantages[at] if group.advantages else None,
+            turn_scores={
+                name: each.turn_scores[at] for name, each in group.components.items() if each.turn_scores
+            },
+            turn_advantages=group.turn_advantages[at] if group.turn_advantages else None,
+        )
+        for at, reward in enumerate(group.rewards)
+    ]

@@ -20,13 +20,13 @@ tokens, and `media` carries images.
 """
 
 from rewardline._pipeline.common.errors import RewardsDown
+from rewardline._pipeline.rollouts.results import rollouts_of
 from rewardline._pipeline.trainers.adapter import TrainerAdapter
 from rewardline._pipeline.trainers.compatibility import (
     Masked,
     Output,
     TrainerCapabilities,
     component_values,
-    rollouts_of,
 )
 
 __all__ = [

@@ -13,9 +13,9 @@ from rewardline._pipeline.client.transport import AnyTransport
 from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.config.loading import ConfigSource
 from rewardline._pipeline.rollouts.dataset_rows import column, row_fields
-from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.rollouts.results import RolloutResult, rollouts_of
 from rewardline._pipeline.rollouts.types import Content
-from rewardline._pipeline.trainers.compatibility import RubricRouter, TrainerCapabilities, rollouts_of
+from rewardline._pipeline.trainers.compatibility import RubricRouter, TrainerCapabilities
 from rewardline._pipeline.trainers.monitoring import ROLLOUTS_IN_A_STEP, FailureGuard, Notices, RunningMeans
 from rewardline._pipeline.trainers.versions import check_version
 

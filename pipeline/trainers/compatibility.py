@@ -9,7 +9,7 @@ from rewardline._pipeline.common.errors import ConfigError, InputError, Rewardli
 from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.dataset_rows import column
-from rewardline._pipeline.rollouts.results import GroupResult, RolloutResult
+from rewardline._pipeline.rollouts.results import RolloutResult, first_error
 from rewardline._pipeline.rollouts.types import FailureKind
 
 Output = Literal["reward", "advantage"]
@@ -180,30 +180,8 @@ def _routes(
     return {rubric: rubric} if isinstance(rubric, str) else {str(key): name for key, name in rubric.items()}
 
 
-def first_error(one: RolloutResult) -> str | None:
-    return next((f"{name}: {error}" for name, error in one.errors.items() if error), one.error)
-
-
 def why_masked(one: RolloutResult) -> str:
     return first_error(one) or "no component applies"
-
-
-def rollouts_of(group: GroupResult) -> list[RolloutResult]:
-    """A group's result, one rollout at a time."""
-    return [
-        RolloutResult(
-            reward=reward,
-            scores={name: each.scores[at] for name, each in group.components.items()},
-            errors={name: each.errors[at] for name, each in group.components.items()},
-            error=group.errors[at],
-            advantage=group.advantages[at] if group.advantages else None,
-            turn_scores={
-                name: each.turn_scores[at] for name, each in group.components.items() if each.turn_scores
-            },
-            turn_advantages=group.turn_advantages[at] if group.turn_advantages else None,
-        )
-        for at, reward in enumerate(group.rewards)
-    ]
 
 
 def component_values(rubric: Rubric, group: Sequence[RolloutResult]) -> list[dict[str, float | None]]:

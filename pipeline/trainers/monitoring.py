@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rewardline._pipeline.common.errors import RewardsDown
-from rewardline._pipeline.rollouts.results import RolloutResult
-from rewardline._pipeline.trainers.compatibility import first_error, why_masked
+from rewardline._pipeline.rollouts.metrics import figures_of
+from rewardline._pipeline.rollouts.results import RolloutResult, first_error
+from rewardline._pipeline.trainers.compatibility import why_masked
 
 log = logging.getLogger("rewardline")
 
@@ -110,12 +111,8 @@ class RunningMeans(_Locked):
         with self._lock:
             self._add("wait_seconds", waited)
             for one in results:
-                self._add("reward", one.reward)
-                self._add("masked_rate", one.reward is None)
-                self._add("failure_rate", first_error(one) is not None)
-                for name, score in one.scores.items():
-                    self._add(f"{name}/mean", score)
-                    self._add(f"{name}/failure_rate", one.errors[name] is not None)
+                for key, value in figures_of(one):
+                    self._add(key, value)
 
     def take(self, prefix: str) -> dict[str, float]:
         with self._lock:
@@ -124,7 +121,6 @@ class RunningMeans(_Locked):
             self._counts.clear()
         return means
 
-    def _add(self, key: str, value: float | None) -> None:
-        if value is not None:
-            self._sums[key] += value
-            self._counts[key] += 1
+    def _add(self, key: str, value: float) -> None:
+        self._sums[key] += value
+        self._counts[key] += 1

@@ -12,10 +12,10 @@ from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.results import RolloutResult
+from rewardline._pipeline.rollouts.results import RolloutResult, first_error
 from rewardline._pipeline.scoring.groups import LARGEST_GROUP
 from rewardline._pipeline.trainers import TrainerAdapter, TrainerCapabilities, component_values
-from rewardline._pipeline.trainers.compatibility import first_error, why_masked
+from rewardline._pipeline.trainers.compatibility import why_masked
 from rewardline._pipeline.trainers.nemo_gym.metrics import ROLLOUT, TASK, Metrics, aggregate
 from rewardline._pipeline.trainers.nemo_gym.rows import USUAL_REFERENCES, with_instructions
 from rewardline._pipeline.trainers.route_options import AdapterCache, Options

@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
+from rewardline._pipeline.rollouts.results import first_error
 from rewardline._pipeline.trainers.adapter import TrainerAdapter
-from rewardline._pipeline.trainers.compatibility import component_values, first_error
+from rewardline._pipeline.trainers.compatibility import component_values
 from rewardline._pipeline.trainers.trl.rows import TrlRow, form_groups, group_fields, read_rows
 from rewardline._pipeline.trainers.trl.settings import is_async_call
 
