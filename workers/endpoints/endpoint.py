@@ -36,6 +36,21 @@ class Answer:
     sustainable_rate: float | None
 
 
+def fingerprint_of(config: Endpoint, style: CallOptions, sample: int) -> str:
+    """All but the messages that shapes a reply. Only a service's address is part of it."""
+    if style.service:
+        return f"service@{content_hash([config.url, config.version, config.params])[:12]}"
+    shape = [
+        config.model,
+        config.version,
+        style.params | config.params,
+        style.schema,
+        style.logprobs,
+        sample,
+    ]
+    return f"{config.model}@{content_hash(shape)[:12]}"
+
+
 class EndpointClient:
     def __init__(self, name: str, config: Endpoint, http_client: HttpClient) -> None:
         self.name, self.config, self._http_client = name, config, http_client
@@ -45,19 +60,7 @@ class EndpointClient:
         self._keys = sorted([config.api_key(), *config.header_secrets().values()], key=len, reverse=True)
 
     def fingerprint(self, style: CallOptions, sample: int) -> str:
-        """All but the messages that shapes a reply. Only a service's address is part of it."""
-        config = self.config
-        if style.service:
-            return f"service@{content_hash([config.url, config.version, config.params])[:12]}"
-        shape = [
-            config.model,
-            config.version,
-            style.params | config.params,
-            style.schema,
-            style.logprobs,
-            sample,
-        ]
-        return f"{config.model}@{content_hash(shape)[:12]}"
+        return fingerprint_of(self.config, style, sample)
 
     @property
     def present(self) -> bool:
