@@ -235,7 +235,7 @@ def _is_exports_own(name: str) -> bool:
 
 def _as_submitted(row: Mapping[str, Any]) -> Mapping[str, Any]:
     """A row of `export` with its messages and reference in place of their text."""
-    whole = dict(row)
+    whole = {key: value for key, value in row.items() if key != "mark" or value is not None}
     for field, name in _EXPORTED_WHOLE.items():
         if (value := _decoded(row.get(name))) is not None:
             whole[field] = value

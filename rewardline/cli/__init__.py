@@ -10,10 +10,12 @@ from rewardline._pipeline.common.errors import RewardlineError
 from rewardline.cli import (
     _allocate,
     _amend,
+    _calibrate,
     _check,
     _evaluate,
     _export,
     _flower,
+    _init,
     _inspect,
     _metrics,
     _operate,
@@ -37,7 +39,9 @@ def _commands() -> None:
 
 
 for _command in (
+    _init.init,
     _score.score,
+    _calibrate.calibrate,
     _evaluate.evaluate,
     _evaluate.compare,
     _evaluate.report,

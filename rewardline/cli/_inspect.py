@@ -21,6 +21,7 @@ from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
 from rewardline._pipeline.store.queries.status import backlog, group_record, has_run, run_progress
+from rewardline.cli._questions import add_questions, print_stored_questions
 from rewardline.cli._terminal import STEP, json_option, out, shown, table
 
 RUNS_SHOWN = 20
@@ -118,14 +119,23 @@ def _narrow_table(rows: list[dict[str, Any]]) -> Table:
 @click.argument("names", type=sanitize_text, nargs=-1, required=True, metavar="[RUN] GROUP")
 @click.option("--step", type=STEP, metavar="N")
 @click.option("--split", type=sanitize_text, metavar="NAME")
+@click.option(
+    "--questions",
+    type=click.Choice(["first", "all", "none"]),
+    help="Those that a judge was asked about each rollout. Default: first, or all in JSON.",
+)
 @json_option
-def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: bool) -> None:
-    """One group, from its advantages down to the judge's own words. The newest that matches is shown."""
+def show(
+    names: tuple[str, ...], step: int | None, split: str | None, questions: str | None, as_json: bool
+) -> None:
+    """One group, from its advantages down to the judge's question and reply. It is the newest that matches."""
     if len(names) > 2:
         raise click.UsageError("give a group's id, or a run and a group's id")
     run = names[0] if len(names) == 2 else None
     with existing_store().read() as connection:
         group = group_record(connection, names[-1], run, split, step)
+        if group and questions != "none":
+            add_questions(connection, group, questions == "all" or (as_json and not questions))
     if group is None:
         wanted = {"run": run, "split": split, "step": step}
         where = "".join(f", {key} {value}" for key, value in wanted.items() if value is not None)
@@ -140,6 +150,7 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
     if not any("prompt" in rollout for rollout in group["rollouts"]):
         _line(prompt=group["prompt"])
     _line(reference=group["reference"])
+    printed: list[dict[str, Any]] = []
     for rollout in group["rollouts"]:
         out.print()
         _line(**{key: rollout[key] for key in ("position", "reward", "advantage", "mask")}, style="bold")
@@ -164,6 +175,7 @@ def show(names: tuple[str, ...], step: int | None, split: str | None, as_json: b
         out.print(table(["component", "score", "advantage", "endpoint", "error, verdict or answer"], rows))
         if "turns" in rollout:
             out.print(_turn_table(rollout["turns"]))
+        print_stored_questions(rollout["components"], printed)
 
 
 def _turn_table(turns: list[dict[str, Any]]) -> Table:

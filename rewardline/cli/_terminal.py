@@ -9,6 +9,7 @@ from typing import Any
 import click
 import numpy as np
 from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.table import Table
 
@@ -64,3 +65,17 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     for row in rows:
         drawn.add_row(*map(shown, row))
     return drawn
+
+
+def say(text: str, style: str | None = None) -> None:
+    out.print(shown(text), style=style, soft_wrap=True)
+
+
+def one_line(text: str, width: int, keep_end: bool = False) -> str:
+    """A completion's answer is at its end."""
+    line, width = shown(" ".join(text.split())), max(width, 8)
+    if cell_len(line) <= width:
+        return line
+    if keep_end:
+        return "..." + set_cell_size(line[::-1], width - 3)[::-1]
+    return set_cell_size(line, width - 3) + "..."

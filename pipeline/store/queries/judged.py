@@ -15,8 +15,10 @@ def newest_group(connection: Connection, run: str, split: str, step: int, name: 
 
 
 def placed_rollouts(connection: Connection, group_id: int) -> list[Record]:
-    """Each one's `id`, `position` and `rubric_hash`."""
-    query = select(rollouts.c.id, rollouts.c.position, groups.c.rubric_hash).join_from(rollouts, groups)
+    """Each one's `id`, `position`, and its group's `rubric` and `rubric_hash`."""
+    query = select(*rollouts.c["id", "position"], *groups.c["rubric", "rubric_hash"]).join_from(
+        rollouts, groups
+    )
     return list(connection.execute(query.where(groups.c.id == group_id, rollouts.c.position.is_not(None))))
 
 

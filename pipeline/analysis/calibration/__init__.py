@@ -1,0 +1,1 @@
+"""How well each component agrees with labels."""
