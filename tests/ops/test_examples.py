@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ops.examples.agent import train as agent
 from ops.examples.async_loop import train
 from ops.examples.async_loop.toy_policy import GROUP_SIZE, ToyPolicy
 from tests.support.shared import shared_lines
@@ -15,12 +16,12 @@ CITIES = ["San Francisco", "New York", "Seattle", "London", "Tokyo"]  # by task 
 
 @pytest.fixture(scope="module")
 def deployment(deploy):
-    """One stack for both examples: the loop's rubric is `default`."""
+    """One stack for all examples: the loop's rubric is `default`."""
     config = {"functions": {}, "rubrics": {}}
-    for folder, name in ("async_loop", "default"), ("tool_calls", "tools"):
+    for folder, name in ("async_loop", "default"), ("tool_calls", "tools"), ("agent", None):
         shipped = yaml.safe_load((EXAMPLES / folder / "rewards.yaml").read_text())
         config["functions"] |= {key: f"{EXAMPLES / folder}/{at}" for key, at in shipped["functions"].items()}
-        config["rubrics"][name] = shipped["rubrics"]["default"]
+        config["rubrics"] |= {name: shipped["rubrics"]["default"]} if name else shipped["rubrics"]
     with deploy("embedded", config) as deployment:
         deployment.client()
         yield deployment
@@ -77,3 +78,13 @@ def test_tool_call_scores_equal_nemo_gyms_on_its_rollouts(deployment):
         assert {name: each.scores[0] for name, each in result.components.items()} == row["reward_components"]
         assert result.rewards == [row["reward"], 3]
         assert result.advantages[0] < 0 < result.advantages[1]
+
+
+@pytest.mark.parametrize("rubric", ["rollout", "state"])
+def test_the_agent_learns_its_way_out(deployment, rubric):
+    async def run():
+        async with deployment.async_client(f"agent-{rubric}") as client:
+            return [reward async for reward in agent.train(client, rubric, learning_rate=1.0, steps=10)]
+
+    rewards = asyncio.run(run())
+    assert rewards[0] < 0.35 and rewards[-1] > rewards[0] + 0.15

@@ -195,7 +195,7 @@ def test_a_change_of_meaning_is_refused(engine, arguments):
 def test_an_error_that_areal_would_swallow_stops_the_trainer(engine, arguments, options, failures, cause):
     good = engine.episode("mixed", **options)
     assert [engine.episode("dead", **options) for _ in range(failures)] == [None] * failures
-    with mock.patch("rewardline.trainers.areal._log") as log:
+    with mock.patch("rewardline._pipeline.trainers.areal.workflow._log") as log:
         last = engine.episode("mixed", **options)
     assert cause in str(log.error.call_args.args[1])
     for batch in ([last], [good, last], [last, good]):

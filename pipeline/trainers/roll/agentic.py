@@ -9,7 +9,7 @@ import torch
 from roll.distributed.scheduler.protocol import DataProto
 from roll.pipeline.agentic import agentic_pipeline
 
-from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.errors import ConfigError, InputError
 from rewardline._pipeline.trainers.roll.episodes import EpisodeRow, EpisodeScoring
 from rewardline._pipeline.trainers.transcripts import TokenRow
 from rewardline._pipeline.trainers.turn_masks import turn_spans
@@ -46,11 +46,15 @@ class AgenticPipeline(agentic_pipeline.AgenticPipeline):  # type: ignore[misc]
             for at, values in enumerate(advantages)
             for span, value in zip(turn_spans(masks[at] * real[at]), values, strict=True)
         ]
+        if len(turns) > len(rows) and "multi_modal_inputs" in data.non_tensor_batch:
+            raise InputError("a row with images cannot be cut into turns; keep one turn in each row")
         by_turn = data.select_idxs([at for at, _, _ in turns])
         mask = masks.new_zeros(len(turns), masks.size(1))
         scores = torch.zeros_like(mask, dtype=torch.float32)
         for at, (_, (start, end), value) in enumerate(turns):
             mask[at, start:end], scores[at, end - 1] = 1, value
+            # ROLL puts a row's reward on its last token, and drops it if that token is not trained.
+            by_turn.batch["attention_mask"][at, end:] = 0
         by_turn.batch["response_mask"], by_turn.batch["scores"] = mask, scores
         by_turn.meta_info["metrics"] = data.meta_info.get("metrics", {}) | self._scoring.adapter.summary()
         return super().adjust_batch(by_turn, mode)
