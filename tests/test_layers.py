@@ -24,6 +24,7 @@ LAYERS = [
     "analysis",
     "trainers",
     "gateway",
+    "viewer",
     "files",
 ]
 PIPELINE = "rewardline._pipeline"

@@ -87,6 +87,11 @@ class Marks(Section):
         spoken = _patterns(self).other_tokens.sub(" ", spoken)
         return text if spoken == text else spoken.strip()
 
+    def reasoning_spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where each stretch of reasoning starts and ends, with its marks."""
+        for opening, closing in self._blocks(text):
+            yield opening.start() if opening else 0, closing.end() if closing else len(text)
+
     def without_end_tokens(self, text: str) -> str:
         """The text without the end and padding tokens that close it."""
         runs = list(_patterns(self).end_tokens.finditer(text))

@@ -24,7 +24,7 @@ class AuthMiddleware:
         self._too_large = (
             f"the request is larger than {max_request_bytes:,} bytes; send less, or raise --max-request-mib"
         )
-        self._digest = hashlib.sha256(token.encode()).digest()
+        self._token = token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -41,7 +41,7 @@ class AuthMiddleware:
             query = b"&".join(pair for pair in pairs if not pair.startswith(b"token="))
             scope = {**scope, "path": path, "headers": list(headers.items()), "query_string": query}
             public = path in PUBLIC or path.startswith(f"{DOCS_FILES}/")
-            if not public and not any(map(self._is_the_token, offered)):
+            if not public and not any(same_secret(each, self._token) for each in offered):
                 app = refusal(path, 401, "config", _why_not(path, bool(offered)))
                 app.headers["WWW-Authenticate"] = "Bearer"
             elif int(headers.get(b"content-length", 0)) > self._most_bytes:
@@ -70,9 +70,10 @@ class AuthMiddleware:
 
         return limited
 
-    def _is_the_token(self, offered: bytes) -> bool:
-        # Digests have one length, so the time taken does not tell the token's either.
-        return hmac.compare_digest(hashlib.sha256(offered).digest(), self._digest)
+
+def same_secret(offered: bytes, secret: bytes) -> bool:
+    # Digests have one length, so the time taken does not tell the secret's either.
+    return hmac.compare_digest(hashlib.sha256(offered).digest(), hashlib.sha256(secret).digest())
 
 
 def _why_not(path: str, offered: bool) -> str:

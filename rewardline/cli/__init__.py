@@ -22,6 +22,7 @@ from rewardline.cli import (
     _replay,
     _score,
     _serve,
+    _view,
 )
 from rewardline.cli._terminal import LogToTerminal, shown
 
@@ -59,6 +60,7 @@ for _command in (
     _amend.retry,
     _amend.cancel,
     _amend.prune,
+    _view.view,
     _inspect.status,
     _inspect.show,
 ):

@@ -36,10 +36,20 @@ from rewardline.cli._terminal import config_option
     metavar="PORT",
     help="0 picks a free one.",
 )
-def up(config_path: Path, flower_port: int) -> None:
-    """Keep a whole stack running on this machine, Flower included."""
+@click.option(
+    "--viewer-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="Default: 7373, or a free one if that is taken.",
+)
+def up(config_path: Path, flower_port: int, viewer_port: int | None) -> None:
+    """Keep a whole stack running on this machine, with the viewer and Flower."""
+    from rewardline._pipeline.viewer.server import Viewer
+
     config, settings = load_config(config_path), Settings.from_environment()
     database = open_store(settings.database_url)
+    viewer = Viewer(settings.database_url, port=viewer_port)
+    viewer.serve_in_background()
     membership = Membership(config, settings, flower_port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -50,6 +60,7 @@ def up(config_path: Path, flower_port: int) -> None:
                 click.echo("joined the stack that was already running in this home")
             click.echo(f"workers: {', '.join(each.name for each in plan.services if each.reports_ready)}")
             click.echo(f"store:   {database}\nlogs:    {membership.home.logs}")
+            click.echo(f"viewer:  {viewer.address}")
             click.echo(f"Flower:  {_flower(plan, joined_midway, membership.home)}")
             click.echo("ready; Ctrl-C stops it once its other clients are gone")
             while True:

@@ -8,8 +8,7 @@ import httpx
 import pytest
 from fastapi import FastAPI, Request
 
-from rewardline._pipeline.gateway import server
-from rewardline._pipeline.web import auth
+from rewardline._pipeline.web import auth, server
 from rewardline._pipeline.web.idempotency import IdempotencyCache
 from rewardline._pipeline.web.responses import answer_errors
 
