@@ -25,6 +25,7 @@ from ops.harness.servers import judge_sim
 from rewardline._pipeline.config.file import Sections
 from rewardline._pipeline.config.loading import load_config
 from rewardline.cli import _commands
+from tests.support.terminal import on_a_terminal, plain_lines
 
 ROOT = Path(__file__).parents[1]
 README, INDEX, CONTRIBUTING = ROOT / "README.md", ROOT / "docs/README.md", ROOT / "docs/contributing.md"
@@ -142,8 +143,8 @@ def test_examples_run_and_print_what_the_page_shows(page, judge, tmp_path, monke
 
 def test_the_readmes_first_command_prints_the_result_under_it(tmp_path):
     command, result = blocks(README)[:2]
-    score = command.text.rpartition(".venv/bin/")[2]
-    assert_shown(result.text, shell(score, cwd=ROOT, env={"REWARDLINE_HOME": str(tmp_path)}))
+    script = command.text.splitlines()[-1]  # the line before it installs
+    assert_shown(result.text, "\n".join(plain_lines(on_a_terminal(["sh", "-c", script], tmp_path)[1])))
 
 
 def assert_exists(name):

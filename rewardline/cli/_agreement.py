@@ -90,7 +90,8 @@ def _verdict(comparison: dict[str, Any]) -> Iterator[str]:
     )
     for key in "accuracy", "auc":
         if ends := comparison["intervals"][key]:
-            yield f"difference in {key}: {comparison['differences'][key]:+z.2f} ({ends[0]:+z.2f}..{ends[1]:+z.2f})"
+            difference = comparison["differences"][key]
+            yield f"difference in {key}: {difference:+z.2f} ({ends[0]:+z.2f}..{ends[1]:+z.2f})"
     ranking = comparison["differences"]["auc"]
     if ranking is not None and comparison["better"] and ranking <= 0:
         yield f"but {second} ranks rollouts at least as well, so it may only need another --threshold"

@@ -104,7 +104,7 @@ def _from_marks(run: str, config: Config) -> Iterator[tuple[Spool, Iterator[list
 def _keep_labelled(
     whole: Spool, lines: Iterator[list[int]], column: str, config: Config, kept: Spool, source: str
 ) -> list[Labelled]:
-    """A group with no label is not paid for. One with any is scored whole, as a judge may compare its rollouts."""
+    """A group with no label is not paid for. Others are scored whole, as a judge may compare rollouts."""
     labelled, others, exists = [], set[str](), False
     for place, group in whole.placed():
         places = [f"{source}:{line}" for line in next(lines, [])] or [place] * len(group.completions)

@@ -122,8 +122,8 @@ def _notes(report: dict[str, Any], judges: dict[str, Any], config: Config) -> It
         if judge["unaskable"]:
             yield f"error: {name}: cannot be asked about {judge['unaskable']} rollouts: {judge['error']}"
     if report["calls"]:
-        yield "Tokens are estimated. cost is for the questions, and max_cost adds the longest replies allowed."
-        yield "Neither includes retries or hedged calls."
+        yield "cost is for the questions, and max_cost adds the longest replies allowed."
+        yield "Tokens are estimated, and retries and hedged calls are not counted."
     if budget := config.sections.budget:
         for key, limit in {"cost": budget.cost, "input_tokens": budget.tokens}.items():
             if limit and (report[key] or 0) > limit:

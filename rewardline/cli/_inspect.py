@@ -128,7 +128,7 @@ def _narrow_table(rows: list[dict[str, Any]]) -> Table:
 def show(
     names: tuple[str, ...], step: int | None, split: str | None, questions: str | None, as_json: bool
 ) -> None:
-    """One group, from its advantages down to the judge's question and reply. It is the newest that matches."""
+    """One group, from its advantages down to the judge's question and reply. The newest match is shown."""
     if len(names) > 2:
         raise click.UsageError("give a group's id, or a run and a group's id")
     run = names[0] if len(names) == 2 else None

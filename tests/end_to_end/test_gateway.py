@@ -205,6 +205,8 @@ def test_a_client_gets_what_a_local_one_gets(gateway, client, hold):
     assert [result.id for result in completed] == ["slow"]
     local = gateway.deployment.client(client.run)
     assert client.batch(batch.id).wait() == local.batch(batch.id).wait()
+    assert batch.metrics() == local.batch(batch.id).metrics()
+    assert batch.metrics()["rewardline/n/failure_rate"] == 0.2
     assert client.collect(["quick"], step=1).wait()[0].advantages == [-1, 1]
     one = {"rubric": "gdpo", "scores": {"other": float("nan")}, "length": 0, "reference": {"a": 1}}
     assert client.score("p", "2", **one) == local.score("p", "2", **one)

@@ -142,7 +142,7 @@ class JudgeEstimate:
                     self.counted.add(key)
 
     def _stored(self, questions: list[Question], find: FindVerdicts) -> set[tuple[str, int]]:
-        """Those whose stored reply this judge can read. After a change of `scale`, it may have to ask again."""
+        """Those whose stored reply this judge can read. After a change of `scale`, it may ask again."""
         stored = set()
         for sample, fingerprints in enumerate(self._accepted):
             sizes = {each.request: len(each.order) for each in questions if each.sample == sample}
