@@ -104,6 +104,9 @@ def _store(
         for id, each in found
         for name in rubric.components
     ]
+    for at, row in enumerate(rows):  # later rollouts wait behind the earlier ones
+        row["work_seconds"] = row["latency"] or 0.001
+        row["wait_seconds"] = (3 if row["latency"] else 0.2) * at / len(rows)
     insert_rows(connection, scores, rows)
     aggregate.aggregate(connection, aggregate.take(connection, [member.id for member in enrolled]))
     aggregate.finish(connection, [batch.id])
