@@ -164,6 +164,17 @@ services:
       <<: *probe
       test: [CMD, curl, -fsS, --noproxy, "*", "http://127.0.0.1:8080/health"]
 
+  viewer:
+    <<: *rewardline
+    command: [rewardline, view, --host=0.0.0.0, --port=7373]
+    environment:
+      <<: *environment
+      REWARDLINE_TOKEN: ${REWARDLINE_TOKEN:?set it in .env, as .env.example says}
+    ports: ["${PUBLISH_ADDRESS:-127.0.0.1}:${VIEWER_PORT:-7373}:7373"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, curl, -fsS, --noproxy, "*", "http://127.0.0.1:7373/health"]
+
   flower:
     <<: *rewardline
     command: [rewardline, flower, *config-file, --host=0.0.0.0, --port=5555]

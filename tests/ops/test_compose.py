@@ -73,7 +73,8 @@ def test_services_are_private_watched_and_restarted(services):
         assert name == "migrate" or (service["healthcheck"] and service["restart"] == "unless-stopped")
         assert ("JUDGE_KEY" in service["environment"]) == (name in WORKERS)
     assert [name for name, each in services.items() if "REWARDLINE_TOKEN" in each["environment"]] == [
-        "gateway"
+        "gateway",
+        "viewer",
     ]
 
 
@@ -111,6 +112,7 @@ def test_a_trainer_on_the_host_gets_a_batch_scored(stack, endpoint, monkeypatch,
     assert (result.rewards, result.advantages) == ([1.5, 2.5], [-0.5, 0.5])
     assert endpoint.calls[0].headers["authorization"] == "Bearer the-key"
     assert "rewardline_" in httpx.get(f"http://{stack.address('metrics')}/metrics", timeout=60).text
+    assert 'href="run?run=exp"' in httpx.get(f"http://{stack.address('viewer')}", timeout=60).text
     assert any("is ready" in json.loads(line)["message"] for line in stack.log("judge").splitlines())
 
 
