@@ -4,8 +4,9 @@ A task carries no work, only word of it, so a lost or repeated message costs not
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 from celery import Celery
@@ -63,8 +64,11 @@ def _is_cluster(client: Any) -> bool:
 class Dispatcher:
     """Sends tasks over one connection of its own, from any thread."""
 
-    def __init__(self, broker_url: str) -> None:
-        self.broker_url = broker_url
+    def __init__(
+        self, broker_url: str, inboxes: Callable[[str], Iterable[str]] = lambda queue: [queue]
+    ) -> None:
+        """Workers of different setups cannot take each other's work, so each has an inbox of its own."""
+        self.broker_url, self._inboxes = broker_url, inboxes
         self.app = celery_app(broker_url)
         self._lock = threading.Lock()
         self._producer: Any = None
@@ -112,13 +116,13 @@ class Dispatcher:
 
     def _send(self, due: Backlog) -> None:
         size = chunk_size(due.queue)
-        for start in range(0, due.count, size):
+        for start, inbox in product(range(0, due.count, size), self._inboxes(due.queue)):
             count = min(size, due.count - start)
             what = {"component": due.component, "rollouts": count} if due.component else {"groups": count}
             self.app.send_task(
                 task_name(due.queue),
                 kwargs={"run": due.run, "step": due.step, **what},
-                queue=due.queue,
+                queue=inbox,
                 producer=self._connected(),
                 ignore_result=True,
                 retry=False,

@@ -62,8 +62,9 @@ class AsyncClient:
         *,
         url: str | None = None,
         token: str | None = None,
+        details: bool = False,
     ) -> None:
-        self._transport = open_core(config, run, url, token)
+        self._transport = open_core(config, run, url, token, details)
 
     @classmethod
     def _on(cls, transport: AnyTransport) -> Self:

@@ -27,8 +27,8 @@ WAIT_FOR_ROOM_SECONDS = 10
 
 
 class GatewayRolloutTransport:
-    def __init__(self, gateway: GatewayHttp) -> None:
-        self._gateway = gateway
+    def __init__(self, gateway: GatewayHttp, details: bool = False) -> None:
+        self._gateway, self._query = gateway, _asking(details)
 
     def room(self, run: str) -> float:
         return math.inf  # the gateway holds back its answer
@@ -54,7 +54,9 @@ class GatewayRolloutTransport:
     def fetch_results(
         self, refs: Sequence[RolloutRef], run: str
     ) -> list[RolloutResult | RewardlineError | None]:
-        found = self._gateway.call("POST", "/v1/rollouts/results", {"run": run, "rollouts": refs})["results"]
+        found = self._gateway.call(
+            "POST", f"/v1/rollouts/results{self._query}", {"run": run, "rollouts": refs}
+        )["results"]
         return [
             RewardlineError(each) if isinstance(each, str) else each and RolloutResult(**each)
             for each in found
@@ -64,11 +66,11 @@ class GatewayRolloutTransport:
 class GatewayConnections:
     """What a client holds in one process."""
 
-    def __init__(self, gateway: GatewayHttp, info: ConfigInfo) -> None:
+    def __init__(self, gateway: GatewayHttp, info: ConfigInfo, details: bool) -> None:
         self.gateway, self.info, self.singles = (
             gateway,
             info,
-            RolloutBatcher(GatewayRolloutTransport(gateway)),
+            RolloutBatcher(GatewayRolloutTransport(gateway, details)),
         )
 
     def close(self) -> None:
@@ -77,8 +79,8 @@ class GatewayConnections:
 
 
 class GatewayTransport(Transport[GatewayConnections]):
-    def __init__(self, url: str, token: str | None, run: str | None) -> None:
-        super().__init__(run)
+    def __init__(self, url: str, token: str | None, run: str | None, details: bool = False) -> None:
+        super().__init__(run, details)
         self._url, self._token = checked_url(url), checked_token(token)
         self._info: ConfigInfo | None = None
         self._most_bytes: int | None = None
@@ -98,7 +100,7 @@ class GatewayTransport(Transport[GatewayConnections]):
             gateway.close()
             raise
         gateway.most_bytes = self._most_bytes
-        return GatewayConnections(gateway, self._info)
+        return GatewayConnections(gateway, self._info, self.details)
 
     def _ask(self, gateway: GatewayHttp) -> ConfigInfo:
         told = gateway.call("GET", "/v1/info")
@@ -142,10 +144,12 @@ class GatewayTransport(Transport[GatewayConnections]):
         return str(self.call("GET", f"/v1/batches/{quote(batch_id, safe='')}?results=false")["run"])
 
     def poll(self, batch_id: str, run: str) -> list[GroupResult] | None:
-        return _results(self.call("GET", f"/v1/batches/{batch_id}")["results"])
+        return _results(self.call("GET", f"/v1/batches/{batch_id}{_asking(self.details)}")["results"])
 
     def newly_done(self, batch_id: str, run: str, seen: set[int]) -> list[GroupResult] | None:
-        answer = self.call("POST", f"/v1/batches/{batch_id}/completed", {"seen": list(seen)})
+        answer = self.call(
+            "POST", f"/v1/batches/{batch_id}/completed{_asking(self.details)}", {"seen": list(seen)}
+        )
         seen.update(answer["seen"])
         return _results(answer["results"])
 
@@ -165,6 +169,10 @@ class GatewayTransport(Transport[GatewayConnections]):
         return [
             (each["model"], each["state"], each["problem"]) for each in self.call("GET", "/v1/gpu")["workers"]
         ]
+
+
+def _asking(details: bool) -> str:
+    return "?details=true" if details else ""
 
 
 def _as_sent(submission: RolloutSubmission) -> dict[str, Any]:

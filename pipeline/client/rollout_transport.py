@@ -28,8 +28,8 @@ class RolloutTransport(Protocol):
 
 
 class StoreRolloutTransport:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, details: bool = False) -> None:
+        self._session, self._details = session, details
 
     def room(self, run: str) -> float:
         if (left := self._session.room_for_singles.left(run)) <= 0:
@@ -44,7 +44,7 @@ class StoreRolloutTransport:
             for run in {submission.run for submission in submissions}:
                 self._session.register_run(run)
             with self._session.database.write() as connection:
-                places, backlog = singles.add_rollouts(connection, submissions, unconfirmed=places)
+                places, backlog = singles.add_rollouts(connection, submissions, places, self._session.setup)
             self._session.send(backlog)
             for submission in submissions:
                 self._session.room_for_singles.use(submission.run, len(submission.rubric.components))
@@ -56,7 +56,7 @@ class StoreRolloutTransport:
         self, refs: Sequence[RolloutRef], run: str
     ) -> list[RolloutResult | RewardlineError | None]:
         with self._session.database.read() as connection:
-            found = poll.rollout_results(connection, refs)
+            found = poll.rollout_results(connection, refs, self._details)
         if not all(found):
             self._session.check_health(run)
         return found

@@ -19,10 +19,10 @@ from rewardline._pipeline.store.queue import poll, singles, submit
 class StoreConnections:
     """What a client holds in one process."""
 
-    def __init__(self, config: Config, settings: Settings) -> None:
-        self.session = Session(config, settings)
+    def __init__(self, config: Config, settings: Settings, client: str, details: bool) -> None:
+        self.session = Session(config, settings, client)
         self.submitter = Submitter(self.session, config.sections.rubrics)
-        self.singles = RolloutBatcher(StoreRolloutTransport(self.session))
+        self.singles = RolloutBatcher(StoreRolloutTransport(self.session, details))
 
     def close(self) -> None:
         self.singles.close()
@@ -30,10 +30,12 @@ class StoreConnections:
 
 
 class StoreTransport(Transport[StoreConnections]):
-    def __init__(self, config: Config, run: str | None) -> None:
-        super().__init__(run)
+    def __init__(self, config: Config, run: str | None, details: bool = False) -> None:
+        super().__init__(run, details)
         self.config = config
         self._settings = Settings.from_environment()
+        if not self._settings.broker_url:
+            config.function_sources()  # now, so that its copies in other processes have the same code
         colocated = [name for name, each in config.sections.models.items() if each.colocated]
         self._info = ConfigInfo(config.source, config.sections.rubrics, colocated, config.sections.routes)
 
@@ -46,7 +48,7 @@ class StoreTransport(Transport[StoreConnections]):
         return self._connected.session
 
     def _open(self) -> StoreConnections:
-        return StoreConnections(self.config, self._settings)
+        return StoreConnections(self.config, self._settings, self._identity, self.details)
 
     def submit_checked(self, groups: Sequence[CheckedGroup], timeout: float | None = None) -> str:
         """One batch. `groups` may be lazy: it is iterated once, and then read in slices."""
@@ -68,7 +70,7 @@ class StoreTransport(Transport[StoreConnections]):
     def poll(self, batch_id: str, run: str) -> list[GroupResult] | None:
         with self.session.database.read() as connection:
             if poll.is_final(connection, batch_id):
-                return poll.group_results(connection, poll.done_members(connection, batch_id))
+                return poll.group_results(connection, poll.done_members(connection, batch_id), self.details)
         self.session.check_health(run)
         return None
 
@@ -89,7 +91,7 @@ class StoreTransport(Transport[StoreConnections]):
         with self.session.database.read() as connection:
             final = poll.is_final(connection, batch_id)
             fresh = [member for member in poll.done_members(connection, batch_id) if member not in seen]
-            results = poll.group_results(connection, fresh)
+            results = poll.group_results(connection, fresh, self.details)
         seen.update(fresh)
         if results or final:
             return results

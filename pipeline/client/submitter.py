@@ -11,6 +11,7 @@ from rewardline._pipeline.client.session import Session
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.config.setups import scoring_part
 from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.queue.submit import Submission, add_part, resume
 
@@ -27,10 +28,10 @@ class Submitter:
 
     def submit(self, run: str, groups: Sequence[CheckedGroup], timeout: float | None) -> str:
         """Waits out a full backlog or an absent database. The same call again goes on where it stopped."""
-        content = content_hash(
-            [run, [content_hash([group.as_given(), self._rubrics[group.rubric].hash]) for group in groups]]
-        )
-        batch = Submission(uuid.uuid4().hex, run, content, len(groups))
+        setup = self._session.setup
+        hashes = [content_hash([group.as_given(), self._rubrics[group.rubric].hash]) for group in groups]
+        content = content_hash([run, hashes, *([scoring_part(setup)] if setup else [])])
+        batch = Submission(uuid.uuid4().hex, run, content, len(groups), setup)
         wait = Poller("room for the batch", timeout, NO_ROOM)
         stored = 0
         while True:

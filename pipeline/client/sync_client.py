@@ -54,7 +54,8 @@ class Client:
 
     `config` is a YAML file or a mapping of the same shape. With no REWARDLINE_BROKER_URL, the client
     joins the workers of its home, or starts them. With `url` in place of `config`, it speaks only to
-    that gateway; `token` defaults to REWARDLINE_TOKEN.
+    that gateway; `token` defaults to REWARDLINE_TOKEN. With `details`, results also hold what each
+    scorer said besides its score, such as the other keys of a function's dict, or a traceback.
     """
 
     def __init__(
@@ -64,8 +65,9 @@ class Client:
         *,
         url: str | None = None,
         token: str | None = None,
+        details: bool = False,
     ) -> None:
-        self._transport = open_core(config, run, url, token)
+        self._transport = open_core(config, run, url, token, details)
         self._transport.connect()  # a missing key should stop a trainer now, not after its first step
 
     @classmethod

@@ -64,7 +64,8 @@ Held = TypeVar("Held", bound=Connections)
 
 
 class Transport(ABC, Generic[Held]):
-    def __init__(self, run: str | None) -> None:
+    def __init__(self, run: str | None, details: bool) -> None:
+        self.details = details
         self.run: str = checked_run(_fresh_run_name() if run is None else run)
         self._closed = False
         self._identity = secrets.token_hex(8)
@@ -85,6 +86,11 @@ class Transport(ABC, Generic[Held]):
             return self
         other = object.__new__(type(self))
         vars(other).update(vars(self), run=checked_run(run))
+        return other
+
+    def with_details(self, details: bool) -> Self:
+        other = self.for_run(self.run)
+        other.details = details
         return other
 
     @property

@@ -1,12 +1,16 @@
 """Child processes that cannot outlive their parent."""
 
+import ctypes
 import gc
 import os
+import runpy
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import traceback
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 
@@ -45,6 +49,39 @@ class ManagedProcess:
             self._guard.communicate()
         self.process.kill()  # in case it has left the group
         return self.process.wait()
+
+
+def as_fork(command: Sequence[str], environment: Mapping[str, str]) -> dict[str, Any]:
+    """Options for a ManagedProcess that run a `python_module` command in a copy of this process.
+
+    It then has all our imports for free. Only for Linux, and for a process with one thread.
+    """
+
+    def run() -> None:  # in the place of the exec, once Popen has set up the group and the output
+        try:
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                if descriptor > 2:  # our locks, and the pipes of other children's guards
+                    os.closerange(descriptor, descriptor + 1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.environ.clear()
+            os.environ.update(environment)
+            _show_as(command[:5])
+            gc.enable()
+            sys.argv = list(command[3:])
+            runpy.run_module(command[3], run_name="__main__")
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    return {"preexec_fn": run, "restore_signals": False}
+
+
+def _show_as(arguments: Sequence[str]) -> None:
+    """Write over this process's command line, or `ps` would show every copy as its parent."""
+    start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:47])
+    if size := end - start:  # some sandboxes do not tell
+        ctypes.memmove(start, b"\0".join(map(os.fsencode, arguments))[: size - 1].ljust(size, b"\0"), size)
 
 
 def collect_garbage_rarely(objects_between: int = 50_000) -> None:

@@ -30,7 +30,9 @@ class WorkerKind:
 
 
 WORKER_KINDS = {
-    "rules": WorkerKind(lambda _: [RULES_QUEUE], 64, "rewardline._workers.rules.backend"),
+    "rules": WorkerKind(
+        lambda file: {RULES_QUEUE} & file.component_queues, 64, "rewardline._workers.rules.backend"
+    ),
     "judge": WorkerKind(
         lambda file: [JUDGE_QUEUE] if file.judge_endpoints else [], 256, "rewardline._workers.judge.backend"
     ),

@@ -23,7 +23,8 @@ from rewardline._pipeline.common.sections import (
 )
 from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
 from rewardline._pipeline.components.weights import Weight, weight_at
-from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, UserFunction
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
+from rewardline._pipeline.rollouts.functions import LoadedRule, UserFunction
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, Marks
 from rewardline._pipeline.rollouts.templates import PLURALS, VARIABLES, expression_names
 from rewardline._pipeline.rollouts.types import FailureKind, Outcome, Rollout, TurnScores, View
@@ -124,6 +125,10 @@ class Component(Section):
     def uses(self) -> list[tuple[str, str, str]]:
         """What workers must supply: the key that names it, its section of the file, and its name."""
         return []
+
+    @property
+    def function_used(self) -> str | None:
+        return next((name for _, section, name in self.uses if section == "functions"), None)
 
     @property
     def reads_scores_of(self) -> list[str]:

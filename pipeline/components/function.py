@@ -4,7 +4,8 @@ from typing import Literal
 
 from rewardline._pipeline.common.sections import Name, Names, Seconds, added
 from rewardline._pipeline.components.base import RuleComponent, Scoped
-from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule, load_function
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
+from rewardline._pipeline.rollouts.functions import LoadedRule, load_function
 
 
 class Function(Scoped, RuleComponent):

@@ -10,7 +10,8 @@ from rewardline._pipeline.common.sections import (
     or_say,
 )
 from rewardline._pipeline.components.base import BuiltInRule
-from rewardline._pipeline.rollouts.functions import FunctionSource, LoadedRule
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
+from rewardline._pipeline.rollouts.functions import LoadedRule
 from rewardline._pipeline.rollouts.text import completion_text, prompt_text
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, View
 

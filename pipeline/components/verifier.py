@@ -5,7 +5,8 @@ from typing import ClassVar
 from rewardline._pipeline.common.json_values import sanitize_text, shortened
 from rewardline._pipeline.components.base import BuiltInRule, Role
 from rewardline._pipeline.rollouts.decoding import BadReference
-from rewardline._pipeline.rollouts.functions import LONGEST_VALUE, FunctionSource, LoadedRule
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
+from rewardline._pipeline.rollouts.functions import LONGEST_VALUE, LoadedRule
 from rewardline._pipeline.rollouts.text import completion_text
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout, View
 

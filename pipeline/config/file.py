@@ -1,8 +1,10 @@
 """The whole configuration file."""
 
 import os
+import pickle
+from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +21,7 @@ from rewardline._pipeline.config.models import Model
 from rewardline._pipeline.config.routes import Routes
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.config.sandbox import Sandbox
+from rewardline._pipeline.rollouts.function_sources import INLINE, FunctionSource, read_function
 
 
 class Sections(Section):
@@ -81,15 +84,42 @@ class Config:
     source: str
     folder: Path
     lines: dict[str, int] = field(default_factory=dict)
+    sources: dict[str, FunctionSource] = field(default_factory=dict, compare=False)
+    """Read when first needed, since a client of shared workers need not have the files."""
+
+    @property
+    def file(self) -> str | None:
+        """The absolute path of the file that it was read from, if any."""
+        return str(self.folder / Path(self.source).name) if self.lines else None
+
+    def function_sources(self) -> dict[str, FunctionSource]:
+        """Their code as it was at the first call."""
+        for name, target in self.sections.functions.items():
+            if name not in self.sources:
+                self.sources[name] = read_function(target, self.folder)
+        return self.sources
+
+    def function_fingerprint(self, name: str) -> str:
+        """What each of its scores records."""
+        return f"{name}@{self.function_sources()[name].version}"
 
     def snapshot(self) -> dict[str, Any]:
-        sections = self.sections.model_dump(mode="json")
-        return {"sections": sections, "source": self.source, "folder": str(self.folder), "lines": self.lines}
+        """With the functions' code. Only a file of this user's own may hold it."""
+        return {
+            "sections": self.sections.model_dump(mode="json"),
+            "source": self.source,
+            "folder": str(self.folder),
+            "lines": self.lines,
+            "sources": b64encode(pickle.dumps(self.function_sources())).decode(),
+        }
 
     @classmethod
     def from_snapshot(cls, saved: Mapping[str, Any]) -> Self:
-        sections = Sections.model_validate(saved["sections"])
-        return cls(sections, saved["source"], Path(saved["folder"]), saved["lines"])
+        sections, sources = (
+            Sections.model_validate(saved["sections"]),
+            pickle.loads(b64decode(saved["sources"])),
+        )
+        return cls(sections, saved["source"], Path(saved["folder"]), saved["lines"], sources)
 
     def error(self, path: KeyPath, problem: str) -> ConfigError:
         return ConfigError(located(self.source, self.lines, path, problem))
@@ -139,18 +169,24 @@ class Config:
             },
             **{f"models.{name}": placed(self.model_path(name)) for name in sections.models},
             **{
-                f"functions.{name}": placed(str(self.folder / each))
+                f"functions.{name}": INLINE if each.startswith(INLINE) else placed(str(self.folder / each))
                 for name, each in sections.functions.items()
             },
+            **{f"versions.{name}": each.version for name, each in self.function_sources().items()},
         }
 
-    def resources_digest(self) -> str:
-        """Equal for two files exactly when the same workers can serve both."""
-        resources = self.sections.model_dump(
-            mode="json", exclude={"rubrics", "routes", "budget", "max_backlog"}
+    def replacing(self, old: "Config") -> Self:
+        """With the rubrics of the old one too, since clients go on using them."""
+        for path, name, component in old.components():
+            for _, problem in component.unsupplied(self.sections):
+                raise self.error([], f"{problem}, which `{name}` of the running rubric '{path[1]}' uses")
+        ours = {each.hash for each in self.sections.rubrics.values()}
+        kept = {
+            f"{name} (running)": each for name, each in old.sections.rubrics.items() if each.hash not in ours
+        }
+        return replace(
+            self, sections=self.sections.model_copy(update={"rubrics": self.sections.rubrics | kept})
         )
-        paths = [self.model_path(name) for name in sorted(self.sections.models)]
-        return content_hash([resources, paths, str(self.folder) if self.sections.functions else None])
 
 
 def located(source: str, lines: Mapping[str, int], path: KeyPath, problem: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rewardline._pipeline.common.validation import KeyPath, cause, dotted
 from rewardline._pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, Refused
 from rewardline._pipeline.config.file import Config, Sections, located
 from rewardline._pipeline.config.recipes import recipe_text
+from rewardline._pipeline.rollouts.function_sources import pickle_function
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -25,7 +27,7 @@ MOST_PROBLEMS_SHOWN = 5
 
 def load_config(source: ConfigSource) -> Config:
     if isinstance(source, Mapping):
-        return _validated(dict(source), "config", Path.cwd(), {})
+        return _from_mapping(dict(source))
     path = Path(source)
     kind, _, recipe = str(source).partition(":")
     try:
@@ -52,6 +54,21 @@ def load_config(source: ConfigSource) -> Config:
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise ConfigError(f"{path}: not valid YAML: {first_line(error)}") from None
     return _validated(document, str(path), path.resolve().parent, lines)
+
+
+def _from_mapping(document: dict[str, Any]) -> Config:
+    """A function that is given as an object is pickled now, so that later changes do not reach it."""
+    folder, functions, inline = Path.cwd(), document.get("functions"), {}
+    for name, function in functions.items() if isinstance(functions, Mapping) else ():
+        if callable(function):
+            try:
+                inline[name] = pickle_function(function, folder)
+            except Exception as error:
+                advice = "make that value inside the function, or give the function as my_rewards.py:name"
+                problem = f"it uses a value that cannot be sent to a worker ({first_line(error)}); {advice}"
+                raise ConfigError(located("config", {}, ["functions", name], problem)) from None
+            document["functions"] = {**document["functions"], name: inline[name].target}
+    return replace(_validated(document, "config", folder, {}), sources=inline)
 
 
 def _read(path: Path) -> bytes:

@@ -60,6 +60,11 @@ class Model(Section):
             raise KeyProblem(["host"], "a server that other machines can reach needs `api_key_env`")
         return self
 
+    @property
+    def is_exclusive(self) -> bool:
+        """Loans of the GPU and judges find it by its name, so a store can have only one of that name."""
+        return self.colocated or self.task == "generate"
+
     def as_endpoint(self, name: str) -> Endpoint:
         """How judges see a generative model. Its addresses come from the workers that serve it."""
         return Endpoint(

@@ -153,6 +153,11 @@ class Rubric(Section):
         return [score for score in self.weights if self.source_of(score).per_turn]
 
     @cached_property
+    def functions(self) -> dict[str, str]:
+        """The name of the user's function, for each component that has one."""
+        return {name: each.function_used for name, each in self.components.items() if each.function_used}
+
+    @cached_property
     def needs_siblings(self) -> bool:
         return any(each.whole_group or "neutral" in each.policies for each in self.components.values())
 

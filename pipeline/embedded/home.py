@@ -5,34 +5,51 @@ They are `flock` locks because the kernel releases those when a process dies, ho
 
 import fcntl
 import json
-import os
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.embedded.roster import Roster, WatchedFile, write_whole
+
+READY = "ready"
 
 
 @dataclass(frozen=True)
 class Service:
     name: str
     command: list[str]
-    reports_ready: bool = True
 
 
 @dataclass(frozen=True)
 class StackPlan:
-    """What a stack runs, and what a client must agree with to join it."""
+    """What a client must agree with to join a stack, and the servers that it runs beside the workers."""
 
     id: str
     host: str
-    source: str
-    resources: str
     database: str
     broker_url: str
     services: list[Service]
     flower_url: str | None = None
 
 
-READY = "ready"
+@dataclass(frozen=True)
+class Enrolment:
+    """What one client, with its copies in other processes, needs of the stack. It holds no key."""
+
+    file: str | None
+    """Where its configuration came from, by which `reload` finds it."""
+    submits_under: dict[str, Any] | None
+    """A snapshot of the configuration that it began with. `up` has none."""
+    snapshot: dict[str, Any]
+    """Of the one that its workers have."""
+    setup: str
+    meanings: dict[str, str]
+    workers: dict[str, str]
+    """Their ids, by queue."""
+    former_setups: list[str] = field(default_factory=list)
 
 
 class Home:
@@ -41,6 +58,10 @@ class Home:
         self.folder = path / "stack"
         self.logs = path / "logs"
         self.stop_request = self.folder / "stop"
+        self.offers = self.folder / "offers"
+        """A pipe to the supervisor for clients' environments, which must not reach the disk."""
+        self.roster = Roster(self.folder / "roster.json")
+        self._enrolments: dict[str, WatchedFile[Enrolment]] = {}
 
     def create(self) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
@@ -49,8 +70,8 @@ class Home:
     def lock(self, name: str, how: int) -> IO[bytes] | None:
         """The file that holds the lock until it is closed, or None if LOCK_NB found it taken.
 
-        `clients` is shared by all clients, and `supervisor` held by the supervisor. Whoever
-        joins, leaves or ends the stack holds `membership_lock` meanwhile.
+        A client's is shared with its copies, and `supervisor` is held by the supervisor. Whoever
+        joins, changes, leaves or ends the stack holds `door` meanwhile.
         """
         file = (self.folder / f"{name}.lock").open("ab")
         try:
@@ -60,8 +81,18 @@ class Home:
             return None
         return file
 
-    def has_clients(self) -> bool:
-        return not self._is_free("clients", fcntl.LOCK_EX)
+    @contextmanager
+    def door(self) -> Iterator[None]:
+        try:
+            self.create()
+            door = self.lock("door", fcntl.LOCK_EX)
+        except OSError as error:
+            raise RewardlineError(f"home {self.path}: {error.strerror}") from None
+        assert door
+        try:
+            yield
+        finally:
+            release(door)
 
     def is_running(self) -> bool:
         return self.folder.exists() and not self._is_free("supervisor", fcntl.LOCK_SH)
@@ -76,10 +107,38 @@ class Home:
 
     def read_plan(self) -> StackPlan:
         fields = json.loads((self.folder / "plan.json").read_bytes())
+        if fields.keys() - StackPlan.__dataclass_fields__.keys():
+            raise RewardlineError(
+                f"another release of rewardline has workers in {self.path}; end that job first"
+            )
         return StackPlan(**fields | {"services": [Service(**service) for service in fields["services"]]})
 
+    def enrol(self, client: str, enrolment: Enrolment) -> None:
+        self.status_file(client).unlink(missing_ok=True)
+        write_whole(self.folder / f"{client}.json", json.dumps(vars(enrolment)))
+
+    def enrolment(self, client: str) -> Enrolment | None:
+        if client not in self._enrolments:
+            self._enrolments[client] = WatchedFile(self.folder / f"{client}.json", Enrolment)
+        return self._enrolments[client].read()
+
+    def live_enrolments(self) -> dict[str, Enrolment]:
+        """By client. It deletes what the others have left, so it needs the door."""
+        live = {}
+        for client in sorted(each.stem for each in self.folder.glob("client-*.lock")):
+            if self._is_free(client, fcntl.LOCK_EX):
+                self._enrolments.pop(client, None)
+                self.delete(f"{client}.*")
+            elif enrolment := self.enrolment(client):
+                live[client] = enrolment
+        return live
+
+    def delete(self, pattern: str) -> None:
+        for file in self.folder.glob(pattern):
+            file.unlink(missing_ok=True)
+
     def status_file(self, name: str) -> Path:
-        """Holds READY, or the reason why the service, or the whole `stack`, could not start."""
+        """Holds READY, or the reason why a worker, a client's workers or the `stack` could not start."""
         return self.folder / f"{name}.status"
 
     def status(self, name: str) -> str | None:
@@ -93,9 +152,3 @@ def release(lock: IO[bytes]) -> None:
     # Closing alone would leave it locked if another thread has forked meanwhile.
     fcntl.flock(lock, fcntl.LOCK_UN)
     lock.close()
-
-
-def write_whole(path: Path, text: str) -> None:
-    partial = path.with_name(f"{path.name}.{os.getpid()}")
-    partial.write_text(text, "utf-8")
-    partial.replace(path)

@@ -1,6 +1,5 @@
 """Which processes a configuration needs on this machine."""
 
-import json
 import secrets
 import shutil
 import socket
@@ -12,16 +11,17 @@ from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.common.processes import python_module
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.common.worker_kinds import (
+    RULES_QUEUE,
     WORKER_KINDS,
 )
 from rewardline._pipeline.config.file import Config
-from rewardline._pipeline.embedded.home import Home, Service, StackPlan, write_whole
-
-DRAIN_SECONDS = 3
+from rewardline._pipeline.embedded.home import Home, Service, StackPlan
+from rewardline._pipeline.embedded.roster import write_whole
+from rewardline._pipeline.embedded.supervised import WORKERS
 
 
 def worker_command(queue: str, *arguments: str) -> list[str]:
-    return python_module("rewardline._workers", queue, *arguments)
+    return python_module(WORKERS, queue, *arguments)
 
 
 def queues_of(config: Config) -> list[str]:
@@ -30,10 +30,6 @@ def queues_of(config: Config) -> list[str]:
 
 def make_plan(home: Home, config: Config, settings: Settings, flower_port: int | None) -> StackPlan:
     """Prepare the files that the services read. With a port for Flower, the stack runs on Redis if it can."""
-    config.require_api_keys()
-    # A copy, so that a worker restarted days later is not changed by edits to the file.
-    snapshot = home.folder / "config.json"
-    write_whole(snapshot, json.dumps(config.snapshot()))
     services = []
     broker_url, flower_url = settings.broker_url, None
     server = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -43,18 +39,13 @@ def make_plan(home: Home, config: Config, settings: Settings, flower_port: int |
     if flower_port is not None and broker_url:
         port = _free_port(flower_port)
         flower_url = f"http://127.0.0.1:{port}"
-        flower = python_module("rewardline._pipeline.monitoring.flower", str(port), *queues_of(config))
-        services.append(Service("flower", flower, reports_ready=False))
-    options = [f"--snapshot={snapshot}", f"--drain={DRAIN_SECONDS}", *(["--events"] if flower_url else [])]
-    for queue in queues_of(config):
+        queues = dict.fromkeys([RULES_QUEUE, *queues_of(config)])
         services.append(
-            Service(queue, worker_command(queue, f"--status={home.status_file(queue)}", *options))
+            Service("flower", python_module("rewardline._pipeline.monitoring.flower", str(port), *queues))
         )
     return StackPlan(
         id=uuid.uuid4().hex,
         host=socket.gethostname(),
-        source=config.source,
-        resources=config.resources_digest(),
         database=content_hash(settings.database_url),
         broker_url=broker_url or create_broker(home.folder / "broker.db", queues_of(config)),
         services=services,
@@ -67,7 +58,7 @@ def _private_redis(home: Home, server: str) -> tuple[str, Service]:
     settings = home.folder / "redis.conf"
     write_whole(settings, f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
     command = [server, str(settings), "--dir", str(home.folder)]
-    return f"redis://:{password}@127.0.0.1:{port}/0", Service("redis", command, reports_ready=False)
+    return f"redis://:{password}@127.0.0.1:{port}/0", Service("redis", command)
 
 
 def _free_port(wanted: int) -> int:

@@ -1,27 +1,23 @@
 """Users' reward functions: finding them, calling them, and reading what they return."""
 
-import importlib
 import inspect
 import math
 import numbers
-import sys
 from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
-from operator import attrgetter
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from rewardline._pipeline.common.json_values import (
     LONGEST_INTEGER_BITS,
-    content_hash,
     shortened,
     to_json,
     to_jsonable,
 )
+from rewardline._pipeline.rollouts.function_imports import UnusableFunction, import_function
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 from rewardline._pipeline.rollouts.reasoning import Marks
 from rewardline._pipeline.rollouts.templates import GROUP_VARIABLES, PLURALS, VARIABLES
 from rewardline._pipeline.rollouts.text import group_variables, variables
@@ -36,19 +32,6 @@ _NO_SHARED_PROMPT = Failure(
 )
 
 
-class UnusableFunction(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class FunctionSource:
-    folder: Path
-    target: str = ""
-    """Empty for a rule that is no function of the file's."""
-    code: bytes | None = None
-    """Its file as the worker found it at its start, so that an edit cannot reach just some children."""
-
-
 @dataclass(frozen=True)
 class LoadedRule:
     call: Callable[[list[Rollout]], list[Outcome] | Awaitable[list[Outcome]]]
@@ -57,15 +40,8 @@ class LoadedRule:
 
 @cache
 def load_function(source: FunctionSource) -> "UserFunction":
-    place, _, attribute = source.target.rpartition(":")
-    file = file_of(source.target, source.folder)
-    module = _file_module(file, source.code) if file else _module(place, source.folder)
-    try:
-        function = attrgetter(attribute)(module)
-    except AttributeError:
-        raise UnusableFunction(f"{place} defines no `{attribute}`") from None
-    if not callable(function):
-        raise UnusableFunction(f"`{attribute}` is not a function")
+    if not callable(function := import_function(source)):
+        raise UnusableFunction(f"`{source.target.rpartition(':')[2]}` is not a function")
     return UserFunction(function)
 
 
@@ -181,25 +157,3 @@ def _value(value: Any) -> Any:
         value = repr(value)
     text = value if isinstance(value, str) else to_json(value)
     return value if len(text) <= LONGEST_VALUE else shortened(text, LONGEST_VALUE)
-
-
-def file_of(target: str, folder: Path) -> Path | None:
-    place = target.rpartition(":")[0]
-    return folder / Path(place).expanduser() if place.endswith(".py") else None
-
-
-def _module(name: str, folder: Path) -> ModuleType:
-    sys.path.insert(0, str(folder))
-    return importlib.import_module(name)
-
-
-@cache
-def _file_module(path: Path, source: bytes | None) -> ModuleType:
-    if source is None:
-        raise UnusableFunction(f"there is no readable file {path}")
-    sys.path.insert(0, str(path.parent))  # for the files that it imports in turn
-    module = ModuleType(f"{path.stem}_{content_hash(str(path))[:8]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    exec(compile(source, path, "exec"), vars(module))
-    return module

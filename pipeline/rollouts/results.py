@@ -15,6 +15,8 @@ class ComponentResult:
     errors: list[str | None]
     turn_scores: list[list[float | None] | None] | None = None
     """Under `scope: turn`, each rollout's scores by turn, or None where it failed or was not asked."""
+    details: list[Any] | None = None
+    """From a client with `details=True`: what the scorer said besides each score, or None."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,8 @@ def _copied(result: ComponentResult | GroupResult) -> dict[str, Any]:
     by_turn = "turn_advantages" if isinstance(result, GroupResult) else "turn_scores"
     if (lists := line.pop(by_turn)) is not None:
         line[by_turn] = [each and each[:] for each in lists]
+    if line.get("details", ()) is None:  # older clients refuse the key
+        del line["details"]
     return line
 
 
@@ -67,14 +71,17 @@ class RolloutResult:
     """It has a key for every component with `scope: turn`."""
     turn_advantages: list[float] | None = None
     """Filled under `wait_for_group=True`, if the rubric has `advantage.turns`."""
+    details: dict[str, Any] | None = None
+    """From a client with `details=True`. It has a key for every component."""
 
     def to_dict(self) -> dict[str, Any]:
         """As the gateway sends it. Keys for turns appear only if used, since older clients refuse them."""
         line = dict(vars(self))
         if not self.turn_scores:
             del line["turn_scores"]
-        if self.turn_advantages is None:
-            del line["turn_advantages"]
+        for key in ("turn_advantages", "details"):
+            if line[key] is None:
+                del line[key]
         return line
 
 
@@ -95,6 +102,8 @@ def rollouts_of(group: GroupResult) -> list[RolloutResult]:
                 name: each.turn_scores[at] for name, each in group.components.items() if each.turn_scores
             },
             turn_advantages=group.turn_advantages[at] if group.turn_advantages else None,
+            details={name: each.details[at] for name, each in group.components.items() if each.details}
+            or None,
         )
         for at, reward in enumerate(group.rewards)
     ]

@@ -19,9 +19,11 @@ from rewardline.cli import (
     _inspect,
     _metrics,
     _operate,
+    _reload,
     _replay,
     _score,
     _serve,
+    _try,
     _view,
 )
 from rewardline.cli._terminal import LogToTerminal, shown
@@ -42,6 +44,7 @@ def _commands() -> None:
 for _command in (
     _init.init,
     _score.score,
+    _try.try_group,
     _calibrate.calibrate,
     _evaluate.evaluate,
     _evaluate.compare,
@@ -53,6 +56,7 @@ for _command in (
     _check.recipe,
     _operate.up,
     _operate.worker,
+    _reload.reload,
     _operate.migrate,
     _serve.serve,
     _flower.flower,

@@ -26,6 +26,7 @@ from rewardline._pipeline.store.db.dialects import database_time
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.fleet.heartbeats import live_workers
 from rewardline._pipeline.store.queries import failures, status
+from rewardline._pipeline.store.rows.runs import forget_versions
 from rewardline.cli._inspect import require_run
 from rewardline.cli._terminal import STEP, out, shown, table
 
@@ -68,13 +69,15 @@ def retry(
                 _say(f"run {run}: its final batches hold no {which}")
                 return
         if config is None:
+            with database.write() as connection:
+                forget_versions(connection, run)  # its function may have been mended since
             _queue(database, wanted, None)
             idle = "no worker is running, so they wait; to start workers and see them done, add --config"
             _say(f"follow them with `rewardline status {run}`" if _queues_served(database) else idle)
             return
         with closing(Session(config, Settings.from_environment())) as session:
             session.register_run(run)
-            _queue(database, wanted, session)
+            _queue(database, replace(wanted, setup=session.setup), session)
             _await_retries(session, run)
         with database.read() as connection:
             left = failures.failure_counts(connection, replace(wanted, kinds=()))

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from rewardline._pipeline.common.processes import how_it_ended
-from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE
+from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE, RULES_QUEUE
 from rewardline._pipeline.config.lint import traps
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.config.recipes import RECIPES, recipe_text
@@ -28,7 +28,9 @@ def check(config_path: Path) -> None:
     click.echo(f"ok: {config_path} is valid; rubrics: {', '.join(config.sections.rubrics)}")
     for trap in traps(config):
         click.echo(f"warning: {trap}")
-    sound = [_try_worker(queue, config_path) for queue in queues_of(config) if queue != AGGREGATOR_QUEUE]
+    # The rules worker also tries the functions that no rubric uses.
+    queues = dict.fromkeys([RULES_QUEUE] * bool(config.sections.functions) + queues_of(config))
+    sound = [_try_worker(queue, config_path) for queue in queues if queue != AGGREGATOR_QUEUE]
     sys.exit(0 if all(sound) else 2)
 
 

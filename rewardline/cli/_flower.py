@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.embedded.services import queues_of
 from rewardline.cli._operate import redis_url
@@ -25,5 +26,5 @@ def flower(config_path: Path, port: int, host: str) -> None:
     """Show the workers, their tasks and the queues in a browser."""
     from rewardline._pipeline.monitoring.flower import serve_flower
 
-    queues = queues_of(load_config(config_path))
+    queues = list(dict.fromkeys([RULES_QUEUE, *queues_of(load_config(config_path))]))
     serve_flower(redis_url(Settings.from_environment(), "Flower"), queues, host, port)

@@ -58,7 +58,7 @@ def up(config_path: Path, flower_port: int, viewer_port: int | None) -> None:
             plan = membership.join_when_ready()
             if joined_midway:
                 click.echo("joined the stack that was already running in this home")
-            click.echo(f"workers: {', '.join(each.name for each in plan.services if each.reports_ready)}")
+            click.echo(f"workers: {', '.join(membership.enrolment.workers)}")
             click.echo(f"store:   {database}\nlogs:    {membership.home.logs}")
             click.echo(f"viewer:  {viewer.address}")
             click.echo(f"Flower:  {_flower(plan, joined_midway, membership.home)}")

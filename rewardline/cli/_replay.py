@@ -40,7 +40,7 @@ from rewardline.cli._terminal import config_option, err, shown, table
     "--changed",
     multiple=True,
     metavar="COMPONENT",
-    help="Count it as changed, as when its function was edited. May be repeated.",
+    help="Count it as changed, as when data that its function reads was edited. May be repeated.",
 )
 def replay(
     source: str,
@@ -101,7 +101,7 @@ def _announce(calls: Counter[tuple[str, str, str]], rescore: bool) -> None:
 def _rescore(again: Replay, config: Config, run: str) -> None:
     with closing(Session(config, Settings.from_environment())) as session:
         session.register_run(run)
-        again.store(session.send)
+        again.store(session.send, session.setup)
         again.wait(partial(session.check_health, run))
 
 

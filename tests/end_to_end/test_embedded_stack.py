@@ -74,8 +74,6 @@ def test_clients_of_one_home_share_a_stack_that_has_no_owner(deployment):
     assert running(deployment, "rewardline._pipeline.embedded.supervisor") == [supervisor]
 
     other = {"rubrics": {"default": rubric(n={"type": "given"})}}
-    with pytest.raises(ConfigError, match="in use with other endpoints, models or functions"):
-        deployment.client(config=other)
     plan = deployment.home / "stack" / "plan.json"
     plan.write_text(json.dumps(json.loads(plan.read_text()) | {"host": "elsewhere"}))
     with pytest.raises(ConfigError, match="on the host elsewhere"):
@@ -86,10 +84,11 @@ def test_clients_of_one_home_share_a_stack_that_has_no_owner(deployment):
     assert deployment.client(config=other).score("p", "c", scores={"n": 4}).reward == 4
 
 
-def test_a_killed_worker_or_supervisor_comes_back(deployment):
+def test_a_killed_worker_or_supervisor_comes_back_with_the_code_that_it_had(deployment):
     client = deployment.client()
-    [aggregator] = running(deployment, "aggregator")
-    aggregator.kill()
+    (deployment.folder / "functions.py").write_text("def number(): return -1")
+    [aggregator], [rules] = running(deployment, "aggregator"), running(deployment, "rules")
+    aggregator.kill(), rules.kill()
     assert client.submit([group("ab")]).wait()[0].rewards == [2]
     before = running(deployment, "rewardline._workers")
     running(deployment, "rewardline._pipeline.embedded.supervisor")[0].kill()

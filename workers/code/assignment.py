@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rewardline._pipeline.rollouts.functions import FunctionSource
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 from rewardline._workers.code.formats.suites import Suite
 from rewardline._workers.code.sandbox.limits import ProcessLimits
 

@@ -3,12 +3,10 @@
 import logging
 import os
 from functools import partial
-from hashlib import sha256
 
 from rewardline._pipeline.components.base import Component
 from rewardline._pipeline.components.code import Code
 from rewardline._pipeline.config.file import Config
-from rewardline._pipeline.rollouts.functions import FunctionSource, file_of
 from rewardline._workers.code.pool import RunnerPool
 from rewardline._workers.code.runner_process import RunnerProcess
 from rewardline._workers.code.sandbox.scratch import ScratchRoot
@@ -26,7 +24,7 @@ MOST_PROCESSES_BY_DEFAULT = 8
 class CodeBackend:
     def __init__(self, config: Config) -> None:
         self._config, self._scratch = config, ScratchRoot()
-        self._sources = {name: self._source(target) for name, target in config.sections.functions.items()}
+        self._sources = config.function_sources()
         self._cpp_problems: list[str | None] = []
         try:
             self._walls, first = proven_walls(config, self._scratch.path)
@@ -43,11 +41,6 @@ class CodeBackend:
             raise
         if self._walls.isolation == "none":
             log.warning("`isolation: none`: programs run with this user's files and network")
-
-    def _source(self, target: str) -> FunctionSource:
-        file = file_of(target, self._config.folder)
-        code = file.read_bytes() if file and os.access(file, os.R_OK) and file.is_file() else None
-        return FunctionSource(self._config.folder, target, code)
 
     def _try_components(self, runner: RunnerProcess) -> None:
         for path, _, component in self._config.components():
@@ -77,8 +70,8 @@ class CodeBackend:
         checker = self._sources[component.checker] if component.checker else None
         is_cpp = component.language == "cpp"
         parts = [VERSION, "c++17" if is_cpp else "python" + ".".join(map(str, self._walls.python.version))]
-        if checker:
-            parts.append(sha256(checker.target.encode() + (checker.code or b"")).hexdigest()[:8])
+        if component.checker:
+            parts.append(self._config.function_fingerprint(component.checker))
         return CodeScorer(
             component, self._pool, " ".join(parts), checker, self._cpp_problem() if is_cpp else None
         )

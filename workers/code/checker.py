@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from rewardline._pipeline.rollouts.functions import FunctionSource, UnusableFunction, load_function
+from rewardline._pipeline.rollouts.crashes import described
+from rewardline._pipeline.rollouts.function_imports import UnusableFunction
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
+from rewardline._pipeline.rollouts.functions import load_function
 from rewardline._pipeline.rollouts.types import Failure
 
 OFFERED = ("input", "expected", "output", "metadata")
@@ -64,7 +67,7 @@ class OutputChecker:
                 Failure("timeout", f"the checker took more than {self._seconds:g} s")
             ) from None
         except (Exception, SystemExit) as error:
-            raise CheckerFailed(Failure("crash", f"the checker raised {Failure.of(error).message}")) from None
+            raise CheckerFailed(Failure("crash", f"the checker raised {described(error)}")) from None
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
         if verdict not in (True, False):

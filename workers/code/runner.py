@@ -10,7 +10,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from rewardline._pipeline.rollouts.functions import FunctionSource, UnusableFunction
+from rewardline._pipeline.rollouts.function_imports import UnusableFunction
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 from rewardline._pipeline.rollouts.types import Failure, Outcome
 from rewardline._workers.code.assignment import Assignment
 from rewardline._workers.code.checker import CheckerFailed, OutputChecker

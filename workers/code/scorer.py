@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.components.code import Code
-from rewardline._pipeline.rollouts.functions import FunctionSource
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 from rewardline._pipeline.rollouts.text import completion_text, generated_text
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
 from rewardline._workers.code.assignment import Assignment

@@ -1,14 +1,20 @@
 """What judge workers share: each endpoint's rate limits, and who has claimed which request.
 
-On Redis it is shared by all workers. The embedded stack has one judge worker, which keeps it in memory.
+On Redis it is shared by all workers. Those of an embedded stack, one for each setup, share it through files.
 """
 
+import asyncio
+import fcntl
 import json
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
 from typing import Protocol
 
 import redis
@@ -16,6 +22,8 @@ import redis.asyncio
 
 from rewardline._pipeline.broker.dispatch import is_embedded
 from rewardline._pipeline.broker.redis_url import split_tls
+from rewardline._pipeline.common.settings import Settings
+from rewardline._pipeline.embedded.home import Home
 from rewardline._workers.endpoints.shared_limits import GRANT_SECONDS, Grant, SharedLimits
 
 LimitUpdate = Callable[[SharedLimits, float], Grant]
@@ -33,12 +41,13 @@ class LimitStore(Protocol):
         """Release some requests and claim others. Returns those that another worker holds."""
 
 
-def join_fleet(broker_url: str | None, worker: str) -> LimitStore:
-    return (
-        RedisLimitStore(broker_url, worker)
-        if broker_url and not is_embedded(broker_url)
-        else LocalLimitStore()
-    )
+def join_fleet(settings: Settings, worker: str) -> LimitStore:
+    """A process outside the home's stack, such as `try`, keeps to the limits of that stack too."""
+    home = Home(settings.home)
+    broker_url = settings.broker_url or (home.read_plan().broker_url if home.is_running() else None)
+    if not broker_url:
+        return LocalLimitStore()
+    return FileLimitStore(home.folder) if is_embedded(broker_url) else RedisLimitStore(broker_url, worker)
 
 
 class LocalLimitStore:
@@ -50,6 +59,51 @@ class LocalLimitStore:
 
     def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
         return set()
+
+
+class FileLimitStore:
+    """The kernel releases a dead worker's locks, and so its claims."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._claims = self._open("claims")
+        self._ledger = cache(self._open)
+
+    def _open(self, name: str) -> int:
+        return os.open(self._folder / f"{name}.limits", os.O_RDWR | os.O_CREAT, 0o600)
+
+    async def settle(self, endpoint: str, settlement: LimitUpdate) -> Grant:
+        file = self._ledger(endpoint)
+        while not _lock(file, 0):
+            await asyncio.sleep(0.001)
+        try:
+            # One write replaces it. What follows the first line is left from a longer one.
+            before = os.pread(file, 2**20, 0).partition(b"\n")[0]
+            shared_limits = SharedLimits.from_dict(json.loads(before)) if before else SharedLimits()
+            grant = settlement(shared_limits, time.monotonic())
+            os.pwrite(file, json.dumps(shared_limits.to_dict()).encode() + b"\n", 0)
+            return grant
+        except OSError as error:
+            raise LimitStoreUnreachable(str(error)) from None
+        finally:
+            fcntl.lockf(file, fcntl.LOCK_UN, 1, 0)
+
+    def exchange(self, released: Collection[str], wanted: Sequence[str]) -> set[str]:
+        for key in released:
+            fcntl.lockf(self._claims, fcntl.LOCK_UN, 1, _byte_of(key))
+        return {key for key in wanted if not _lock(self._claims, _byte_of(key))}
+
+
+def _byte_of(key: str) -> int:
+    return int.from_bytes(blake2b(key.encode(), digest_size=7).digest())
+
+
+def _lock(file: int, byte: int) -> bool:
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
 
 
 _READ = "return {redis.call('GET', KEYS[1]) or '', redis.call('TIME')}"

@@ -19,14 +19,17 @@ UNHINTED_PAUSE_SECONDS = 0.25
 
 
 class Quota:
-    def __init__(self, name: str, limits: Endpoint, fleet: LimitStore, worker: str) -> None:
+    def __init__(
+        self, name: str, limits: Endpoint, fleet: LimitStore, worker: str, apart: bool = False
+    ) -> None:
+        """Files may name an endpoint differently. Only its further names in one file are kept `apart`."""
         self.in_flight = 0
         self.paused_until = 0.0
         self.failing_since: float | None = None
         self.fault = ""
         self.rate: float | None = None
         self._name, self._limits, self._fleet, self._worker = name, limits, fleet, worker
-        self._key = content_hash([name, limits.url, limits.model])
+        self._key = content_hash([name if apart else "", limits.url, limits.model])
         self._slots = 0
         self._starts: deque[tuple[float, float]] | None = None  # when, and the tokens booked for it
         self._valid_until = 0.0

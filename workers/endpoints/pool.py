@@ -30,12 +30,16 @@ class EndpointPool:
     def __init__(self, endpoints: Mapping[str, Endpoint], make: MakeEndpoint) -> None:
         self._http_client = http_client = HttpClient()
         worker = secrets.token_hex(8)
-        self.fleet = join_fleet(Settings.from_environment().broker_url, worker)
+        self.fleet = join_fleet(Settings.from_environment(), worker)
         self.router = Router()
         self.loop = uvloop.new_event_loop()
         self._tasks: dict[ScoreFuture, asyncio.Task[None]] = {}
+        first = {(each.url, each.model): name for name, each in sorted(endpoints.items(), reverse=True)}
         self._routes = {
-            name: Route(make(name, each, http_client), Quota(name, each, self.fleet, worker))
+            name: Route(
+                make(name, each, http_client),
+                Quota(name, each, self.fleet, worker, first[each.url, each.model] != name),
+            )
             for name, each in endpoints.items()
         }
         threading.Thread(target=self.loop.run_forever, name="calls", daemon=True).start()

@@ -10,7 +10,7 @@ from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
 from rewardline._pipeline.components.base import BuiltInRule, Component, RuleComponent
 from rewardline._pipeline.components.function import Function
 from rewardline._pipeline.config.file import Config
-from rewardline._pipeline.rollouts.functions import FunctionSource, file_of
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 from rewardline._pipeline.rollouts.types import MADE_UP_ROLLOUT, Failure
 from rewardline._workers.rules.pool import ASYNC_CALLS_IN_A_CHILD, Pool, RuleQueue
 from rewardline._workers.rules.process import Call
@@ -30,7 +30,7 @@ class RuleScorer:
         return enough if held < enough else 0
 
     def start(self, jobs: Sequence[Job]) -> list[ScoreFuture]:
-        calls = [Call(job, Future()) for job in jobs]
+        calls = [Call(job, Future(), self._queue.rule.fingerprint) for job in jobs]
         for call in calls:
             call.pending.add_done_callback(self._queue.note_speed)
         self._pool.submit(self._queue, calls)
@@ -41,12 +41,6 @@ class RulesBackend:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._most_growth_mb = _whole_number("REWARDLINE_RULE_MEMORY_MB", RuleSpec.most_growth_mb)
-        files = {target: file_of(target, config.folder) for target in config.sections.functions.values()}
-        self._sources = {
-            target: file.read_bytes()
-            for target, file in files.items()
-            if file and os.access(file, os.R_OK) and file.is_file()
-        }
         rules = [self._rule(name, each) for _, name, each in config.components() if each.queue == RULES_QUEUE]
         slow_to_import = next((rule for rule in rules if rule.component.imports_slowly), None)
         self._pool = Pool(_pool_size(), slow_to_import)
@@ -68,7 +62,7 @@ class RulesBackend:
         )
 
     def check(self) -> list[Finding]:
-        used = {name: each for _, _, each in self._config.components() for name in _functions_of(each)}
+        used = {each.function_used: each for _, _, each in self._config.components()}
         return [
             self._try(name, used.get(name) or Function(type="function", function=name))
             for name in self._config.sections.functions
@@ -97,13 +91,12 @@ class RulesBackend:
 
     def _rule(self, name: str, component: Component) -> RuleSpec:
         assert isinstance(component, RuleComponent)
-        target = next((self._config.sections.functions[each] for each in _functions_of(component)), "")
-        source = FunctionSource(self._config.folder, target, self._sources.get(target))
-        return RuleSpec(name, component, source, self._most_growth_mb)
-
-
-def _functions_of(component: Component) -> list[str]:
-    return [name for _, section, name in component.uses if section == "functions"]
+        function = component.function_used
+        source = (
+            self._config.function_sources()[function] if function else FunctionSource(self._config.folder)
+        )
+        fingerprint = self._config.function_fingerprint(function) if function else None
+        return RuleSpec(name, component, source, self._most_growth_mb, fingerprint)
 
 
 def make_backend(queue: str, config: Config, database: object) -> RulesBackend:

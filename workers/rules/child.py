@@ -5,25 +5,20 @@ answers (index, outcomes) for each, and a Stop. Every answer bears the id.
 """
 
 import asyncio
-import inspect
 import os
 import resource
 import sys
 import time
-import traceback
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import cache
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, cast
 
-from rewardline._pipeline.common.errors import first_line
-from rewardline._pipeline.common.json_values import shortened
-from rewardline._pipeline.components import base, function
-from rewardline._pipeline.rollouts import functions
-from rewardline._pipeline.rollouts.functions import LONGEST_VALUE, LoadedRule, UnusableFunction
-from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
+from rewardline._pipeline.rollouts.crashes import crashed, described
+from rewardline._pipeline.rollouts.function_imports import UnusableFunction
+from rewardline._pipeline.rollouts.functions import LoadedRule
+from rewardline._pipeline.rollouts.types import Outcome, Rollout
 from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec, Stop
 
 TICK_SECONDS = 0.05
@@ -60,48 +55,38 @@ def _load(rule: RuleSpec) -> LoadedRule | str:
     except UnusableFunction as error:
         return str(error)
     except BaseException as error:
-        return f"importing it raised {_described(error)}"
-
-
-def _described(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = (
-        __file__,
-        base.__file__,
-        function.__file__,
-        functions.__file__,
-        "<frozen",
-        str(Path(inspect.__file__).parent / "importlib"),
-    )
-    place = next(
-        (f" ({Path(f.filename).name}:{f.lineno})" for f in frames if not f.filename.startswith(ours)), ""
-    )
-    try:
-        return f"{type(error).__name__}: {first_line(error)}{place}"
-    except Exception:  # from its own __str__
-        return f"{type(error).__name__}{place}"
+        return f"importing it raised {described(error)}"
 
 
 def _crashed(error: BaseException, count: int) -> list[Outcome]:
     # The function may judge by its fork's exit code, so that is the one Python would give.
     code = error.code if isinstance(error, SystemExit) else 1
     _end_if_forked(code & 0xFF if isinstance(code, int) else int(code is not None))
-    failure = Failure("crash", shortened(_described(error), LONGEST_VALUE))
-    return [Outcome(failure, shortened("".join(traceback.format_exception(error)), LONGEST_VALUE))] * count
+    return [crashed(error)] * count
 
 
-def _answer(parent: Parent, index: int, outcomes: list[Outcome], started: float) -> None:
+def _answer(parent: Parent, rule: RuleSpec, index: int, outcomes: list[Outcome], started: float) -> None:
     latency = time.perf_counter() - started
-    parent.send((index, [replace(outcome, latency=latency) for outcome in outcomes]))
+    parent.send(
+        (
+            index,
+            [
+                replace(each, latency=latency, fingerprint=rule.fingerprint or each.fingerprint)
+                for each in outcomes
+            ],
+        )
+    )
 
 
-async def _run_async(parent: Parent, loaded: LoadedRule, index: int, rollouts: list[Rollout]) -> None:
+async def _run_async(
+    parent: Parent, rule: RuleSpec, loaded: LoadedRule, index: int, rollouts: list[Rollout]
+) -> None:
     started = time.perf_counter()
     try:
         outcomes = await cast(Awaitable[list[Outcome]], loaded.call(rollouts))
     except BaseException as error:
         outcomes = _crashed(error, len(rollouts))
-    _answer(parent, index, outcomes, started)
+    _answer(parent, rule, index, outcomes, started)
 
 
 async def _together(parent: Parent, coroutines: list[Any], timeout: float) -> None:
@@ -162,7 +147,7 @@ def _run_in_turn(
             outcomes = returned if isinstance(returned, list) else loop.run_until_complete(returned)
         except BaseException as error:
             outcomes = _crashed(error, len(rollouts))
-        _answer(parent, index, outcomes, started)
+        _answer(parent, rule, index, outcomes, started)
         if time.perf_counter() > hand_back_at or (rule.source.target and growth.is_too_much(rule)):
             return
 
@@ -182,7 +167,7 @@ def serve(parent: Parent) -> None:
         if not (rule and jobs and isinstance(loaded, LoadedRule)):
             continue
         if loaded.is_async:
-            calls = [_run_async(parent, loaded, *each) for each in enumerate(jobs)]
+            calls = [_run_async(parent, rule, loaded, *each) for each in enumerate(jobs)]
             loop.run_until_complete(_together(parent, calls, rule.component.timeout))
         else:
             _run_in_turn(parent, rule, loaded, jobs, loop, growth)

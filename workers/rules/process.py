@@ -27,11 +27,12 @@ ASYNC_GRACE_SECONDS = 0.5
 class Call:
     job: Job
     pending: ScoreFuture
+    fingerprint: str | None = None
     alone: bool = False
     """It ran at once with others when their child was lost, and any of them may be the cause."""
 
     def fail(self, failure: Failure) -> None:
-        resolve(self.pending, [Outcome(failure)] * len(self.job.rollouts))
+        resolve(self.pending, [Outcome(failure, fingerprint=self.fingerprint)] * len(self.job.rollouts))
 
 
 class ChildLost(Exception):
@@ -106,11 +107,14 @@ class Child:
         if self._running and self._running[0].process.poll() is not None:
             self._kill()  # it died while idle, which is no rollout's fault
         self._request = secrets.token_hex(8)
+        if rule and rule.source.target in self.imported:
+            rule = replace(rule, source=rule.source.brief())
         with self._watched():
             self._running = self._running or _started()
             self._running[1].send((self._request, rule, [job.rollouts for job in jobs]))
         prepared: Prepared = self._receive(IMPORT_SECONDS, f"importing took more than {IMPORT_SECONDS} s")
-        self.imported.add(rule.source.target if rule else "")
+        if not prepared.problem:
+            self.imported.add(rule.source.target if rule else "")
         return prepared
 
     def _receive(self, seconds: float, lateness: str) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from rewardline._pipeline.components.base import RuleComponent
-from rewardline._pipeline.rollouts.functions import FunctionSource
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 
 SLOW_SECONDS = 0.25
 
@@ -15,6 +15,8 @@ class RuleSpec:
     component: RuleComponent
     source: FunctionSource
     most_growth_mb: int = 1024
+    fingerprint: str | None = None
+    """For a function. Even its failures record it."""
 
 
 class Stop(Enum):

@@ -20,6 +20,7 @@ from rewardline._pipeline.broker.dispatch import Dispatcher, task_name
 from rewardline._pipeline.common import counters
 from rewardline._pipeline.common.outages import Outage
 from rewardline._pipeline.common.processes import collect_garbage_rarely
+from rewardline._pipeline.embedded.roster import RETIRE
 from rewardline._pipeline.rollouts.types import Backlog
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.db.deadlines import deadline
@@ -27,9 +28,11 @@ from rewardline._pipeline.store.db.migrate import SchemaTooNew, refuse_newer, st
 from rewardline._pipeline.store.fleet import heartbeats
 from rewardline._pipeline.store.fleet.counters import add_to_counters
 from rewardline._workers.runtime.interface import Postponed, WorkerBroken
+from rewardline._workers.runtime.reloader import Reloader
 
 log = logging.getLogger("rewardline")
 
+DRAIN_SECONDS = 25
 RECONCILE_SECONDS = 1
 MOST_TASKS_WAITING = 2
 
@@ -68,8 +71,16 @@ class NoEndpoint(Exception):
 
 class CeleryWorker:
     def __init__(
-        self, name: str, queue: str, role: TaskHandler, database: Database, dispatcher: Dispatcher
+        self,
+        name: str,
+        queue: str,
+        inbox: str,
+        role: TaskHandler,
+        database: Database,
+        dispatcher: Dispatcher,
+        reloader: Reloader | None,
     ) -> None:
+        self._inbox, self._reloader = inbox, reloader
         self._name, self._queue, self._handler = name, queue, role
         self._database, self._dispatcher = database, dispatcher
         self._waiting: set[str] = set()
@@ -102,6 +113,15 @@ class CeleryWorker:
         def shutting_down(**_: Any) -> None:
             asked_to_stop.set()
             self._handler.drain(0 if self._refusal else drain_seconds)
+            if self._reloader:
+                self._reloader.stopping()
+
+        def retire(*_: Any) -> None:
+            nonlocal drain_seconds
+            drain_seconds = DRAIN_SECONDS
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        signal.signal(RETIRE, retire)
 
         signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery's hands off ours
         signals.worker_ready.connect(ready, weak=False)
@@ -113,7 +133,7 @@ class CeleryWorker:
         app.set_default()
         worker = app.Worker(
             hostname=self._name,
-            queues=[self._queue],
+            queues=[self._inbox],
             pool_cls="threads",
             concurrency=self._handler.threads,
             without_gossip=True,
@@ -199,8 +219,13 @@ class CeleryWorker:
         with self._database.write() as connection:
             refuse_newer(self._database, stated_revision(connection))
             backlog = self._handler.heartbeat(connection)
-            heartbeats.announce(connection, self._name, self._queue, self._handler.trouble())
-        if not self._waiting and self._dispatcher.is_empty(self._queue):
+            meanings = self._reloader.meanings if self._reloader else None
+            request = heartbeats.announce(
+                connection, self._name, self._queue, self._handler.trouble(), meanings
+            )
+        if request and self._reloader:
+            self._reloader.heed(request)
+        if not self._waiting and self._dispatcher.is_empty(self._inbox):
             with self._database.read() as connection:
                 backlog += self._handler.backlog(connection)
         self._dispatcher.send(backlog)

@@ -12,8 +12,11 @@ from rewardline._pipeline.broker.dispatch import Dispatcher
 from rewardline._pipeline.common.counters import LEASES_EXPIRED
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.common.worker_kinds import chunk_size
+from rewardline._pipeline.components.base import Component
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.embedded.home import Home
+from rewardline._pipeline.embedded.roster import StackPlace
 from rewardline._pipeline.rollouts.types import Backlog, Failure
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
 from rewardline._pipeline.store.queue.leases import (
@@ -51,10 +54,13 @@ class ScoringLoop:
         backend: Backend,
         database: Database,
         dispatcher: Dispatcher,
+        place: StackPlace | None = None,
     ) -> None:
+        home = Settings.from_environment().home
+        self._place, self._roster = place, Home(home).roster
         self._queue, self._name, self._config, self._backend = queue, name, config, backend
         self._database, self._dispatcher = database, dispatcher
-        self._fingerprints = config.resource_fingerprints(Settings.from_environment().home)
+        self._fingerprints = config.resource_fingerprints(home)
         self._recorder = Recorder(database, dispatcher, name)
         self._scorers: dict[tuple[str, str], Scorer | Failure] = {}
         self._chunks: set[Chunk] = set()
@@ -106,7 +112,7 @@ class ScoringLoop:
         return None
 
     def _due_lanes(self, connection: Connection) -> dict[Lane, Rubric]:
-        """Not those whose rubric is too new, or whose names stand for other resources. They are left."""
+        """Not those whose rubric is too new, or that are for other workers. They are left."""
         lanes = {}
         for lane in due_lanes(connection, self._queue):
             try:
@@ -114,13 +120,21 @@ class ScoringLoop:
             except UnreadableRubric as error:
                 self._troubles.note(str(lane.id), left_for_another(lane.run, error), TROUBLE_SECONDS)
                 continue
-            names = [f"{section}.{name}" for _, section, name in rubric.components[lane.component].uses]
-            # A judge that lacks some of its endpoints uses those that it has.
-            known = [name for name in names if name in self._fingerprints] or names
-            stated = lane.resource_fingerprints or {}
-            if all(name not in stated or stated[name] == self._fingerprints.get(name) for name in known):
+            if self._is_ours(lane, rubric.components[lane.component]):
                 lanes[lane] = rubric
         return lanes
+
+    def _is_ours(self, lane: Lane, component: Component) -> bool:
+        """A live client's work is for its own workers. Others may help if their names mean the same."""
+        staffing = self._roster.staffing(lane.setup)
+        if staffing and self._place:
+            return self._place.worker_id in staffing["workers"]
+        stated = staffing["meanings"] if staffing else lane.resource_fingerprints or {}
+        names = [f"{section}.{name}" for _, section, name in component.uses]
+        names += [f"versions.{component.function_used}"] if component.function_used else []
+        # A judge that lacks some of its endpoints uses those that it has.
+        known = [name for name in names if name in self._fingerprints] or names
+        return all(name not in stated or stated[name] == self._fingerprints.get(name) for name in known)
 
     def _lane_with_room(self, lanes: dict[Lane, Rubric]) -> Lane | None:
         # Runs take turns. Within a run older steps go first, and a step's components take turns.
@@ -180,7 +194,7 @@ class ScoringLoop:
 
     def _ask_for_more(self, chunk: Chunk) -> None:
         """Tasks often take less than they were sent for, so they may run out before the work does."""
-        if self._dispatcher.is_empty(self._queue):
+        if self._dispatcher.is_empty(self._place.inbox if self._place else self._queue):
             lane, leases = chunk.lane, chunk.leases
             self._dispatcher.send(
                 [Backlog(self._queue, lane.run, leases[-1].step, lane.component, len(leases))]

@@ -111,18 +111,22 @@ class _Resources:
             for key in (f"{section}.{used}" for _, section, used in component.uses)
             if key in self._before and key in self._now and self._before[key] != self._now[key]
         }
-        # A fleet's workers have files of their own, so only the scores tell which models they used.
-        return found if self._before else self._other_models(stored, old)
+        return self._by_their_scores(stored, old) | found
 
-    def _other_models(self, stored: str, old: Rubric) -> dict[str, str]:
+    def _by_their_scores(self, stored: str, old: Rubric) -> dict[str, str]:
+        """Shared workers have files of their own, and any worker may have been reloaded."""
         allowed = {
             name: models for name, each in old.components.items() if (models := each.models(self._sections))
         }
-        if not allowed:
+        versions = {name: self._now.get(f"versions.{function}") for name, function in old.functions.items()}
+        if not (allowed or versions):
             return {}
         found = {}
         for score, fingerprint in score_fingerprints(self._connection, self._run, stored):
-            name, model = score.partition(".")[0], fingerprint.rpartition("@")[0]
-            if name in allowed and model not in allowed[name]:
-                found[name] = f"was scored by the model {model}"
+            name, (source, _, version) = score.partition(".")[0], fingerprint.rpartition("@")
+            if name in allowed and source not in allowed[name]:
+                found[name] = f"was scored by the model {source}"
+            # Its file may be absent here, and a checker's older scores have no version.
+            elif versions.get(name) and source.endswith(old.functions[name]) and version != versions[name]:
+                found[name] = f"was scored by another version of the function {old.functions[name]}"
         return found

@@ -55,14 +55,16 @@ class Replay:
         self._rescoring = any(change.rescored for change in plan.changes)
         self._groups = plan.groups()
         self._last = {batch[-1].id for batch in plan.batches}
+        self._setup: str | None = None
         self._batch_ids: dict[str, str] = {}
         self._group_ids: dict[int, int] = {}
         self._member_ids: dict[int, int] = {}
 
-    def store(self, send: Callable[[list[Backlog]], None]) -> None:
+    def store(self, send: Callable[[list[Backlog]], None], setup: str | None = None) -> None:
+        self._setup = setup
         with self._database.write() as connection:
             for change in self._plan.changes:
-                save_rubric(connection, self._run, change.rubric)
+                save_rubric(connection, self._run, change.rubric, setup)
             shared = self._rescoring or live_workers(connection)
         write = Pace(self._database).write if shared else self._database.write
         for page in pages(member for batch in self._plan.batches for member in batch):
@@ -111,7 +113,7 @@ class Replay:
         if not groups:
             return []
         changes = {member.group_id: member.change for member in groups}
-        copies, backlog = copy_groups(connection, self._run, changes)
+        copies, backlog = copy_groups(connection, self._run, self._setup, changes)
         self._group_ids |= copies
         return backlog
 

@@ -18,6 +18,7 @@ RunName = Annotated[str | None, SkipValidation, Field(description="By default, t
 RubricName = Annotated[
     str | None, SkipValidation, Field(description="By default, the one that `routes` picks, or `default`.")
 ]
+WithDetails = Annotated[bool, Query(description="True adds what each scorer said besides its score.")]
 MOST_SUBMITTING = 256
 
 
@@ -83,6 +84,7 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
         id: str,
         wait: Annotated[float, Query(ge=0, le=600, description="Seconds to wait for it to be final.")] = 0,
         results: Annotated[bool, Query(description="False leaves the results out.")] = True,
+        details: WithDetails = False,
     ) -> JsonReply:
         """A batch's results, in the order of its input."""
         run = await to_thread.run_sync(transport.run_of, id)
@@ -94,14 +96,18 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
                 )
         except TimeoutError:
             final = False
-        found = await to_thread.run_sync(transport.poll, id, run) if final and results else None
+        found = (
+            await to_thread.run_sync(transport.with_details(details).poll, id, run)
+            if final and results
+            else None
+        )
         return JsonReply({"run": run, "status": "final" if final else "open", "results": _lines(found)})
 
     @router.post("/batches/{id}/completed", response_model=Completed)
-    def completed(id: str, body: Seen) -> JsonReply:
+    def completed(id: str, body: Seen, details: WithDetails = False) -> JsonReply:
         """The groups that have finished since the last call."""
         seen = set(body.seen)
-        found = transport.newly_done(id, transport.run_of(id), seen)
+        found = transport.with_details(details).newly_done(id, transport.run_of(id), seen)
         return JsonReply({"seen": list(seen - body.seen), "results": _lines(found)})
 
     @router.post("/batches/{id}/close", response_model=Accepted)

@@ -14,7 +14,7 @@ from rewardline._pipeline.client.rollout_transport import StoreRolloutTransport
 from rewardline._pipeline.client.store_transport import StoreTransport
 from rewardline._pipeline.client.transport import single_group
 from rewardline._pipeline.common.errors import InputError
-from rewardline._pipeline.gateway.routes.batches import RubricName, RunName
+from rewardline._pipeline.gateway.routes.batches import RubricName, RunName, WithDetails
 from rewardline._pipeline.rollouts.results import RolloutResult
 from rewardline._pipeline.rollouts.types import Content
 from rewardline._pipeline.store.queue.singles_bulk import RolloutSubmission
@@ -106,9 +106,10 @@ def routes(transport: StoreTransport, retries: IdempotencyCache) -> APIRouter:
         )
 
     @router.post("/rollouts/results")
-    def results(body: RolloutRefs) -> JsonReply:
+    def results(body: RolloutRefs, details: WithDetails = False) -> JsonReply:
         """`results` in the answer has, for each rollout: its result, null if it is not ready, or an error."""
-        found = rollout_transport.fetch_results(body.rollouts, transport.for_run(body.run).run)
+        reader = StoreRolloutTransport(transport.session, details)
+        found = reader.fetch_results(body.rollouts, transport.for_run(body.run).run)
         return JsonReply(
             {
                 "results": [

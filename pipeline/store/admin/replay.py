@@ -57,22 +57,21 @@ class Change:
 
 
 def copy_groups(
-    connection: Connection, run: str, changes: Mapping[int, Change]
+    connection: Connection, run: str, setup: str | None, changes: Mapping[int, Change]
 ) -> tuple[dict[int, int], list[Backlog]]:
     """`changes` is by group. Returns each one's new id, and the work now due. New ids keep the old order."""
     rows = []
     for row in connection.execute(_GROUPS, {"ids": changes}).all():
         fields = row._asdict()
         change = changes[fields.pop("id")]
-        rows.append(
-            fields | {"run": run, "rubric": change.name, "rubric_hash": change.rubric.hash, "funded": None}
-        )
+        fields |= {"run": run, "setup": setup, "funded": None, "rescorings": None}
+        rows.append(fields | {"rubric": change.name, "rubric_hash": change.rubric.hash})
     if len(rows) < len(changes):
         raise RewardlineError("the run was pruned while it was being replayed")
     inserted = insert_rows(connection, groups, rows, returning=("id",)).scalars().all()
     new = dict(zip(sorted(changes), sorted(inserted), strict=True))
 
-    new_work = NewWork(run)
+    new_work = NewWork(run, setup)
     for change in {id(change): change for change in changes.values()}.values():
         alike = {old: copy for old, copy in new.items() if changes[old] is change}
         copy_rollouts(connection, alike)

@@ -26,10 +26,14 @@ def copy_groups(
     chosen = {"ids": ids}
     old = {row.id: row for row in connection.execute(select(groups).where(in_ids(groups.c.id)), chosen)}
     rubrics = {group.id: load_rubric(connection, group.rubric_hash) for group in old.values()}
-    for _, rubric in sorted({rubric.hash: rubric for rubric in rubrics.values()}.items()):
-        save_rubric(connection, wanted.run, rubric)
+    setups = {group.id: wanted.setup or group.setup for group in old.values()}
+    used = {(rubrics[each].hash, setups[each] or ""): rubrics[each] for each in old}
+    for (_, setup), rubric in sorted(used.items()):
+        save_rubric(connection, wanted.run, rubric, setup or None)
     # The budget decides anew.
-    rows = [_without_id(group, funded=None) for group in old.values()]
+    rows = [
+        _without_id(group, funded=None, rescorings=None, setup=setups[group.id]) for group in old.values()
+    ]
     by_key = {row[:-1]: row.id for row in insert_rows(connection, groups, rows, returning=(*KEY, "id"))}
     new = {group.id: by_key[tuple(getattr(group, key) for key in KEY)] for group in old.values()}
 
@@ -56,7 +60,7 @@ def copy_groups(
     now = time.time()
     rows = [
         {
-            "lane_id": lane_id(wanted.run, group.rubric_hash, name),
+            "lane_id": lane_id(wanted.run, group.rubric_hash, name, setups[group.id]),
             "group_id": new[group.id],
             "rollout_id": None if position is None else copies[new[group.id], position],
             "step": group.step,

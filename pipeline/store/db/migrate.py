@@ -22,7 +22,7 @@ from rewardline._pipeline.store.db.dialects import now
 from rewardline._pipeline.store.db.tables import workers
 
 # Stated here so that an up-to-date database opens without loading Alembic.
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "rewardline_version"
 SILENT_WORKER_SECONDS = 3
 STOPPING_WORKER_SECONDS = 9

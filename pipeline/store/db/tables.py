@@ -113,6 +113,9 @@ groups = Table(
     # About what scoring one of its rollouts has to load.
     Column("rollout_bytes", BigInteger, nullable=False, server_default="0"),
     *(Column(f"{field}_hash", ForeignKey("contents.hash")) for field in SHARED_FIELDS),
+    # The functions, endpoints and keys of its client, if that has workers of its own. See config/setups.py.
+    Column("setup", Text),
+    Column("rescorings", Integer),  # how often a function changed while it was being scored
     *(_where_set(f"ix_groups_{field}_hash", f"{field}_hash") for field in SHARED_FIELDS),
     Index("ix_groups_key", "run", "split", "step", "name", "id"),
     Index("ix_groups_prompt", "prompt_id", "run", "split", "step", "id"),
@@ -170,7 +173,7 @@ scores = Table(
     Column("work_seconds", Double),
 )
 
-# One component of one rubric in one run: the work that a single scorer can take together.
+# One component of one rubric in one run and setup: the work that a single scorer can take together.
 lanes = Table(
     "lanes",
     metadata,
@@ -179,6 +182,7 @@ lanes = Table(
     Column("run", Text, nullable=False),
     Column("rubric_hash", ForeignKey("rubrics.hash"), nullable=False),
     Column("component", Text, nullable=False),
+    Column("setup", Text),
 )
 
 # A pending score. The row is deleted in the transaction that records it.
@@ -268,6 +272,10 @@ workers = Table(
     Column("queue", Text, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("trouble", Text),
+    # Only a shared worker has these: its resources' fingerprints, and its exchange with `reload`.
+    Column("meanings", Json),
+    Column("request", Json),
+    Column("answer", Json),
 )
 
 counters = Table(

@@ -1,6 +1,6 @@
 """The failures that the views show for a run: those in each group's latest version and latest batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, select, tuple_
@@ -26,6 +26,8 @@ class Selection:
     step: int | None = None
     split: str | None = None
     kinds: tuple[str, ...] = ()
+    setup: str | None = field(default=None, compare=False)
+    """Under which a retry scores them. None keeps that of each group."""
 
     def score_failed(self) -> list[ColumnElement[bool]]:
         """A rollout that never arrived has nothing to score."""

@@ -38,6 +38,7 @@ class Lane:
     run: str
     rubric_hash: str
     component: str
+    setup: str | None
     step: int
     expiries: int
     resource_fingerprints: dict[str, str] | None = field(compare=False)
@@ -77,7 +78,8 @@ Settlement = tuple[Lease, list[dict[str, Any]] | Release]
 
 _head = select(work.c.step).where(work.c.lane_id == lanes.c.id, _due).order_by(*_oldest_first).limit(1)
 _LANES = (
-    select(*lanes.c["id", "run", "rubric_hash", "component"], runs.c.meanings.label("resource_fingerprints"))
+    select(*lanes.c["id", "run", "rubric_hash", "component", "setup"])
+    .add_columns(runs.c.meanings.label("resource_fingerprints"))
     .add_columns(_head.label("step"), _head.with_only_columns(_expiries).label("expiries"))
     .outerjoin_from(lanes, runs, runs.c.name == lanes.c.run)
     .where(lanes.c.queue == bindparam("queue"), _head.scalar_subquery().is_not(None))
@@ -196,4 +198,4 @@ def settle(connection: Connection, holder: str, settlements: Sequence[Settlement
     held = connection.scalars(_FINISH, {"ids": scored, "worker": holder}).all()
     if rows := [row for work_id in held for row in scored[work_id]]:
         insert_rows(connection, scores, rows)
-    return advance(connection, locked) if held else []
+    return advance(connection, locked, may_rescore=True) if held else []

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
@@ -25,7 +26,7 @@ from rewardline._pipeline.store.db.tables import (
 )
 from rewardline._pipeline.store.rows.rollouts import load_rollouts
 from rewardline._pipeline.store.rows.rubrics import load_rubric
-from rewardline._pipeline.store.rows.scores import load_scores
+from rewardline._pipeline.store.rows.scores import load_details, load_scores
 from rewardline._pipeline.store.rows.turns import StoredTurns, load_turn_scores, load_turns
 
 _BATCH = select(batches.c.run, batches.c.finished_at).where(batches.c.id == bindparam("id"))
@@ -92,7 +93,9 @@ def pending_in_batches(connection: Connection, batch_ids: Collection[str]) -> in
     return connection.execute(_PENDING, {"ids": batch_ids}).scalar_one()
 
 
-def group_results(connection: Connection, member_ids: Sequence[int]) -> list[GroupResult]:
+def group_results(
+    connection: Connection, member_ids: Sequence[int], details: bool = False
+) -> list[GroupResult]:
     rows = connection.execute(_RESULTS, {"ids": member_ids}).all()
     scores = load_scores(connection, [row.id for row in rows])
     by_member = defaultdict(list)
@@ -103,9 +106,10 @@ def group_results(connection: Connection, member_ids: Sequence[int]) -> list[Gro
         connection, [row.id for id, rubric in rubrics.items() if rubric.per_turn for row in by_member[id]]
     )
     turns = load_turns(connection, [id for id, rubric in rubrics.items() if rubric.advantage.turns])
+    said = load_details(connection, {row.id: rubrics[row.member_id] for row in rows} if details else {})
     return [
         _group_result(
-            rubrics[id], by_member[id], [scores[row.id] for row in by_member[id]], turn_scores, turns
+            rubrics[id], by_member[id], [scores[row.id] for row in by_member[id]], turn_scores, turns, said
         )
         for id in member_ids
     ]
@@ -117,6 +121,7 @@ def _group_result(
     scores: list[dict[str, Score]],
     turn_scores: dict[int, dict[str, TurnScores]],
     turns: dict[tuple[int, int], StoredTurns],
+    details: dict[int, dict[str, Any]],
 ) -> GroupResult:
     advantages = [row.advantage for row in rows]
     return GroupResult(
@@ -134,6 +139,7 @@ def _group_result(
                 turn_scores=[turn_scores[row.id].get(name) for row in rows]
                 if name in rubric.per_turn
                 else None,
+                details=[details[row.id][name] for row in rows] if details else None,
             )
             for name in rubric.weights
         },
@@ -145,7 +151,7 @@ def _group_result(
 
 
 def rollout_results(
-    connection: Connection, refs: Sequence[RolloutRef]
+    connection: Connection, refs: Sequence[RolloutRef], details: bool = False
 ) -> list[RolloutResult | RewardlineError | None]:
     """None for those that are not ready. The number of statements does not grow with `refs`."""
     places = {row[0]: row for row in connection.execute(_PLACES, {"ids": [id for id, _ in refs]}).all()}
@@ -190,7 +196,12 @@ def rollout_results(
             rubric, scores[id], turn_scores[id], rewards.totals[0], _error(rewards.errors[0])
         )
 
-    return [result(*ref) for ref in refs]
+    found = [result(*ref) for ref in refs]
+    said = load_details(connection, rubrics if details else {})
+    return [
+        replace(each, details=said[id]) if details and isinstance(each, RolloutResult) else each
+        for (id, _), each in zip(refs, found, strict=True)
+    ]
 
 
 def _rollout_result(

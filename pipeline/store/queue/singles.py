@@ -13,6 +13,7 @@ from sqlalchemy import Connection, func, insert, select, text, update
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.json_values import content_hash
 from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.config.setups import score_alike
 from rewardline._pipeline.rollouts.types import NEVER_ARRIVED, Backlog
 from rewardline._pipeline.scoring.groups import CheckedGroup
 from rewardline._pipeline.store.db.dialects import Record, database_time, in_ids, now
@@ -44,6 +45,7 @@ def add_rollouts(
     connection: Connection,
     submissions: Sequence[RolloutSubmission],
     unconfirmed: Sequence[int | InputError] = (),
+    setup: str | None = None,
 ) -> tuple[list[int | InputError], list[Backlog]]:
     """Each rollout's id, and the work now due. A rollout that contradicts its group is refused alone.
 
@@ -55,13 +57,15 @@ def add_rollouts(
     for run, rubric_hash in sorted(
         used := {(each.run, each.rubric.hash): each.rubric for each in submissions}
     ):
-        save_rubric(connection, run, used[run, rubric_hash])
-    placed, backlog = add_in_bulk(connection, submissions)
+        save_rubric(connection, run, used[run, rubric_hash], setup)
+    placed, backlog = add_in_bulk(connection, submissions, setup)
     places: list[int | InputError] = []
     for index, submission in enumerate(submissions):
         try:
             rollout_id, due = (
-                (placed[index], []) if index in placed else _add_rollout(connection, **vars(submission))
+                (placed[index], [])
+                if index in placed
+                else _add_rollout(connection, setup, **vars(submission))
             )
         except InputError as error:
             places.append(error)
@@ -97,6 +101,7 @@ def _has_content(rollout: Record, content: Mapping[str, Any]) -> bool:
 
 def _add_rollout(
     connection: Connection,
+    setup: str | None,
     run: str,
     single: CheckedGroup,
     rubric: Rubric,
@@ -106,9 +111,10 @@ def _add_rollout(
 ) -> tuple[int, list[Backlog]]:
     fields = group_row(run, single, rubric) | {"size": size}
     content = rollout_content(single, 0)
-    new_work = NewWork(run)
 
     group = _latest(connection, run, single.split, single.step, str(fields["name"]))
+    if group and group.assembling_at is None and not score_alike(group.setup, setup):
+        group = None  # its scores are those of other functions or models
     present = _present(connection, group.id) if group and _is_same_group(group, fields, rubric) else {}
     if position is None:
         position = next((free for free in range(size) if free not in present), None)
@@ -121,13 +127,15 @@ def _add_rollout(
         return old.id, []
 
     if group and (present or old) and group.assembling_at is not None:
-        group_id = group.id
+        # It keeps the setup of its first rollout, so that all are scored alike.
+        group_id, new_work = group.id, NewWork(run, group.setup)
         connection.execute(update(groups).where(groups.c.id == group_id).values(assembling_at=now()))
         if old:
             cancel(connection, group, "another rollout took its position", old.id)
             connection.execute(update(rollouts).where(rollouts.c.id == old.id).values(position=None))
     else:
-        assembling = fields | {"assembling_at": database_time(connection)}
+        new_work = NewWork(run, setup)
+        assembling = fields | {"setup": setup, "assembling_at": database_time(connection)}
         [group_id] = insert_groups(connection, [(single, assembling)]).values()
         new_work.for_group(rubric, group_id, single.step, assembling=True)
         if old and compared:

@@ -64,7 +64,7 @@ class _Filling:
 
 
 def add_in_bulk(
-    connection: Connection, submissions: Sequence[RolloutSubmission]
+    connection: Connection, submissions: Sequence[RolloutSubmission], setup: str | None
 ) -> tuple[dict[int, int], list[Backlog]]:
     """The ids of the rollouts that it stored, by index, and the work now due. The keys are locked."""
     by_key: dict[GroupKey, dict[int, RolloutSubmission]] = defaultdict(dict)
@@ -79,9 +79,11 @@ def add_in_bulk(
     fillings = {}
     for key, siblings in by_key.items():
         group = latest.get(key)
+        if group and group.setup != setup:
+            continue
         if filling := _filling(siblings, group, taken[group.id] if group else set()):
             fillings[key] = filling
-    return _store(connection, submissions, fillings) if fillings else ({}, [])
+    return _store(connection, submissions, fillings, setup) if fillings else ({}, [])
 
 
 def differences(group: Record, row: Mapping[str, Any], rubric: Rubric) -> list[str]:
@@ -136,15 +138,18 @@ def _shared(submission: RolloutSubmission) -> tuple[Any, ...]:
 
 
 def _store(
-    connection: Connection, submissions: Sequence[RolloutSubmission], fillings: dict[GroupKey, _Filling]
+    connection: Connection,
+    submissions: Sequence[RolloutSubmission],
+    fillings: dict[GroupKey, _Filling],
+    setup: str | None,
 ) -> tuple[dict[int, int], list[Backlog]]:
     time = database_time(connection)
-    new_work = {run: NewWork(run) for run, *_ in fillings}
+    new_work = {run: NewWork(run, setup) for run, *_ in fillings}
     for complete in (False, True):
         if ids := [each.id for each in fillings.values() if each.id and each.complete == complete]:
             connection.execute(_HEARD_FROM, {"ids": ids, "at": None if complete else time})
     new = [
-        (each.first.single, each.row | {"assembling_at": None if each.complete else time})
+        (each.first.single, each.row | {"setup": setup, "assembling_at": None if each.complete else time})
         for each in fillings.values()
         if not each.id
     ]

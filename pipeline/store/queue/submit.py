@@ -34,6 +34,7 @@ class Submission:
     run: str
     content: str
     size: int
+    setup: str | None = None
 
 
 _this = batches.c.id == bindparam("batch")
@@ -83,9 +84,9 @@ def add_part(
         set_state(connection, [batch.id], BatchState.FINAL)
         return []
     for _, rubric in sorted({rubrics[group.rubric].hash: rubrics[group.rubric] for group in part}.items()):
-        save_rubric(connection, batch.run, rubric)
-    new_work = NewWork(batch.run)
-    add_members(connection, batch.id, _insert(connection, batch.run, part, rubrics, new_work), start)
+        save_rubric(connection, batch.run, rubric, batch.setup)
+    new_work = NewWork(batch.run, batch.setup)
+    add_members(connection, batch.id, _insert(connection, batch, part, rubrics, new_work), start)
     if start + len(part) == batch.size:
         set_state(connection, [batch.id], BatchState.FILLED)
     return new_work.insert(connection)
@@ -100,12 +101,13 @@ def pending_in_run(connection: Connection, run: str, most: int, blocked_too: boo
 
 def _insert(
     connection: Connection,
-    run: str,
+    batch: Submission,
     given: Sequence[CheckedGroup],
     rubrics: Mapping[str, Rubric],
     new_work: NewWork,
 ) -> list[int]:
-    rows = [group_row(run, group, rubrics[group.rubric]) for group in given]
+    run = batch.run
+    rows = [group_row(run, group, rubrics[group.rubric]) | {"setup": batch.setup} for group in given]
     ids = insert_groups(connection, list(zip(given, rows, strict=True)))
     by_id = {
         ids[run, row["split"], row["step"], row["name"]]: group

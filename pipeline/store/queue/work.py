@@ -12,6 +12,12 @@ from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Backlog, Failure
 from rewardline._pipeline.store.db.dialects import Record, in_ids, insert_rows, unindexed
 from rewardline._pipeline.store.db.tables import MemberState, groups, members, rollouts, scores, work
+from rewardline._pipeline.store.queue.versions import (
+    MOST_RESCORINGS,
+    drop_scores,
+    fail_scores,
+    mixed_components,
+)
 from rewardline._pipeline.store.rows.rubrics import lane_id, load_rubric
 from rewardline._pipeline.store.rows.scores import score_row
 
@@ -19,6 +25,7 @@ LockedGroups = Mapping[int, Record]
 
 _LOCK = (
     select(*groups.c["id", "run", "step", "size", "rubric_hash", "assembling_at", "funded"])
+    .add_columns(*groups.c["setup", "rescorings"])
     .where(in_ids(groups.c.id))
     .order_by(groups.c.id)
     .with_for_update(key_share=True)
@@ -42,8 +49,9 @@ def lock_groups(connection: Connection, group_ids: Collection[int]) -> LockedGro
 class NewWork:
     """Collects the work for new groups and rollouts, to insert it at once."""
 
-    def __init__(self, run: str) -> None:
-        self._run, self._created_at = run, time.time()
+    def __init__(self, run: str, setup: str | None) -> None:
+        """`setup` is that of the groups."""
+        self._run, self._setup, self._created_at = run, setup, time.time()
         self._rows: list[dict[str, Any]] = []
         self._due: Counter[tuple[str, int, str]] = Counter()
 
@@ -69,8 +77,8 @@ class NewWork:
         for name in only or rubric.components:
             component = rubric.components[name]
             if component.whole_group == (rollout_id is None):
-                waits = blocked or bool(rubric.needs[name])
-                lane = lane_id(self._run, rubric.hash, name)
+                waits = blocked or bool(rubric.needs[name])  # `advance` frees it if those are scored
+                lane = lane_id(self._run, rubric.hash, name, self._setup)
                 self._rows.append(
                     {
                         "lane_id": lane,
@@ -89,8 +97,11 @@ class NewWork:
         return [Backlog(queue, self._run, step, name, n) for (queue, step, name), n in self._due.items() if n]
 
 
-def advance(connection: Connection, locked: LockedGroups) -> list[Backlog]:
-    """Unblock what no longer waits, and hand groups with no work left to the aggregator."""
+def advance(connection: Connection, locked: LockedGroups, may_rescore: bool = False) -> list[Backlog]:
+    """Unblock what no longer waits, and hand groups with no work left to the aggregator.
+
+    One that two versions of a function have scored is scored again, or else fails.
+    """
     due: Counter[tuple[str, str, int, str | None]] = Counter()
     remaining = defaultdict(list)
     for row in connection.execute(_PENDING, {"ids": locked}).all():
@@ -107,14 +118,30 @@ def advance(connection: Connection, locked: LockedGroups) -> list[Backlog]:
     if freed:
         connection.execute(_UNBLOCK, {"ids": freed})
 
-    if scored := locked.keys() - remaining.keys():
+    scored, again = locked.keys() - remaining.keys(), []
+    for group_id, mixed in mixed_components(connection, [locked[each] for each in scored]).items():
+        if may_rescore and (locked[group_id].rescorings or 0) < MOST_RESCORINGS:
+            again += _rescore(connection, locked[group_id], mixed)
+            scored.remove(group_id)
+        else:
+            fail_scores(connection, locked[group_id], mixed)
+    if scored:
         for group_id in connection.scalars(_MAKE_READY, {"ids": scored}):
             due[AGGREGATOR_QUEUE, locked[group_id].run, locked[group_id].step, None] += 1
-    return [Backlog(*key, count) for key, count in due.items()]
+    return [Backlog(*key, count) for key, count in due.items()] + again
+
+
+def _rescore(connection: Connection, group: Record, mixed: set[str]) -> list[Backlog]:
+    names, rollout_ids = drop_scores(connection, group, mixed)
+    rubric, new_work = load_rubric(connection, group.rubric_hash), NewWork(group.run, group.setup)
+    for rollout_id in rollout_ids:
+        new_work.for_rollout(rubric, group.id, group.step, rollout_id, names)
+    new_work.for_group(rubric, group.id, group.step, assembling=False, only=names)
+    return new_work.insert(connection) + advance(connection, {group.id: group})
 
 
 def _component_by_lane(group: Record, rubric: Rubric) -> dict[int, str]:
-    return {lane_id(group.run, group.rubric_hash, name): name for name in rubric.components}
+    return {lane_id(group.run, group.rubric_hash, name, group.setup): name for name in rubric.components}
 
 
 def _unblocked(group: Record, rubric: Rubric, remaining: list[Record]) -> Iterable[tuple[int, str]]:

@@ -22,19 +22,20 @@ class UnreadableRubric(RewardlineError):
 
 
 @lru_cache(4096)
-def lane_id(run: str, rubric_hash: str, component: str) -> int:
-    return int(content_hash([run, rubric_hash, component])[:15], 16)
+def lane_id(run: str, rubric_hash: str, component: str, setup: str | None) -> int:
+    return int(content_hash([run, rubric_hash, component, *filter(None, [setup])])[:15], 16)
 
 
-def save_rubric(connection: Connection, run: str, rubric: Rubric) -> None:
+def save_rubric(connection: Connection, run: str, rubric: Rubric, setup: str | None = None) -> None:
     _by_hash.setdefault(rubric.hash, rubric)
     rows = [
         {
-            "id": lane_id(run, rubric.hash, name),
+            "id": lane_id(run, rubric.hash, name, setup),
             "queue": component.queue,
             "run": run,
             "rubric_hash": rubric.hash,
             "component": name,
+            "setup": setup,
         }
         for name, component in rubric.components.items()
     ]

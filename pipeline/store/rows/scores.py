@@ -1,12 +1,16 @@
 """Scores as rows, and back."""
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from rewardline._pipeline.common.json_values import sanitize_text
+from rewardline._pipeline.components.base import RuleComponent
+from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Score, TurnScores
 from rewardline._pipeline.store.db.dialects import in_ids
 from rewardline._pipeline.store.db.tables import scores
@@ -15,6 +19,9 @@ LONGEST_ERROR = 500
 
 SCORE_COLUMNS = scores.c["rollout_id", "component", "score", "error_kind", "error"]
 _SCORES = select(*SCORE_COLUMNS).where(in_ids(scores.c.rollout_id))
+_DETAILS = select(*scores.c["rollout_id", "component", "detail"]).where(
+    in_ids(scores.c.rollout_id), scores.c.detail.is_not(None)
+)
 
 
 def score_row(
@@ -46,6 +53,18 @@ def score_row(
 
 def load_scores(connection: Connection, rollout_ids: Collection[int]) -> dict[int, dict[str, Score]]:
     return by_rollout(connection.execute(_SCORES, {"ids": rollout_ids}).all() if rollout_ids else [])
+
+
+def load_details(connection: Connection, rubrics: Mapping[int, Rubric]) -> dict[int, dict[str, Any]]:
+    """By rollout and score. The other keys of a function's dict are a dict again, and all else is text."""
+    found: dict[int, dict[str, Any]] = {id: dict.fromkeys(rubric.weights) for id, rubric in rubrics.items()}
+    for rollout_id, name, detail in connection.execute(_DETAILS, {"ids": rubrics}).all() if rubrics else ():
+        component = rubrics[rollout_id].source_of(name)
+        found[rollout_id][name] = detail
+        if isinstance(component, RuleComponent) and component.takes_outputs:
+            with suppress(ValueError):  # a traceback, or JSON that was too long to keep whole
+                found[rollout_id][name] = json.loads(detail)
+    return found
 
 
 def by_rollout(rows: Iterable[Sequence[Any]]) -> dict[int, dict[str, Score]]:

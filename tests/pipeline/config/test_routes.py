@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from rewardline import ConfigError, InputError
 from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.config.setups import setup_id
 from rewardline._pipeline.scoring.groups import check_group
 from rewardline._pipeline.trainers.compatibility import RubricRouter, TrainerCapabilities
 
@@ -51,4 +54,4 @@ def test_no_match_is_an_error():
 
 
 def test_the_same_workers_serve_a_file_with_routes():
-    assert CONFIG.resources_digest() == load_config({"rubrics": RUBRICS}).resources_digest()
+    assert setup_id(CONFIG, Path()) == setup_id(load_config({"rubrics": RUBRICS}), Path())

@@ -7,7 +7,7 @@ import pytest
 from ops.harness.servers import eventually
 from rewardline._pipeline.components.format import Format
 from rewardline._pipeline.components.function import Function
-from rewardline._pipeline.rollouts.functions import FunctionSource
+from rewardline._pipeline.rollouts.function_sources import FunctionSource
 from rewardline._pipeline.rollouts.types import Rollout
 from rewardline._workers.rules.pool import Pool, RuleQueue
 from rewardline._workers.rules.prints import BURST_BYTES, DROPPING, Allowance

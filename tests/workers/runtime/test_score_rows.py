@@ -6,7 +6,8 @@ import pytest
 from rewardline import InputError
 from rewardline._pipeline.components.function import Function
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.functions import UnusableFunction, UserFunction
+from rewardline._pipeline.rollouts.function_imports import UnusableFunction
+from rewardline._pipeline.rollouts.functions import UserFunction
 from rewardline._pipeline.rollouts.turns import turn_count
 from rewardline._pipeline.rollouts.types import Failure, Outcome, Rollout
 from rewardline._pipeline.scoring.groups import check_group
