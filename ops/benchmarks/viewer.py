@@ -149,11 +149,8 @@ def time_scoring(deployment: Deployment, viewer: RunningViewer, rounds: int, sec
 
 
 def peak_megabytes(viewer: RunningViewer) -> float:
-    return (
-        int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{viewer.process.pid}/status").read_text())[0])
-        * 1024
-        / 1e6
-    )
+    status = Path(f"/proc/{viewer.process.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 
 if __name__ == "__main__":

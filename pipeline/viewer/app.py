@@ -103,7 +103,7 @@ class Site:
             self._searched if wanted.scans else self._database, summary, wanted, listing.GROUPS_SHOWN
         )
         with self._database.read() as connection:
-            rows = listing.shown_rows(connection, wanted.run, found.groups)
+            rows = listing.shown_rows(connection, wanted, found.groups)
         return page(
             "groups",
             **common,

@@ -1,8 +1,10 @@
 """Where a curve's lines, ticks and points go. `pages/parts.html` draws them as SVG."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -33,7 +35,7 @@ class Chart:
     y_ticks: list[tuple[float, float]]
     band: float
     """The room between two points."""
-    changes: list[tuple[float, str]] = field(default_factory=list)
+    changes: list[tuple[float, str]]
 
 
 def chart(
@@ -44,23 +46,20 @@ def chart(
     changes: Mapping[int, str] | None = None,
 ) -> Chart | None:
     """`by_step` has the index (split, step). A value with a unit is drawn from 0."""
-    by_step = by_step[by_step.abs() < math.inf]
-    if by_step.empty:
+    values = {key: value for key, value in by_step.items() if math.isfinite(value)}
+    if not (steps := {step for _, step in values}):
         return None
-    steps = by_step.index.get_level_values(1)
-    first, last = int(steps.min()), int(steps.max())
-    width = math.ceil((last - first + 1) / MOST_POINTS) if steps.nunique() > MOST_POINTS else 1
-    table = pd.DataFrame(
-        {"split": by_step.index.get_level_values(0), "step": steps, "value": by_step.to_numpy()}
-    )
-    points = table.groupby(["split", (table["step"] - first) // width]).agg(
-        first=("step", "min"), last=("step", "max"), value=("value", "mean")
-    )
-    low, high = float(points["value"].min()), float(points["value"].max())
+    first, last = min(steps), max(steps)
+    width = math.ceil((last - first + 1) / MOST_POINTS) if len(steps) > MOST_POINTS else 1
+    together: dict[tuple[str, int], dict[int, float]] = defaultdict(dict)
+    for (split, step), value in values.items():
+        together[split, (step - first) // width][step] = value
+    points = [(split, min(own), max(own), fmean(own.values())) for (split, _), own in together.items()]
+    low, high = min(point[-1] for point in points), max(point[-1] for point in points)
     y_ticks = _ticks(min(low, 0) if unit else low, high)
     x, y = _scale(first, last, LEFT + 8, RIGHT - 8), _scale(y_ticks[0], y_ticks[-1], BOTTOM, TOP)
     lines: dict[str, list[Point]] = {}
-    for (split, _), start, end, value in points.itertuples():
+    for split, start, end, value in points:
         named = str(start) if start == end else f"{start}-{end}"
         lines.setdefault(split, []).append(Point(x((start + end) / 2), y(value), value, named))
     whole = [int(tick) for tick in _ticks(first, last, 6) if first <= tick <= last and tick == int(tick)]

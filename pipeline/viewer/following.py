@@ -21,7 +21,7 @@ from rewardline._pipeline.viewer.summaries import Digest, RunSummary, frame, rea
 log = logging.getLogger("rewardline")
 
 # Work is followed by a rest this many times as long, so that an open viewer leaves the store to the workers.
-REST = 50
+REST = 100
 LONGEST_REST_SECONDS = 10
 PAGE_WAITS_SECONDS = 0.3
 GROUPS_IN_A_PAGE = 2048

@@ -1,7 +1,8 @@
 """Which of a run's groups a URL asks for, and in what order."""
 
+import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -16,12 +17,18 @@ from rewardline._pipeline.rollouts.dataset_rows import column
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.queries.evaluation import metadata_of
 from rewardline._pipeline.store.queries.marks import marked_rollouts
-from rewardline._pipeline.store.queries.viewer import groups_with_text, prompt_ends, rewards_by_member
+from rewardline._pipeline.store.queries.viewer import (
+    first_match,
+    groups_with_text,
+    prompt_ends,
+    rewards_by_member,
+)
 from rewardline._pipeline.viewer.summaries import RunSummary
 
 GROUPS_SHOWN = 50
 SCANNED_AT_ONCE = 1024
 SEARCH_SECONDS = 10
+AROUND_A_MATCH = 60
 
 # Each order's words, its column, and whether that ascends.
 SORTS = {
@@ -191,15 +198,27 @@ def _equals(value: Any, written: str) -> bool:
     return written == (value if isinstance(value, str) else to_json(value))
 
 
-def shown_rows(connection: Connection, run: str, groups: pd.DataFrame) -> list[dict[str, Any]]:
-    """With the end of each group's prompt, its rollouts' rewards, and its number of marks."""
+def shown_rows(connection: Connection, wanted: GroupFilter, groups: pd.DataFrame) -> list[dict[str, Any]]:
+    """With the end of each group's prompt, its rollouts' rewards, its marks, and what a search found."""
     prompts, rewards = prompt_ends(connection, groups["group"].tolist()), defaultdict(list)
     for member, _, reward in rewards_by_member(connection, groups.index.tolist()):
         rewards[member].append(reward)
-    marked = [row.group_id for row in marked_rollouts(connection, run)]
+    marks = Counter(row.group_id for row in marked_rollouts(connection, wanted.run))
     return [
         row
-        | {"prompt": prompts[row["group"]], "rewards": rewards[member], "marks": marked.count(row["group"])}
+        | {"prompt": prompts[row["group"]], "rewards": rewards[member], "marks": marks[row["group"]]}
+        | _match(connection, row["group"], wanted)
         for member, row in groups.to_dict("index").items()
         if row["group"] in prompts  # or it has just been pruned
     ]
+
+
+def _match(connection: Connection, group_id: int, wanted: GroupFilter) -> dict[str, Any]:
+    """The rollout and score to open, and the words around the match."""
+    if not wanted.text or not (
+        found := first_match(connection, group_id, wanted.text, wanted.within == "evidence")
+    ):
+        return {"position": None, "score": None, "match": None}
+    at = re.search(re.escape(wanted.text), found.text, re.IGNORECASE)
+    around = at and found.text[max(0, at.start() - AROUND_A_MATCH) : at.end() + AROUND_A_MATCH]
+    return {"position": found.position, "score": found.component, "match": around}

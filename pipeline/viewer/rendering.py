@@ -35,7 +35,7 @@ def number(value: Any, unit: str = "") -> str:
     if not known(value):
         return "\u2013"
     if unit == "share":
-        return f"{value * 100:.3g}%"
+        return f"{value * 100:.{3 if value >= 0.1 else 2}g}%"
     if unit == "seconds":
         if 0 < value < 1:
             return f"{number(value * 1000)} ms"

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from rewardline._pipeline.client.http import checked_token
 from rewardline._pipeline.common.errors import ConfigError
+from rewardline._pipeline.common.processes import collect_garbage_rarely
 from rewardline._pipeline.viewer.app import build_viewer
 from rewardline._pipeline.viewer.guard import is_loopback
 from rewardline._pipeline.web.server import address_of, http_server, listen
@@ -27,6 +28,7 @@ class Viewer:
         self.address = address_of(host, self._listener)
 
     def serve(self) -> None:
+        collect_garbage_rarely()
         self._server.run([self._listener])
 
     def serve_in_background(self) -> None:

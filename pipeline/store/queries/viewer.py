@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, case, cast, func, null, or_, select
 
 from rewardline._pipeline.common.json_values import to_json
 from rewardline._pipeline.store.db.dialects import Record, in_ids, unindexed
@@ -67,17 +67,32 @@ def score_numbers(connection: Connection, group_ids: Collection[int]) -> NamedRo
 
 def groups_with_text(connection: Connection, ids: Collection[int], text: str, in_evidence: bool) -> set[int]:
     """In their prompts, completions and tool results, or else in their scores' details and errors."""
-    found = select(rollouts.c.group_id).where(in_ids(rollouts.c.group_id), _placed)
-    if in_evidence:
-        said = _has(connection, scores.c.detail, text) | _has(connection, scores.c.error, text)
-        return set(connection.scalars(found.join(scores).where(said).distinct(), {"ids": ids}))
-    written = (
-        _has(connection, rollouts.c.completion, text)
-        | _has(connection, rollouts.c.prompt, text)
-        | _has(connection, cast(rollouts.c.completion_messages, Text), to_json(text)[1:-1])
-    )
+    found = _with_text(connection, text, in_evidence)[0]
     asked = select(groups.c.id).where(in_ids(groups.c.id), _has(connection, whole("prompt"), text))
-    return set(connection.scalars(found.where(written).union(asked), {"ids": ids}))
+    return set(connection.scalars(found.distinct() if in_evidence else found.union(asked), {"ids": ids}))
+
+
+def first_match(connection: Connection, group_id: int, text: str, in_evidence: bool) -> Record | None:
+    """The `position`, the `text` and any `component` of the group's first rollout that has it."""
+    found, which = _with_text(connection, text, in_evidence)
+    component = scores.c.component if in_evidence else null()
+    first = found.with_only_columns(rollouts.c.position, which.label("text"), component.label("component"))
+    return connection.execute(first.order_by(rollouts.c.position).limit(1), {"ids": [group_id]}).first()
+
+
+def _with_text(
+    connection: Connection, text: str, in_evidence: bool
+) -> tuple[Select[*tuple[Any, ...]], ColumnElement[Any]]:
+    """The groups of the rollouts that have it, and the column in which a rollout does."""
+    searched: list[tuple[ColumnElement[Any], str]] = [
+        (rollouts.c.completion, text),
+        (rollouts.c.prompt, text),
+        (cast(rollouts.c.completion_messages, Text), to_json(text)[1:-1]),
+    ]
+    searched = [(scores.c.detail, text), (scores.c.error, text)] if in_evidence else searched
+    tests = [(_has(connection, column, written), column) for column, written in searched]
+    found = select(rollouts.c.group_id).select_from(rollouts.join(scores) if in_evidence else rollouts)
+    return found.where(in_ids(rollouts.c.group_id), _placed, or_(*(test for test, _ in tests))), case(*tests)
 
 
 def _has(connection: Connection, column: ColumnElement[Any], text: str) -> ColumnElement[bool]:

@@ -136,7 +136,7 @@ def test_filters_search_and_the_keys_that_walk_through_what_was_found(page):
     page.wait_for_url(re.compile("text=SURELY.*only=disputed"))
     page.keyboard.press("j")
     page.keyboard.press("Enter")
-    expect(page.locator("mark")).to_have_text("surely")
+    expect(page.locator(".chosen mark")).to_have_text("surely")
     page.wait_for_load_state()
     page.keyboard.press("n")
     expect(page.locator("h1")).to_contain_text("Group easy step 1")
@@ -180,7 +180,7 @@ def test_markup_stays_text_on_every_page(page):
     page.get_by_role("link", name="crash").click()
     page.get_by_label("Search").fill(MARKUP[:50])
     page.keyboard.press("Enter")
-    expect(page.locator("mark")).to_have_text(MARKUP[:50])
+    expect(page.locator("mark")).to_have_text([MARKUP[:50]] * 2)
     assert is_clean()
     page.locator("td.name a").click()
     assert page.locator(".said .text").first.text_content() == MARKUP
@@ -194,7 +194,7 @@ def test_an_agents_reasoning_calls_results_images_and_turn_advantages(page):
     page.goto("/group?run=agents&step=0&id=door")
     episode = page.locator(".rollout").first
     expect(episode.locator(".reasoning .text")).to_have_text(["The door first.", "<think>So, blue.</think>"])
-    expect(episode.locator(".call")).to_have_text('look {"at": "door"}')
+    expect(episode.locator(".call")).to_have_text('look{"at": "door"}')
     expect(episode.locator(".block.result")).to_have_text("It is blue.")
     # The rewards 1 and 0 give the rollout 0.5. Its first turn's return is 0.5 above the mean.
     expect(episode.locator(".turn-advantage")).to_have_text(["advantage +1", "advantage +0.5"])

@@ -146,6 +146,8 @@ def test_search_takes_the_text_literally_in_any_case(store, pages):
     found |= {"test 3": "", "' OR 1=1 --": "", "\0": ""} | ({"GRÖßE": "b"} if store.database.file else {})
     assert {text: pages.names(text=text) for text in found} == found
     assert pages.names(text="Test 3", within="evidence") == "a"
+    assert "position=0&amp;score=a" in pages.read("groups", text="Test 3", within="evidence")
+    assert "#1: … Größe [^]*?…" in pages.words("groups", text="größe")
 
 
 @pytest.mark.parametrize("parameters", [{}, {"text": "1"}, {"text": "1", "patience": 0}], ids=str)
