@@ -110,7 +110,7 @@ def watched(viewer: RunningViewer) -> Iterator[None]:
         pause = 0.0
         while not closed.wait(pause):
             took = viewer.http.get("/run?run=run").raise_for_status().elapsed.total_seconds()
-            pause = min(max(2, 40 * took), 15)
+            pause = min(max(2, 25 * took), 10)
 
     (thread := threading.Thread(target=watch)).start()
     yield

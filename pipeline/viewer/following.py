@@ -22,6 +22,7 @@ log = logging.getLogger("rewardline")
 
 # Work is followed by a rest this many times as long, so that an open viewer leaves the store to the workers.
 REST = 100
+SUMMARY_REST = 25
 LONGEST_REST_SECONDS = 10
 PAGE_WAITS_SECONDS = 0.3
 GROUPS_IN_A_PAGE = 2048
@@ -33,10 +34,12 @@ _Kept = TypeVar("_Kept")
 class Refreshed(Generic[_Kept]):
     """A value that a thread works out again when it is asked for. `work` yields it, perhaps in stages."""
 
-    def __init__(self, work: Callable[[], Iterator[_Kept]], longest_rest: float = math.inf) -> None:
+    def __init__(
+        self, work: Callable[[], Iterator[_Kept]], rest: float, longest_rest: float = math.inf
+    ) -> None:
         self.value: _Kept | None = None
         self.trouble: str | None = None
-        self._work, self._longest_rest = work, longest_rest
+        self._work, self._rest, self._longest_rest = work, rest, longest_rest
         self._due_at, self._lock = 0.0, threading.Lock()
 
     def get(self, patience: float) -> _Kept | None:
@@ -61,7 +64,7 @@ class Refreshed(Generic[_Kept]):
             log.exception("the viewer could not read a run")
             self.trouble = f"the viewer failed with {type(error).__name__}; see its log"
         ended = time.monotonic()
-        self._due_at = ended + min(REST * (ended - started), self._longest_rest)
+        self._due_at = ended + min(self._rest * (ended - started), self._longest_rest)
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,8 @@ class FollowedRun:
     def __init__(self, database: Database, name: str) -> None:
         self._database, self._name = database, name
         self._list_all_at = 0.0
-        self.summary = Refreshed(self._summaries, LONGEST_REST_SECONDS)
-        self.checked = Refreshed(self._checks)
+        self.summary = Refreshed(self._summaries, SUMMARY_REST, LONGEST_REST_SECONDS)
+        self.checked = Refreshed(self._checks, REST)
 
     def _summaries(self) -> Iterator[RunSummary]:
         """The newest groups come first, since a long run takes seconds to read."""

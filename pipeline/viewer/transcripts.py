@@ -14,12 +14,13 @@ from rewardline._pipeline.rollouts.text import as_messages, tool_calls_of
 from rewardline._pipeline.rollouts.types import Content, Message
 
 _STORED_IMAGE = re.compile('"sha256:([0-9a-f]{64})"')
+_FENCED = re.compile(r"(?ms)^(```.*?(?:^```[ ]*$|\Z))")
 _TINY_IMAGE = re.compile('"(data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+)"')
 
 
 @dataclass(frozen=True)
 class TextBlock:
-    kind: Literal["text", "reasoning", "call", "result", "image", "other"]
+    kind: Literal["text", "code", "reasoning", "call", "result", "image", "other"]
     text: str
     """For an image, its address on this site."""
     label: str = ""
@@ -79,10 +80,16 @@ def _around_reasoning(text: str, marks: Marks) -> Iterator[TextBlock]:
     """The marks stay in view, since a format may be scored by them."""
     at = 0
     for start, end in marks.reasoning_spans(text):
-        yield TextBlock("text", text[at:start].strip("\n"))
+        yield from _around_code(text[at:start])
         yield TextBlock("reasoning", text[max(at, start) : end])
-        at = end
-    yield TextBlock("text", text[at:].lstrip("\n") if at else text)
+        at = end + text.startswith("\n", end)
+    yield from _around_code(text[at:])
+
+
+def _around_code(text: str) -> Iterator[TextBlock]:
+    """A block begins on a line of its own, which takes the place of one line break."""
+    for at, piece in enumerate(_FENCED.split(text)):
+        yield TextBlock("code" if at % 2 else "text", piece.removeprefix("\n") if at else piece)
 
 
 def _image(part: dict[str, Any]) -> TextBlock:

@@ -2,14 +2,18 @@
 
 import re
 import shutil
+import subprocess
+import threading
 from types import SimpleNamespace
 
 import pytest
 
-from ops.harness.deployment import group, rubric
+from ops.harness.deployment import COMMAND, group, rubric
 from ops.harness.scripted_endpoint import chat, scripted_endpoint
 from ops.harness.servers import eventually
 from ops.harness.viewer import RunningViewer
+from rewardline._pipeline.viewer.app import build_viewer
+from rewardline._pipeline.web.server import address_of, http_server, listen
 from tests.support.images import anthropic_part, openai_part, text, user
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -241,3 +245,34 @@ def test_another_sites_page_can_neither_read_nor_post(browser, site):
         page.get_by_role("button").click()
         expect(page.locator("body")).to_contain_text("no requests from another site")
     assert site.deployment.sql(f"SELECT mark FROM rollouts WHERE id = {rollout}") == [(None,)]
+
+
+@pytest.mark.thorough
+def test_up_serves_the_viewer(browser, deploy):
+    with deploy("embedded", {"rubrics": {"default": rubric(correct={"type": "math"})}}) as deployment:
+        command = [*COMMAND, "up", "--config", "rewards.yaml", "--flower-port", "0", "--viewer-port", "0"]
+        up = deployment.spawn(command, stdout=subprocess.PIPE, text=True)
+        with browser.new_context() as context:
+            page = context.new_page()
+            page.goto(next(line for line in up.stdout if line.startswith("viewer:")).split()[1])
+            expect(page.locator("#runs")).to_contain_text("No run")
+            deployment.client("first").submit(sums(0)).wait()
+            expect(page.get_by_role("link", name="first")).to_be_visible()
+            up.terminate()
+            assert up.wait() == 0
+            expect(page.get_by_role("status")).to_contain_text("Not updating")
+
+
+@pytest.mark.thorough
+def test_signing_in_with_the_token(browser, site):
+    server = http_server(build_viewer(site.deployment.database.url.render_as_string(False), "a+token"))
+    with listen("127.0.0.1", 0) as listener, browser.new_context() as context:
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        page = context.new_page()
+        page.goto(f"{address_of('127.0.0.1', listener)}/group?run=exp&step=2&id=hard")
+        for token, shown in [("guess", "not the token"), ("a+token", "What is 3 * 3?")]:
+            page.get_by_label("REWARDLINE_TOKEN").fill(token)
+            page.keyboard.press("Enter")
+            expect(page.locator("main")).to_contain_text(shown)
+        server.should_exit = True
+        thread.join()
