@@ -49,6 +49,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
     def __getattr__(name: str) -> Any:
         for module, names in _MODULES.items():
             if name in names:
-                globals()[name] = getattr(_import_module(f"rewardline._pipeline.{module}"), name)
+                with _import_module("rewardline._pipeline.common.processes").without_garbage_collection():
+                    globals()[name] = getattr(_import_module(f"rewardline._pipeline.{module}"), name)
                 return globals()[name]
         raise AttributeError(f"module 'rewardline' has no attribute {name!r}")

@@ -59,7 +59,7 @@ def measure(deployment: Deployment) -> str:
     (tenth, _), (whole, client_mb) = step(deployment, GROUPS // 10), step(deployment, GROUPS)
     peaks: Counter[int] = Counter()
     for worker in (psutil.Process(each.pid) for each in workers):
-        for process in (worker, *worker.children()):
+        for process in (worker, *worker.children(recursive=True)):
             with suppress(FileNotFoundError, StopIteration):
                 peaks[process.pid] = peak_mb(process.pid)
     return (

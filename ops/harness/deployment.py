@@ -70,9 +70,11 @@ class Deployment:
             child.kill()
         self.database.close()
 
-    def client(self, run: str | None = None, config: Mapping[str, Any] | Path | None = None) -> Client:
+    def client(
+        self, run: str | None = None, config: Mapping[str, Any] | Path | None = None, details: bool = False
+    ) -> Client:
         with mock.patch.dict(os.environ, self.env):
-            self._clients.append(Client(config or self.config, run=run))
+            self._clients.append(Client(config or self.config, run=run, details=details))
         return self._clients[-1]
 
     def async_client(self, run: str | None = None) -> AsyncClient:

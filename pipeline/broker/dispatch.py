@@ -10,7 +10,6 @@ from itertools import product
 from typing import Any
 
 from celery import Celery
-from redis import ResponseError
 
 from rewardline._pipeline.broker.redis_url import split_tls
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError, first_line
@@ -56,6 +55,8 @@ def celery_app(broker_url: str) -> Any:
 
 
 def _is_cluster(client: Any) -> bool:
+    from redis import ResponseError  # slow, and an embedded stack has no use for it
+
     with suppress(ResponseError):  # a server may forbid INFO
         return bool(client.info("cluster").get("cluster_enabled"))
     return False

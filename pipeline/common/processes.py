@@ -8,8 +8,8 @@ import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,30 +23,39 @@ def how_it_ended(code: int) -> str:
     return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
 
 
-class ManagedProcess:
-    """A process in a group of its own, which is killed whole when this process ends, even by `kill -9`.
+class GuardedGroup:
+    """A process group that is killed whole when this process ends, even by `kill -9`.
 
-    A shell in that group waits on a pipe that only we hold. Unlike a thread in the child, it works
+    A shell in that group waits on a pipe that only we hold. Unlike a thread in a child, it works
     while the child is stuck in C code, and it reaches whatever the child has started.
     """
 
-    def __init__(self, command: Sequence[str], **options: Any) -> None:
+    def __init__(self) -> None:
         guard = ["/bin/sh", "-c", "trap '' TERM INT HUP; read -r line; kill -s KILL 0"]
         self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, process_group=0)
-        try:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, process_group=self._guard.pid, **options
-            )
-        except OSError:
+        self.id = self._guard.pid
+
+    def kill(self) -> None:
+        if self._guard.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.id, signal.SIGKILL)
             self._guard.communicate()
+
+
+class ManagedProcess:
+    """A process in a guarded group of its own."""
+
+    def __init__(self, command: Sequence[str], stdin: Any = subprocess.DEVNULL, **options: Any) -> None:
+        self._group = GuardedGroup()
+        try:
+            self.process = subprocess.Popen(command, stdin=stdin, process_group=self._group.id, **options)
+        except OSError:
+            self._group.kill()
             raise
 
     def kill(self) -> int:
         """End the whole group, and return the process's exit code."""
-        if self._guard.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._guard.pid, signal.SIGKILL)
-            self._guard.communicate()
+        self._group.kill()
         self.process.kill()  # in case it has left the group
         return self.process.wait()
 
@@ -82,6 +91,18 @@ def _show_as(arguments: Sequence[str]) -> None:
     start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:47])
     if size := end - start:  # some sandboxes do not tell
         ctypes.memmove(start, b"\0".join(map(os.fsencode, arguments))[: size - 1].ljust(size, b"\0"), size)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For imports, which make many objects and little garbage. It saves a fifth of their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def collect_garbage_rarely(objects_between: int = 50_000) -> None:

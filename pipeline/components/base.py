@@ -231,7 +231,7 @@ class RuleComponent(Component):
     """One that is scored in a child process of a rules worker."""
 
     imports_slowly: ClassVar[bool] = False
-    """Then each child loads it before taking any work."""
+    """Then it is loaded once, in the process from which the children are forked."""
 
     def load(self, name: str, source: FunctionSource) -> LoadedRule:
         """Called in the child before each run of calls, outside the `timeout`."""

@@ -17,7 +17,7 @@ ENTRY_POINTS = "rewardline.components"
 
 
 @cache
-def _built_in() -> dict[str, type[Component]]:
+def built_in_types() -> dict[str, type[Component]]:
     modules = [
         import_module(f"{__package__}.{each.name}")
         for each in pkgutil.iter_modules([str(Path(__file__).parent)])
@@ -35,11 +35,11 @@ def _name_of(candidate: Any) -> str | None:
 
 @cache
 def component_type(name: str) -> type[Component]:
-    if name in _built_in():
-        return _built_in()[name]
+    if name in built_in_types():
+        return built_in_types()[name]
     installed = entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
-        known = ", ".join(map(repr, sorted({*_built_in(), *installed.names})))
+        known = ", ".join(map(repr, sorted({*built_in_types(), *installed.names})))
         raise ValueError(f"unknown type '{name}'; choose from {known}")
     target = installed[name].value
     try:

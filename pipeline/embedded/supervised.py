@@ -4,8 +4,10 @@ import json
 import logging
 import os
 import secrets
+import socket
 import sys
 import time
+from collections.abc import Collection
 from typing import Any, Self
 
 from rewardline._pipeline.common.processes import ManagedProcess, as_fork, how_it_ended, python_module
@@ -17,9 +19,20 @@ log = logging.getLogger("rewardline")
 
 WORKERS = "rewardline._workers"
 FORKS = sys.platform == "linux"  # macOS's own libraries do not survive a fork
+TEMPLATE_ON_STDIN = "REWARDLINE_TEMPLATE_ON_STDIN"
 RESTART_SECONDS = 2
 DRAIN_SECONDS = 3
 RETIRE_SECONDS = 30
+
+
+RuleTemplate = tuple[ManagedProcess, socket.socket]
+
+
+def start_template(types: Collection[str], **options: Any) -> RuleTemplate:
+    """The process from which a rules worker has its children forked, and the socket to it."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        return ManagedProcess(python_module(f"{WORKERS}.rules.template", *types), theirs, **options), ours
 
 
 class Supervised:
@@ -35,9 +48,12 @@ class Supervised:
         with self._log.open("ab") as output:
             self.child = ManagedProcess(self._command, stdout=output, stderr=output, **self._options())
 
+    def kill(self) -> int:
+        return self.child.kill()
+
     def revive(self) -> None:
         if self.child.process.poll() is not None and time.monotonic() > self._started + RESTART_SECONDS:
-            name, code = self.name, self.child.kill()
+            name, code = self.name, self.kill()
             log.warning("%s ended with %s", name, how_it_ended(code), extra={"service": name, "code": code})
             self._start()
 
@@ -51,7 +67,9 @@ class SupervisedWorker(Supervised):
         snapshot: dict[str, Any],
         events: bool,
         offer: dict[str, Any],
+        template: RuleTemplate | None,
     ) -> None:
+        self._template = template
         self._home, self._offer, self._files = home, offer, f"{queue}-{secrets.token_hex(4)}"
         self.inbox, self.was_ready, self._retire_by = place.inbox, False, 0.0
         # A copy, so that a worker restarted days later is not changed by edits to any file.
@@ -64,10 +82,22 @@ class SupervisedWorker(Supervised):
         ]
         options += ["--place", *place, *(["--events"] if events else [])]
         super().__init__(home, queue, [offer["python"], *python_module(WORKERS, queue, *options)[1:]])
+        if template:
+            template[1].close()
+
+    def kill(self) -> int:
+        code = super().kill()
+        if self._template:
+            self._template[0].kill()
+            self._template = None
+        return code
 
     def _options(self) -> dict[str, Any]:
         environment, folder = self._offer["environment"], self._offer["folder"]
-        options = {"env": environment, "cwd": folder if os.path.isdir(folder) else None}
+        options: dict[str, Any] = {"cwd": folder if os.path.isdir(folder) else None}
+        if self._template:
+            environment, options["stdin"] = environment | {TEMPLATE_ON_STDIN: "1"}, self._template[1]
+        options["env"] = environment
         # A model's libraries read their variables as the process starts, and take far longer than ours.
         alike = self._command[0] == sys.executable and environment.get("PYTHONPATH") == os.getenv(
             "PYTHONPATH"
@@ -93,6 +123,6 @@ class SupervisedWorker(Supervised):
 
     def has_retired(self) -> bool:
         if ended := self.child.process.poll() is not None or time.monotonic() > self._retire_by:
-            self.child.kill()
+            self.kill()
             self._home.delete(f"{self._files}.*")
         return ended

@@ -22,9 +22,18 @@ from typing import Any
 
 from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.logs import configure_logging
+from rewardline._pipeline.common.processes import without_garbage_collection
+from rewardline._pipeline.common.worker_kinds import RULES_QUEUE
 from rewardline._pipeline.embedded.home import READY, Enrolment, Home, release
 from rewardline._pipeline.embedded.roster import StackPlace, Staffing, write_whole
-from rewardline._pipeline.embedded.supervised import FORKS, WORKERS, Supervised, SupervisedWorker
+from rewardline._pipeline.embedded.supervised import (
+    FORKS,
+    WORKERS,
+    RuleTemplate,
+    Supervised,
+    SupervisedWorker,
+    start_template,
+)
 
 log = logging.getLogger("rewardline")
 
@@ -41,6 +50,23 @@ class Supervisor:
         self._retiring: list[SupervisedWorker] = []
         self._offers: dict[str, dict[str, Any]] = {}
         self._unread = b""
+        self._templates: dict[str, RuleTemplate] = {}
+        """By the id of the rules worker that each waits for."""
+
+    def preload(self) -> None:
+        """Import what workers need, while the first client's rules import theirs on another core."""
+        self._read_offers()
+        for client, offer in list(self._offers.items())[:1]:
+            enrolment = self._home.enrolment(client)
+            is_ours = offer["python"] == sys.executable and offer["environment"].items() <= os.environ.items()
+            if enrolment and is_ours and (name := enrolment.workers.get(RULES_QUEUE)):
+                rubrics = enrolment.snapshot["sections"]["rubrics"].values()
+                types = {each["type"] for rubric in rubrics for each in rubric["components"].values()}
+                self._templates[name] = start_template(types)
+        if FORKS:
+            with without_garbage_collection():
+                import_module(f"{WORKERS}.runtime.preload")
+            gc.freeze()
 
     def run(self) -> None:
         while not self._home.stop_request.exists():
@@ -66,7 +92,7 @@ class Supervisor:
             with suppress(subprocess.TimeoutExpired):
                 worker.wait(max(0, deadline - time.monotonic()))
         for each in [*self._workers.values(), *self._retiring, *self._servers]:
-            each.child.kill()
+            each.kill()
         for pattern in ("*.snapshot", "roster.json"):
             self._home.delete(pattern)
 
@@ -110,7 +136,13 @@ class Supervisor:
         inboxes = (f"{queue}~{number}" if number > 1 else queue for number in count(1))
         inbox = next(each for each in inboxes if each not in taken)
         self._workers[name] = SupervisedWorker(
-            self._home, queue, StackPlace(name, inbox), snapshot, bool(self._plan.flower_url), offer
+            self._home,
+            queue,
+            StackPlace(name, inbox),
+            snapshot,
+            bool(self._plan.flower_url),
+            offer,
+            self._templates.pop(name, None),
         )
 
     def _write_roster(self, clients: dict[str, Enrolment]) -> None:
@@ -136,11 +168,7 @@ def main(home: Home) -> None:
     signal.signal(signal.SIGTERM, lambda *_: home.stop_request.touch())
     supervisor = Supervisor(home)
     try:
-        if FORKS:
-            gc.disable()  # importing makes many objects and little garbage
-            import_module(f"{WORKERS}.runtime.preload")
-            gc.freeze()
-            gc.enable()
+        supervisor.preload()
         supervisor.run()
     except FileNotFoundError:
         log.warning("the home is gone")

@@ -4,6 +4,7 @@ import ast
 import inspect
 import io
 import linecache
+import marshal
 import site
 import sys
 import sysconfig
@@ -80,9 +81,13 @@ def pickle_function(function: Callable[..., Any], folder: Path) -> FunctionSourc
 
     own = getattr(inspect.unwrap(getattr(function, "func", function)), "__module__", None)
     used: set[str] = set()
+    quoted: set[str] = set()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if inspect.iscode(value):  # cloudpickle would drop its file's name, which a crash should tell
+                quoted.add(value.co_filename)
+                return marshal.loads, (marshal.dumps(value),)
             module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
             if isinstance(module, str) and (module != own or not _is_definition(value)):
                 used.add(module)
@@ -94,15 +99,17 @@ def pickle_function(function: Callable[..., Any], folder: Path) -> FunctionSourc
         cloudpickle.register_pickle_by_value(sys.modules[str(own)])
     try:
         Pickler(pickled := io.BytesIO()).dump(function)
+        repeatable = cloudpickle.dumps(function)
     finally:
         if by_value:
             cloudpickle.unregister_pickle_by_value(sys.modules[str(own)])
     users = sorted(filter(_is_users, used))
     homes = [root for module in users if (root := _root_of(module.partition(".")[0]))]
     files = _with_imports([each for module in users for each in _with_parents(module)], homes)
-    version = _version(pickled.getvalue(), files)
-    if cell := getattr(getattr(function, "__code__", None), "co_filename", None):
-        files.append(SourceFile("", cell, "".join(linecache.getlines(cell)).encode(errors="replace")))
+    version = _version(repeatable, files)
+    files += [
+        SourceFile("", each, "".join(linecache.getlines(each)).encode(errors="replace")) for each in quoted
+    ]
     roots = tuple(str(Path(each).absolute()) for each in sys.path if not is_installed(each))
     return FunctionSource(folder, f"{INLINE}:v{version}", pickled.getvalue(), tuple(files), roots, version)
 

@@ -7,26 +7,29 @@ import sys
 import click
 
 from rewardline._pipeline.common.errors import RewardlineError
-from rewardline.cli import (
-    _allocate,
-    _amend,
-    _calibrate,
-    _check,
-    _evaluate,
-    _export,
-    _flower,
-    _init,
-    _inspect,
-    _metrics,
-    _operate,
-    _reload,
-    _replay,
-    _score,
-    _serve,
-    _try,
-    _view,
-)
-from rewardline.cli._terminal import LogToTerminal, shown
+from rewardline._pipeline.common.processes import without_garbage_collection
+
+with without_garbage_collection():
+    from rewardline.cli import (
+        _allocate,
+        _amend,
+        _calibrate,
+        _check,
+        _evaluate,
+        _export,
+        _flower,
+        _init,
+        _inspect,
+        _metrics,
+        _operate,
+        _reload,
+        _replay,
+        _score,
+        _serve,
+        _try,
+        _view,
+    )
+    from rewardline.cli._terminal import LogToTerminal, shown
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

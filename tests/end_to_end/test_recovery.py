@@ -9,11 +9,11 @@ from ops.harness.deployment import group, rubric
 from ops.harness.servers import eventually
 
 FUNCTIONS = """
-import os, time
+import os, psutil, time
 
 def number(completion):
     if completion == "fatal":
-        os.kill(os.getppid(), 9)
+        psutil.Process(os.getpgrp()).parent().kill()  # the worker started our process group
         time.sleep(60)
     return int(completion)
 """

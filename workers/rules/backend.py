@@ -41,14 +41,10 @@ class RulesBackend:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._most_growth_mb = _whole_number("REWARDLINE_RULE_MEMORY_MB", RuleSpec.most_growth_mb)
-        rules = [self._rule(name, each) for _, name, each in config.components() if each.queue == RULES_QUEUE]
-        slow_to_import = next((rule for rule in rules if rule.component.imports_slowly), None)
-        self._pool = Pool(_pool_size(), slow_to_import)
+        self._pool = Pool(_pool_size(), {each.type for _, _, each in config.components()})
         for path, name, component in config.components():
             if component.queue == RULES_QUEUE and (problem := self._prepared(name, component).problem):
                 raise config.error(next(([*used[1:]] for used in component.uses), path), problem)
-        if slow_to_import:
-            self._pool.warm_up()
 
     def scorer(self, name: str, component: Component, verdicts: VerdictStore | None) -> Scorer:
         is_async = self._prepared(name, component).is_async

@@ -23,11 +23,11 @@ from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec,
 
 TICK_SECONDS = 0.05
 
-_PID = os.getpid()
+_pid = 0
 
 
 def _end_if_forked(code: int) -> None:
-    if os.getpid() != _PID:
+    if os.getpid() != _pid:
         os._exit(code)
 
 
@@ -174,9 +174,11 @@ def serve(parent: Parent) -> None:
         parent.send(Stop.GROWN if growth.is_too_much(rule) else Stop.READY)
 
 
-if __name__ == "__main__":
+def main(descriptor: int) -> None:
+    global _pid
+    _pid = os.getpid()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # a kill would lose users' prints
     try:
-        serve(Parent(int(sys.argv[1])))
+        serve(Parent(descriptor))
     except (EOFError, ConnectionError):
         sys.exit()

@@ -8,9 +8,11 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from rewardline._pipeline.components.base import BuiltInRule
+from rewardline._workers.rules.forks import Forker
 from rewardline._workers.rules.process import Call, Child
 from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec
 from rewardline._workers.runtime.interface import ScoreFuture
@@ -49,9 +51,9 @@ class RuleQueue:
 
 
 class Pool:
-    def __init__(self, size: int, warm_up: RuleSpec | None = None) -> None:
-        """Each child imports what `warm_up` needs before it is given any call."""
-        self.size, self._warm_up = size, warm_up
+    def __init__(self, size: int, types: Collection[str] = ()) -> None:
+        """Each child begins with what components of these types are slow to import."""
+        self.size, self._forker = size, Forker(types)
         self._threads = ThreadPoolExecutor(MOST_THREADS, "rule")
         self._changed = threading.Condition()
         self._queues: dict[RuleQueue, None] = {}
@@ -63,19 +65,12 @@ class Pool:
     def prepare(self, rule: RuleSpec) -> Prepared:
         """Never waits for a busy child."""
         with self._changed:
-            child = self._idle.pop() if self._idle else Child()
+            child = self._idle.pop() if self._idle else Child(self._forker)
         prepared = child.prepare(rule)
         with self._changed:
             self._idle.append(child)
             self._dispatch()
         return prepared
-
-    def warm_up(self) -> None:
-        """Have `size` children ready soon."""
-        with self._changed:
-            children, self._idle = self._idle, []
-            for child in [*children, *(Child() for _ in range(self.size - len(children)))]:
-                self._start(child)
 
     def submit(self, queue: RuleQueue, calls: list[Call]) -> None:
         with self._changed:
@@ -97,10 +92,6 @@ class Pool:
         room = {False: self.size, True: self.size}
         for queue in slow:
             room[slow[queue]] -= len(queue.started_at)
-        # A child that is starting may be importing for seconds, which most rules need not wait for.
-        starved = [each for each in slow if not (each.started_at or each.rule.component.imports_slowly)]
-        if any(slow.values()) and starved and not self._idle:
-            self._idle.append(Child())
         while self._idle:
             due = [
                 each
@@ -121,11 +112,11 @@ class Pool:
         wanted = max(wanted, sum(not each.started_at for each in slow))
         spare = any(slow.values())  # so that a quick rule need not wait for a process to start
         for _ in range(wanted + spare - len(self._idle) - self._starting):
-            self._start(Child())
+            self._start(Child(self._forker))
 
     def _start(self, child: Child) -> None:
         def start() -> None:
-            child.prepare(self._warm_up)
+            child.prepare(None)
             with self._changed:
                 self._starting -= 1
                 self._idle.insert(0, child)

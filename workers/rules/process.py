@@ -2,18 +2,15 @@
 
 import logging
 import secrets
-import socket
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from typing import Any
 
-from rewardline._pipeline.common.processes import ManagedProcess, how_it_ended, python_module
+from rewardline._pipeline.common.processes import how_it_ended
 from rewardline._pipeline.rollouts.types import Failure, Outcome
-from rewardline._workers.rules.prints import forward_prints
+from rewardline._workers.rules.forks import Fork, Forker
 from rewardline._workers.rules.protocol import Prepared, RuleSpec, Stop
 from rewardline._workers.runtime.interface import Job, ScoreFuture, resolve
 
@@ -42,8 +39,9 @@ class ChildLost(Exception):
 class Child:
     """Started when first needed."""
 
-    def __init__(self) -> None:
-        self._running: tuple[ManagedProcess, Connection] | None = None
+    def __init__(self, forker: Forker) -> None:
+        self._forker = forker
+        self._running: Fork | None = None
         self._request = ""
         self.imported: set[str] = set()
 
@@ -104,14 +102,14 @@ class Child:
             self._kill()
 
     def _send(self, rule: RuleSpec | None, jobs: list[Job]) -> Prepared:
-        if self._running and self._running[0].process.poll() is not None:
+        if self._running and self._running.connection.poll():
             self._kill()  # it died while idle, which is no rollout's fault
         self._request = secrets.token_hex(8)
         if rule and rule.source.target in self.imported:
             rule = replace(rule, source=rule.source.brief())
         with self._watched():
-            self._running = self._running or _started()
-            self._running[1].send((self._request, rule, [job.rollouts for job in jobs]))
+            self._running = self._running or self._forker.fork()
+            self._running.connection.send((self._request, rule, [job.rollouts for job in jobs]))
         prepared: Prepared = self._receive(IMPORT_SECONDS, f"importing took more than {IMPORT_SECONDS} s")
         if not prepared.problem:
             self.imported.add(rule.source.target if rule else "")
@@ -121,8 +119,8 @@ class Child:
         assert self._running
         failure = Failure("timeout", lateness)
         with self._watched():
-            if self._running[1].poll(max(0, seconds)):
-                request, answer = self._running[1].recv()
+            if self._running.connection.poll(max(0, seconds)):
+                request, answer = self._running.connection.recv()
                 if request == self._request:
                     return answer
                 failure = Failure("crash", "its process answered another call")
@@ -139,19 +137,6 @@ class Child:
 
     def _kill(self) -> int:
         assert self._running
-        (process, connection), self._running = self._running, None
+        fork, self._running = self._running, None
         self.imported = set()
-        connection.close()
-        return process.kill()
-
-
-def _started() -> tuple[ManagedProcess, Connection]:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        command = python_module("rewardline._workers.rules.child", str(theirs.fileno()))
-        child = ManagedProcess(
-            command, pass_fds=[theirs.fileno()], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0
-        )
-        assert child.process.stdout
-        forward_prints(child.process.stdout)
-        return child, Connection(ours.detach())
+        return fork.kill()

@@ -2,12 +2,23 @@
 
 from importlib import import_module
 
-from rewardline._pipeline.components.registry import component_type
+from rewardline._pipeline.components.registry import built_in_types
 
 for _module in (
     "rewardline._workers.runtime.launch",
     "rewardline._workers.rules.backend",
     "rewardline._pipeline.broker.sqlite_transport",
+    # Celery imports these only as a worker starts.
+    "celery.app.amqp",
+    "celery.app.trace",
+    "celery.apps.worker",
+    "celery.backends.base",
+    "celery.concurrency.thread",
+    "celery.worker.components",
+    "celery.worker.consumer",
+    "celery.worker.strategy",
+    "kombu.matcher",
+    "sqlalchemy.dialects.mysql",  # named by kombu's tables
 ):
     import_module(_module)
-component_type("function")  # and so all the built-in types
+built_in_types()

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from sqlalchemy import Connection, exists, func, inspect, select
 
 from rewardline._pipeline.common.errors import RewardlineError
+from rewardline._pipeline.common.processes import without_garbage_collection
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.store.db.connection import (
     COMMAND_SILENCE_SECONDS,
@@ -86,17 +87,23 @@ def stated_revision(connection: Connection) -> str | None:
 
 
 def migrate(database: Database, to: str = "head") -> None:
-    from alembic import command
-    from alembic.config import Config
+    with _alone(database) as connection:
+        refuse_newer(database, found := revision(database))
+        if found != REVISION:  # else another process has just done it, and Alembic need not be loaded
+            _upgrade(connection, to)
+
+
+def _upgrade(connection: Connection, to: str) -> None:
+    with without_garbage_collection():
+        from alembic import command
+        from alembic.config import Config
 
     package = find_spec("rewardline_migrations")
     assert package and package.submodule_search_locations
     config = Config()
     config.set_main_option("script_location", package.submodule_search_locations[0].replace("%", "%%"))
-    with _alone(database) as connection:
-        refuse_newer(database, revision(database))
-        config.attributes["connection"] = connection
-        command.upgrade(config, to)
+    config.attributes["connection"] = connection
+    command.upgrade(config, to)
 
 
 def refuse_newer(database: Database, found: str | None) -> None:
