@@ -9,6 +9,7 @@ from rewardline._pipeline.client.polling import Poller
 from rewardline._pipeline.common.errors import ConfigError, RewardlineError
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
+from rewardline._pipeline.config.setups import key_digests
 from rewardline._pipeline.embedded.home import Home
 from rewardline._pipeline.embedded.reloading import new_workers, running_clients
 from rewardline._pipeline.store.db.connection import Database
@@ -50,7 +51,7 @@ def reload_workers(config: Config, settings: Settings, database: Database) -> li
             said += _changes(before, meanings) + [
                 f"replaced the {queue} worker" for queue in sorted(replaced)
             ]
-    return list(dict.fromkeys(said + shared.restart()))
+    return list(dict.fromkeys(said + shared.restart() + shared.kept_keys(key_digests(config))))
 
 
 class SharedReload:
@@ -93,6 +94,14 @@ class SharedReload:
                 for line in _changes([self.workers[name].meanings], self._answers[name]["meanings"])
             ),
             *(f"reloaded {name}" for name in changed),
+        ]
+
+    def kept_keys(self, ours: Mapping[str, str]) -> list[str]:
+        return [
+            f"{name} keeps its own {variable}, which differs from yours; to change that, restart it"
+            for name, answer in self._answers.items()
+            for variable, digest in answer["keys"].items()
+            if ours.get(variable, digest) != digest
         ]
 
     def _live(self) -> dict[str, Record]:

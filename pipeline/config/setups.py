@@ -42,6 +42,11 @@ def key_variables(config: Config) -> set[str]:
     return named.union(*(each.header_secrets() for each in endpoints), _named_by_functions(config))
 
 
+def key_digests(config: Config) -> dict[str, str]:
+    """Of those that are set. They tell whether two processes have the same keys, and no more."""
+    return {name: content_hash(os.environ[name])[:6] for name in key_variables(config) & os.environ.keys()}
+
+
 def _named_by_functions(config: Config) -> dict[str, str]:
     """The environment variables whose names stand in a function's own file, as its keys would."""
     codes = [

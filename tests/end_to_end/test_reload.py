@@ -109,3 +109,19 @@ def test_a_shared_worker_whose_copy_differs_stops_the_reload(deploy):
         refused = deployment.call("reload", "--config", "elsewhere/rewards.yaml")
         assert refused.returncode == 2 and "its functions.f is not that of" in refused.stderr
         assert deployment.client().score("p", "c").reward == 1
+
+
+@pytest.mark.thorough
+def test_a_shared_worker_takes_up_a_model_and_says_that_it_keeps_its_key(deploy):
+    with scripted_endpoint() as server:
+        server.answer = lambda call: chat(f"Score: {int(call.body['model'] == 'kind')}")
+        judge = {"type": "judge", "endpoints": ["judge"], "prompt": "{{ completion }}"}
+        endpoint = {"url": server.url, "model": "harsh", "api_key_env": "JUDGE_KEY"}
+        config = {"endpoints": {"judge": endpoint}, "rubrics": {"default": rubric(n=judge)}}
+        with deploy("redis", config, JUDGE_KEY="old") as deployment:
+            deployment.start_workers("judge", "aggregator")
+            assert deployment.client().score("p", "c").reward == 0
+            endpoint["model"], deployment.env["JUDGE_KEY"] = "kind", "new"
+            deployment.config.write_text(yaml.safe_dump(config))
+            assert "keeps its own JUDGE_KEY" in reload(deployment).stdout
+            assert deployment.client().score("p", "c").reward == 1

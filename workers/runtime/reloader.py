@@ -18,7 +18,7 @@ from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.common.worker_kinds import CODE_QUEUE, JUDGE_QUEUE, RULES_QUEUE
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.loading import load_config
-from rewardline._pipeline.config.setups import worker_id
+from rewardline._pipeline.config.setups import key_digests, worker_id
 from rewardline._pipeline.embedded.home import READY
 from rewardline._pipeline.embedded.services import worker_command
 from rewardline._pipeline.store.db.connection import Database, StoreUnavailable
@@ -86,6 +86,7 @@ class Reloader:
         try:
             config = load_config(self._file).replacing(self._config)
             answer["meanings"] = self._meanings_of(config)
+            answer["keys"] = key_digests(config) if self._queue == JUDGE_QUEUE else {}
             answer["changed"] = worker_id(config, self._queue) != worker_id(self._config, self._queue)
             if answer["changed"]:
                 self._rehearse(config)
