@@ -95,5 +95,5 @@ def _exchanges(connection: Connection, group_id: int, position: int, score: Reco
             "confirmed": question.get("confirmed"),
             "said": entry,
         }
-        for question, entry in zip_longest(questions, entries, fillvalue={})
+        for question, entry in zip_longest(questions, entries, fillvalue=dict[str, Any]())
     ]

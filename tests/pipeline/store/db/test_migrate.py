@@ -26,9 +26,9 @@ def test_migrations_build_the_tables_and_the_documented_views(database_url):
             for view in ("rollout_rewards", "component_scores", "rollout_inputs")
         }
     assert columns == {
-        "rollout_rewards": f"{SHARED} prompt completion reference length reward advantage mask",
+        "rollout_rewards": f"{SHARED} prompt completion reference length reward advantage mask mark",
         "component_scores": f"{SHARED} component score advantage error_kind error detail fingerprint "
-        "tokens cost latency",
+        "tokens cost latency wait_seconds work_seconds",
         "rollout_inputs": f"{SHARED} prompt_messages completion_messages reference_json extra",
     }
 
