@@ -81,6 +81,9 @@ def test_it_runs_beside_a_users_own_pipeline_and_workers(python, tmp_path):
 
     scored = run(python, "-m", "rewardline", "score", "groups.jsonl", "--config", "rewards.yaml", cwd=work)
     assert json.loads(scored)["rewards"] == [4]
+    assert "wrote groups.jsonl, rewards.py, rewards.yaml\n" in run(
+        python, "-m", "rewardline", "init", "agent", cwd=tmp_path
+    )
     program = "from pipeline import data; import rewardline; rewardline.Client('absent.yaml')"
     failed = subprocess.run([python, "-c", program], cwd=work, capture_output=True, text=True)
     assert failed.stderr.splitlines()[-1].startswith("rewardline.ConfigError: ")

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from difflib import get_close_matches
 from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -73,12 +74,12 @@ def calibrate(
         with scored(transport, spool) as results:
             for (_, group), result, own in zip(spool.placed(), results, labelled, strict=True):
                 calibration.add(group, result, *own)
-    report = {"run": transport.run} | calibration.report()
+    report: dict[str, Any] = calibration.report() | {"run": transport.run}
     if as_json:
         click.echo(json.dumps(report, allow_nan=False))
     else:
         print_report(report)
-    sys.exit(any(each["failed"] for each in [*report["components"].values(), report["reward"]]))
+    sys.exit(int(any(each["failed"] for each in [*report["components"].values(), report["reward"]])))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ def print_question(title: str, question: dict[str, Any]) -> None:
     about = [
         f"position{'s' * (len(positions) > 1)} {', '.join(map(str, positions))}",
         question["turn"] and f"turn {question['turn']}",
-        criterion is not None and f"criterion {json.dumps(criterion, ensure_ascii=False)}",
+        None if criterion is None else f"criterion {json.dumps(criterion, ensure_ascii=False)}",
         question["sample"] and f"sample {question['sample'] + 1}",
     ]
     say(f"{title} ({'; '.join(filter(None, about))}):", style="bold")

@@ -16,10 +16,10 @@ GROUPS_SHOWN = 5
 ROLLOUTS_SHOWN = 8
 NARROWEST_TEXT = 16
 
-Scored = tuple[CheckedGroup, GroupResult]
+GroupAndResult = tuple[CheckedGroup, GroupResult]
 
 
-def print_groups(scored: Iterable[Scored]) -> None:
+def print_groups(scored: Iterable[GroupAndResult]) -> None:
     count = 0
     for count, (group, result) in enumerate(scored, 1):
         if count <= GROUPS_SHOWN:
@@ -76,7 +76,7 @@ class NextSteps:
     groups: int = 0
     flat: int = 0
 
-    def noting(self, scored: Iterable[Scored]) -> Iterator[Scored]:
+    def noting(self, scored: Iterable[GroupAndResult]) -> Iterator[GroupAndResult]:
         for group, result in scored:
             self.groups, self.flat = self.groups + 1, self.flat + is_flat(result)
             rewards = [each for each in result.rewards if each is not None] or [0]

@@ -10,6 +10,7 @@ import yaml
 
 from ops.harness.deployment import COMMAND, Deployment, group, rubric
 from ops.harness.scripted_endpoint import chat, scripted_endpoint
+from rewardline._pipeline.rollouts.images import blank_image
 from rewardline._pipeline.store.queries.marks import set_mark
 from tests.support.shared import CHECKOUT
 from tests.support.terminal import on_a_terminal, plain_lines
@@ -47,11 +48,14 @@ RUBRICS = {
     "narrow": rubric(quality=judge("scale {{ completion }}", scale=[0, 5])),
     "broken": rubric(quality=judge("{{ completion }} {{ metadata.absent }}")),
     "given": rubric(ok=GIVEN),
+    "seeing": rubric(sight=judge("{{ prompt }} {{ completion }}", images="send")),
 }
 
 
 def verdict(call):
     """Without the reference, this judge of the guide's pays for length as much as for truth."""
+    if not isinstance(call.text, str):  # it has an image
+        return chat("Score: 7")
     if not (answer := re.search(r"^Answer: (.*)", call.text, re.MULTILINE)):
         return chat("Verdict: A" if call.text.startswith("pair") else "Score: 7")
     right, long = answer[1] in RIGHT, len(answer[1]) > 50
@@ -65,10 +69,12 @@ def server():
         yield server
 
 
-@pytest.fixture(scope="module")
-def bench(deploy, server):
+@pytest.fixture(scope="module", params=["embedded", pytest.param("production", marks=pytest.mark.thorough)])
+def bench(request, deploy, server):
     main = {"url": server.url, "model": "m", "price": {"input": 2, "output": 10}}
-    with deploy("embedded", {"endpoints": {"main": main}, "rubrics": RUBRICS}) as deployment:
+    with deploy(request.param, {"endpoints": {"main": main}, "rubrics": RUBRICS}) as deployment:
+        if request.param == "production":
+            deployment.start_workers("rules", "judge", "aggregator")
         deployment.client()
         yield deployment
 
@@ -116,6 +122,15 @@ def test_the_dry_run_and_show_agree_with_what_the_judge_receives(bench, server):
     assert "question for plain (position 0):\n  [system]\n    Be fair.\n  [user]\n    a\n" in text
     assert "samples was asked 2 more" in text and "question for by_text (position 1)" not in text
     assert "question for" not in bench.call("show", "g", "--questions", "none").stdout
+
+
+def test_a_question_with_an_image_is_rebuilt_and_found_in_the_store(bench):
+    prompt = [{"role": "user", "content": [blank_image(), {"type": "text", "text": "What is it?"}]}]
+    groups = [group("a square", prompt=prompt, rubric="seeing", id="seen")]
+    bench.score(groups, in_process=True)
+    assert dry_run(bench, groups)[0]["stored"] == 1
+    shown = bench.call("show", "seen").stdout
+    assert "[image]What is it? a square" in shown and "rebuilt" not in shown
 
 
 def test_a_gate_on_a_score_yet_to_come_gives_an_upper_bound(bench):

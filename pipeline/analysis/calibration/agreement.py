@@ -136,5 +136,5 @@ def _draws(groups: int) -> Iterator[tuple[Column, Column]]:
     return ((random.exponential(size=groups), random.gamma(0.25, size=4)) for _ in range(DRAWS))
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: Any, whole: float) -> float:
     return part / whole if whole > 1e-12 else math.nan

@@ -11,7 +11,8 @@ from rewardline._pipeline.store.db.tables import groups, rollouts, verdicts
 def newest_group(connection: Connection, run: str, split: str, step: int, name: str) -> int | None:
     wanted = {"run": run, "split": split, "step": step, "name": name}
     query = select(groups.c.id).filter_by(**wanted).order_by(groups.c.id.desc()).limit(1)
-    return connection.scalar(query)
+    found: int | None = connection.scalar(query)
+    return found
 
 
 def placed_rollouts(connection: Connection, group_id: int) -> list[Record]:
