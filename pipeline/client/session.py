@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import Connection
@@ -10,6 +11,7 @@ from sqlalchemy import Connection
 from rewardline._pipeline.broker.dispatch import Dispatcher
 from rewardline._pipeline.client.backlog import BacklogLimit
 from rewardline._pipeline.client.notices import ChangeNotices
+from rewardline._pipeline.common.errors import ConfigError
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.common.worker_kinds import JUDGE_QUEUE, RULES_QUEUE, gpu_queue
 from rewardline._pipeline.config.file import Config
@@ -42,7 +44,8 @@ class Session:
         self._membership = None if settings.broker_url else Membership(config, settings, client=client)
         try:
             if self._membership:
-                self._membership.join()  # its supervisor starts while the store is opened
+                with suppress(ConfigError):  # the next `join` says it again
+                    self._membership.join()  # its supervisor starts while the store is opened
             self.database = open_store(settings.database_url)
             self._dispatcher = self._new_dispatcher(settings.broker_url or "")
         except BaseException:

@@ -108,7 +108,6 @@ class Membership:
             self.home.read_plan()  # another release's stack has clients that we cannot see
         others = self._retire_unused_stack()
         if self._client not in others:  # or else a copy of this client has enrolled it
-            config.require_api_keys()
             stays_up = self._flower_port is not None  # for clients with any rubric
             snapshot = config.snapshot()
             enrolment = Enrolment(
@@ -121,9 +120,26 @@ class Membership:
                     each: worker_id(config, each) for each in [RULES_QUEUE] * stays_up + queues_of(config)
                 },
             )
+            enrolment = self._with_keys(enrolment, others.values())
             self._refuse_rival_models(enrolment, others.values())
             self.home.enrol(self._client, enrolment)
         self._client_lock = self.home.lock(self._client, fcntl.LOCK_SH)
+
+    def _with_keys(self, ours: Enrolment, others: Iterable[Enrolment]) -> Enrolment:
+        """A client without the keys may use the workers of one that has them, such as `up`."""
+        try:
+            self._config.require_api_keys()
+        except ConfigError:
+            alike = (each for each in others if _called(each) == _called(ours))
+            if self._like or not (other := next(alike, None)):
+                raise
+            calling = {
+                queue: name
+                for queue, name in other.workers.items()
+                if queue.startswith((JUDGE_QUEUE, gpu_queue("")))
+            }
+            return replace(ours, workers=ours.workers | calling)
+        return ours
 
     def _forget_reloaded_keys(self, enrolment: Enrolment) -> None:
         """They died with the last supervisor, so no client that has them may share our next workers."""
@@ -217,6 +233,15 @@ class Membership:
                 start_new_session=True,  # another client may still need it after our Ctrl-C
             )
         threading.Thread(target=supervisor.wait, name="rewardline-reaper", daemon=True).start()
+
+
+def _called(enrolment: Enrolment) -> list[Any]:
+    sections, meanings = enrolment.snapshot["sections"], enrolment.meanings
+    return [
+        sections["endpoints"],
+        sections["models"],
+        [meanings[f"models.{name}"] for name in sections["models"]],
+    ]
 
 
 def _folder() -> str:

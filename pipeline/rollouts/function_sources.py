@@ -162,7 +162,7 @@ def _root_of(package: str) -> Path | None:
     """The folder from which this process would import a top-level name."""
     with suppress(ImportError, ValueError):
         spec = find_spec(package)
-        if spec and (places := spec.submodule_search_locations or (spec.has_location and [spec.origin])):
+        if spec and (places := spec.submodule_search_locations or (spec.has_location and [str(spec.origin)])):
             return Path(str(next(iter(places)))).absolute().parent
     return None
 

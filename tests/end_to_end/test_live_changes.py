@@ -108,6 +108,11 @@ def test_each_client_has_its_own_model_and_key_and_all_share_the_verdicts(deploy
         assert len(endpoint.calls) == 2
         rewards(clients[2], "new")
         assert endpoint.calls[-1].headers["authorization"] == "Bearer secret-two"
+        monkeypatch.setitem(deployment.env, "JUDGE_KEY", "")
+        with deployment.client(
+            config=with_judge(url=endpoint.url, model="harsh", api_key_env="JUDGE_KEY")
+        ) as keyless:
+            assert rewards(keyless, "borrowed") == [0]
     assert not [
         each for each in deployment.home.rglob("*") if each.is_file() and b"secret-" in each.read_bytes()
     ]

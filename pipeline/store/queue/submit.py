@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, case, exists, false, func, select, update
 
@@ -107,7 +108,9 @@ def _insert(
     new_work: NewWork,
 ) -> list[int]:
     run = batch.run
-    rows = [group_row(run, group, rubrics[group.rubric]) | {"setup": batch.setup} for group in given]
+    rows: list[dict[str, Any]] = [
+        group_row(run, group, rubrics[group.rubric]) | {"setup": batch.setup} for group in given
+    ]
     ids = insert_groups(connection, list(zip(given, rows, strict=True)))
     by_id = {
         ids[run, row["split"], row["step"], row["name"]]: group

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -9,7 +10,6 @@ from rewardline import RewardlineError
 from rewardline._pipeline.store.db.connection import Database
 from rewardline._pipeline.store.db.migrate import REVISION, VERSION_TABLE, migrate, open_store, revision
 from rewardline._pipeline.store.db.tables import metadata
-from rewardline._pipeline.store.fleet import heartbeats
 
 SHARED = "run split step group_id position prompt_id batch_id rubric metadata"
 
@@ -61,7 +61,8 @@ def test_sqlite_is_not_upgraded_under_an_older_releases_live_workers(tmp_path):
 
     def beat():
         with database.write() as connection:
-            heartbeats.announce(connection, "old", "rules", None)
+            beating = "REPLACE INTO workers (name, queue, seen_at) VALUES ('old', 'rules', :now)"
+            connection.execute(text(beating), {"now": time.time()})
 
     def keep_beating():
         while not stop.wait(0.2):
