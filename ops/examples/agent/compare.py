@@ -1,4 +1,4 @@
-"""Train with each rubric, learning rate and seed. Print a table, and plot each rubric at its best rate.
+"""Train with each rubric, learning rate and seed. Print a table, and plot the rubrics at each rate.
 
 python -m ops.examples.agent.compare curve.png
 """
@@ -48,16 +48,16 @@ def main(picture: str) -> None:
         figures = "  ".join(f"{each.mean():.3f} ± {standard_error(each):.3f}" for each in means)
         print(f"{rubric:9} {rate:<5} {figures}  {(means[0] > found['rollout', rate].mean(axis=1)).sum()}")
 
-    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for rubric, label in RUBRICS.items():
-        rate = max(RATES, key=lambda rate: found[rubric, rate].mean())
-        mean, error = found[rubric, rate].mean(axis=0), standard_error(found[rubric, rate])
-        axes.plot(mean, label=f"{label} (learning rate {rate:g})")
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    panels = dict(zip(RATES, figure.subplots(1, len(RATES), sharey=True), strict=True))
+    for (rubric, rate), rewards in found.items():
+        axes, mean, error = panels[rate], rewards.mean(axis=0), standard_error(rewards)
+        axes.plot(mean, label=RUBRICS[rubric])
         axes.fill_between(range(len(mean)), mean - error, mean + error, alpha=0.2)
-    axes.set(xlabel="step", ylabel=f"reward: mean of {SEEDS} seeds, ± standard error")
-    axes.legend(loc="lower right", frameon=False)
-    axes.spines[["top", "right"]].set_visible(False)
+        axes.set(xlabel="step", title=f"learning rate {rate:g}")
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[RATES[0]].set_ylabel(f"reward: mean of {SEEDS} seeds, ± standard error")
+    panels[RATES[-1]].legend(loc="lower right", frameon=False)
     figure.savefig(picture, dpi=100)
 
 
