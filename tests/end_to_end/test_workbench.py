@@ -124,6 +124,7 @@ def test_the_dry_run_and_show_agree_with_what_the_judge_receives(bench, server):
     assert "question for" not in bench.call("show", "g", "--questions", "none").stdout
 
 
+@pytest.mark.thorough
 def test_a_question_with_an_image_is_rebuilt_and_found_in_the_store(bench):
     prompt = [{"role": "user", "content": [blank_image(), {"type": "text", "text": "What is it?"}]}]
     groups = [group("a square", prompt=prompt, rubric="seeing", id="seen")]
@@ -208,6 +209,7 @@ def test_marks_serve_as_labels_from_the_store_and_from_an_export(bench):
         assert (report["groups"], report["labelled"], found["false_accepts"], found["auc"]) == (1, 2, 1, 1)
 
 
+@pytest.mark.thorough
 def test_a_terminal_gets_tables_and_a_command_that_works(bench):
     risky = group("\x1b]0;title\x07[bold]4", "five", rubric="given", scores={"ok": [1, "nan"]}, id="-it's")
     piped = bench.score([risky, *[group("a", rubric="given", scores={"ok": [1]})] * 6], in_process=True)
