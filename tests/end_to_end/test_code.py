@@ -1,10 +1,8 @@
 import json
 
-import pytest
 import yaml
 
 from ops.harness.deployment import rubric
-from rewardline import ConfigError
 from rewardline._pipeline.config.lint import traps
 from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.embedded.services import queues_of
@@ -26,13 +24,14 @@ def test_the_example_is_checked_scored_and_explained(deploy):
         assert "expected: 2.5" in deployment.call("show", "median").stdout
 
 
-def test_only_a_file_with_code_starts_a_code_worker_and_cannot_join_a_stack_without_one(deploy):
+def test_only_a_file_with_code_starts_a_code_worker_even_in_a_stack_that_has_none(deploy):
     assert "code" in queues_of(load_config(CODE)) and "code" not in queues_of(load_config(MATH))
     assert "sandbox" not in load_config(CODE).snapshot()["sections"]
     with deploy("embedded", {"rubrics": {"default": rubric(n={"type": "given"})}}) as deployment:
         deployment.client()
-        with pytest.raises(ConfigError, match="with no code worker"):
-            deployment.client(config=CODE)
+        assert not (deployment.home / "logs" / "code.log").exists()
+        deployment.client(config=CODE)
+        assert "is ready" in (deployment.home / "logs" / "code.log").read_text()
 
 
 def test_check_says_what_cannot_be_protected():

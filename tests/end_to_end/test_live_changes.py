@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ops.harness.deployment import group, rubric
+from ops.harness.gateway import TOKEN, Gateway
 from ops.harness.scripted_endpoint import chat, scripted_endpoint
-from rewardline import ConfigError
+from rewardline import Client, ConfigError
 
 FUNCTION = {"type": "function", "function": "f"}
 JUDGE = {"type": "judge", "prompt": "{{ completion }}", "hedge": False}
@@ -141,3 +142,20 @@ def test_clients_that_share_an_endpoint_share_its_limit_and_its_calls(deployment
     assert max(most) <= 2 and len(most) == 16
     for each in clients:
         each.close()
+
+
+@pytest.mark.thorough
+def test_a_gateway_gives_details_when_asked_and_follows_a_reload(deploy):
+    code = "def f(): return {'score': %d, 'why': 'so'}"
+    with deploy("embedded", with_function("functions.py:f"), code % 1) as deployment:
+        gateway = Gateway(deployment)
+        with Client(url=gateway.url, token=TOKEN, details=True) as client, gateway.client() as plain:
+            batch = client.submit([group("a")])
+            for [result] in (batch.wait(60), batch.as_completed(60)):
+                assert result.components["n"].details == [{"why": "so"}]
+            assert client.score("p", "c").details == {"n": {"why": "so"}}
+            assert plain.score("p", "c").details is None
+            assert "details" not in gateway.http.get(f"/v1/batches/{batch.id}").text
+            (deployment.folder / "functions.py").write_text(code % 2)
+            assert deployment.call("reload", "--config", "rewards.yaml").returncode == 0
+            assert rewards(plain, "a") == [2]

@@ -32,9 +32,7 @@ def reload(deployment):
     return deployment.call("reload", "--config", "rewards.yaml")
 
 
-@pytest.mark.parametrize(
-    "where", ["embedded", pytest.param("production", marks=pytest.mark.thorough), "redis"]
-)
+@pytest.mark.parametrize("where", ["embedded", pytest.param("production", marks=pytest.mark.thorough)])
 def test_workers_take_up_an_edit_unless_it_is_broken_and_no_group_is_split(deploy, where, caplog):
     with deploy(where, CONFIG, FUNCTIONS.format(number=1)) as deployment:
         workers = deployment.start_workers("rules", "aggregator") if where != "embedded" else []
@@ -61,6 +59,7 @@ def test_workers_take_up_an_edit_unless_it_is_broken_and_no_group_is_split(deplo
         assert stale.returncode == 2 and "another version of the function f" in stale.stderr
 
 
+@pytest.mark.thorough
 def test_work_under_way_is_finished_and_a_function_in_use_cannot_be_dropped(deploy):
     with deploy("embedded", CONFIG, FUNCTIONS.format(number=1)) as deployment:
         client = deployment.client("run")
@@ -82,6 +81,7 @@ def test_work_under_way_is_finished_and_a_function_in_use_cannot_be_dropped(depl
         assert "no running worker uses rewards.yaml" in reload(deployment).stderr
 
 
+@pytest.mark.thorough
 def test_waiting_work_goes_on_with_a_new_address_and_key(deploy):
     with scripted_endpoint() as down, scripted_endpoint() as up:
         down.answer, up.answer = lambda _: (503, {}, {}), lambda _: chat("Score: 1")

@@ -102,7 +102,7 @@ def test_a_commit_whose_answer_is_lost_stores_each_rollout_once(store, committed
                 raise StoreUnavailable("lost before the commit")
         raise StoreUnavailable("lost after the commit")
 
-    session = mock.Mock()
+    session = mock.Mock(setup=None)
     session.database.write = write_and_lose_the_answer
     deliver = StoreRolloutTransport(session).prepare_submit(
         [submission("g", "1", size=4), submission("g", "1", size=4)]

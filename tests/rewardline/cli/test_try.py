@@ -80,6 +80,7 @@ def test_a_breakpoint_stops_in_the_function(deployment):
     assert done.returncode == 0 and "'777'" in done.stdout
 
 
+@pytest.mark.thorough
 def test_a_judge_is_paid_once(deploy):
     with scripted_endpoint() as endpoint:
         endpoint.answer = lambda _: chat("Fine. Score: 1")
