@@ -110,7 +110,7 @@ def watched(viewer: RunningViewer) -> Iterator[None]:
         pause = 0.0
         while not closed.wait(pause):
             took = viewer.http.get("/run?run=run").raise_for_status().elapsed.total_seconds()
-            pause = min(max(2, 25 * took), 10)
+            pause = min(max(2, 40 * took), 20)
 
     (thread := threading.Thread(target=watch)).start()
     yield
@@ -159,7 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--scores", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, help="a folder that keeps the SQLite store for the next time")
     parser.add_argument("--rounds", type=int, default=4, help="of scoring, each with and without the viewer")
-    parser.add_argument("--seconds", type=float, default=20, help="in a round")
+    parser.add_argument("--seconds", type=float, default=40, help="in a round")
     options = parser.parse_args()
     for store in options.stores:
         with deployed(store, options.scores, options.keep) as deployment:

@@ -1,7 +1,7 @@
 // Follows the run, opens evidence and takes keys. The server draws everything; no text becomes markup here.
 "use strict";
 
-const REST = 25; // times as long as the last answer took, so that a page never loads the store
+const REST = 40; // times as long as the last answer took, so that a page never loads the store
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
@@ -48,7 +48,7 @@ async function follow() {
   let took = 0;
   say(follows() ? "live" : "", "live");
   while (follows()) {
-    const pause = one("[data-hurry]") ? 700 : Math.min(Math.max(2000, REST * took), 10000);
+    const pause = one("[data-hurry]") ? 700 : Math.min(Math.max(2000, REST * took), 20000);
     await new Promise((wake) => setTimeout(wake, pause));
     if (document.hidden) await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
     const started = performance.now();

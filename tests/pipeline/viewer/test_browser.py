@@ -209,6 +209,7 @@ def test_an_agents_reasoning_calls_results_images_and_turn_advantages(page):
     expect(page.locator(".prompt")).to_contain_text("127.0.0.1:9/picture.png")
 
 
+@pytest.mark.thorough
 def test_a_slow_step_leads_to_its_slowest_rollout(page, site):
     page.goto("/run?run=exp")
     page.locator("[data-title='longest work'] a[aria-label^='train, step 1:']").click()
@@ -231,6 +232,7 @@ def test_an_open_page_follows_the_run(page, site):
     expect(page.get_by_label("Steps")).to_have_value("half typed")
 
 
+@pytest.mark.thorough
 def test_another_sites_page_can_neither_read_nor_post(browser, site):
     [(rollout,)] = site.deployment.sql("SELECT max(id) FROM rollouts")
     with browser.new_context() as context:
