@@ -152,14 +152,15 @@ class AsyncClient:
         rubric: str | None = None,
         prompt_id: str | int | None = None,
         metadata: Mapping[str, Any] | None = None,
+        images: Any = None,
         length: int | None = None,
         extra: Mapping[str, Any] | None = None,
         scores: Mapping[str, float | Sequence[float | None] | None] | None = None,
         wait_for_group: bool = False,
         timeout: float | None = None,
     ) -> RolloutResult:
-        fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
-        fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
+        fields = single_group(completion, length, extra, scores, images, prompt=prompt, reference=reference)
+        fields.update(id=group, step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
         if not self._transport.is_connected:
             await to_thread(self._transport.connect)
         result = self._transport.add_rollout(fields, size, position, wait_for_group)

@@ -171,6 +171,7 @@ class Client:
         rubric: str | None = None,
         prompt_id: str | int | None = None,
         metadata: Mapping[str, Any] | None = None,
+        images: Any = None,
         length: int | None = None,
         extra: Mapping[str, Any] | None = None,
         scores: Mapping[str, float | Sequence[float | None] | None] | None = None,
@@ -178,7 +179,7 @@ class Client:
         timeout: float | None = None,
     ) -> RolloutResult:
         """Score one rollout, alone or as one of `size` in `group`, and wait for it."""
-        fields = single_group(completion, length, extra, scores, prompt=prompt, reference=reference, id=group)
-        fields.update(step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
+        fields = single_group(completion, length, extra, scores, images, prompt=prompt, reference=reference)
+        fields.update(id=group, step=step, split=split, rubric=rubric, prompt_id=prompt_id, metadata=metadata)
         result = self._transport.add_rollout(fields, size, position, wait_for_group)
         return Poller("the rollout", timeout).result(result)

@@ -146,7 +146,7 @@ class Transport(ABC, Generic[Held]):
         if rubric.needs_siblings and not wait_for_group:
             raise InputError(
                 f"score: the rubric '{single.rubric}' needs a rollout's siblings "
-                "(`neutral` or `scope: group`); pass wait_for_group=True"
+                "(`neutral`, `scope: group` or `scope: pair`); pass wait_for_group=True"
             )
         size, position = _place(single.id, size, position)
         if rubric.own_prompts:
@@ -240,11 +240,18 @@ def _place(group: str | None, size: int | None, position: int | None) -> tuple[i
 
 
 def single_group(
-    completion: Any, length: Any, extra: Any, scores: Mapping[str, Any] | None, **group_fields: Any
+    completion: Any,
+    length: Any,
+    extra: Any,
+    scores: Mapping[str, Any] | None,
+    images: Any = None,
+    **group_fields: Any,
 ) -> dict[str, Any]:
     """One rollout, in the shape of a group."""
     if not isinstance(scores, Mapping | None):
         raise InputError("score: scores: should map a component's name to a number")
+    if images is not None:
+        group_fields["images"] = images
     return group_fields | {
         "completions": [completion],
         "lengths": None if length is None else [length],

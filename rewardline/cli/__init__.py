@@ -1,5 +1,6 @@
 """The `rewardline` command. Its commands and flags are public; these modules are not."""
 
+import gc
 import io
 import logging
 import sys
@@ -30,6 +31,8 @@ with without_garbage_collection():
         _view,
     )
     from rewardline.cli._terminal import LogToTerminal, shown
+
+    gc.freeze()  # or collections, the one at exit included, would walk all that they have made
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

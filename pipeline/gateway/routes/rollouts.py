@@ -37,6 +37,7 @@ class Single(StrictRequest):
     rubric: RubricName = None
     prompt_id: SkipValidation[str | int | None] = None
     metadata: SkipValidation[dict[str, Any] | None] = None
+    images: SkipValidation[list[Any] | None] = None
     length: SkipValidation[int | None] = None
     extra: SkipValidation[dict[str, Any] | None] = None
     scores: SkipValidation[dict[str, float | list[float | None] | None] | None] = None
@@ -45,7 +46,9 @@ class Single(StrictRequest):
     def as_group(self) -> dict[str, Any]:
         shared = ("prompt", "reference", "step", "split", "rubric", "prompt_id", "metadata")
         fields = {name: getattr(self, name) for name in shared}
-        return single_group(self.completion, self.length, self.extra, self.scores, id=self.group, **fields)
+        return single_group(
+            self.completion, self.length, self.extra, self.scores, self.images, id=self.group, **fields
+        )
 
 
 class Many(StrictRequest):
