@@ -13,6 +13,7 @@ from rewardline._pipeline.rollouts.text import (
     calls_text,
     content_text,
     generated_text,
+    speaker,
     transcript,
     turn_text,
     variables,
@@ -95,7 +96,7 @@ class Excerpter:
     @cached_property
     def _lines(self) -> list[str]:
         return [
-            f"{message['role']}: {text}" for message, text in zip(self._messages, self._texts, strict=True)
+            f"{speaker(message)}: {text}" for message, text in zip(self._messages, self._texts, strict=True)
         ]
 
     @cached_property

@@ -1,11 +1,15 @@
 """Prompts and completions as the text that scorers see."""
 
 import json
+import re
 from typing import Any
 
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, END_THINK, THINK, Marks
 from rewardline._pipeline.rollouts.templates import PLURALS
 from rewardline._pipeline.rollouts.types import Content, Message, Rollout, View
+
+_MEDIA = re.compile("image|screenshot|audio|video|file|document")
+_WRITTEN = ("text", "content")  # the sources of an Anthropic document that are not files
 
 
 def variables(rollout: Rollout, view: View, marks: Marks = DEFAULT_MARKS) -> dict[str, Any]:
@@ -90,24 +94,76 @@ def _answer(rollout: Rollout, marks: Marks) -> str:
 
 
 def transcript(messages: list[Message]) -> str:
-    return "\n\n".join(f"{message['role']}: {turn_text(message)}" for message in messages)
+    return "\n\n".join(f"{speaker(message)}: {turn_text(message)}" for message in messages)
+
+
+def speaker(message: Message) -> str:
+    """Anthropic's tools answer as `user`, and a judge should not take their words for the user's."""
+    parts = message.get("content")
+    from_tools = isinstance(parts, list) and parts and all(_kind(part) == "tool_result" for part in parts)
+    return "tool" if from_tools and message["role"] == "user" else str(message["role"])
 
 
 def content_text(message: Message) -> str:
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(_part_text(part) for part in content)
+    return content if isinstance(content, str) else _parts_text(content, message.get("role") == "tool")
 
 
-def _part_text(part: str | dict[str, Any]) -> str:
-    if isinstance(part, str):
-        return part
-    match part.get("type"):
-        case "thinking" | "reasoning":
-            return f"{THINK}{part.get('thinking') or part.get('text') or ''}{END_THINK}"
-        case "tool_result":
-            result = part.get("content")
-            parts = result if isinstance(result, list) else [result]
-            return "".join(_part_text(each) for each in parts if isinstance(each, str | dict))
+def is_media(part: Any) -> bool:
+    """Whether it is a part that cannot be shown as text."""
+    if not isinstance(part, dict) or (_kind(part) == "document" and _kind(part.get("source")) in _WRITTEN):
+        return False
+    return bool(_MEDIA.search(_kind(part))) or any(map(part.get, ("image", "images", "image_url")))
+
+
+def _kind(part: Any) -> str:
+    return str(part.get("type") or "") if isinstance(part, dict) else ""
+
+
+def _parts_text(parts: list[Any], from_tool: bool) -> str:
+    """Pieces of text run on. Results and records stand apart, or a 4 and a 2 would read as 42."""
+    blocks = [""]
+    for part in parts:
+        if _kind(part) == "tool_result":
+            blocks += [_result_text(part), ""]
+        elif _is_record(part, from_tool):
+            blocks += [json.dumps(_without_media(part), ensure_ascii=False), ""]
+        else:
+            blocks[-1] += _part_text(part)
+    return "\n\n".join(filter(None, blocks))
+
+
+def _result_text(result: dict[str, Any]) -> str:
+    content = result.get("content")
+    text = _parts_text(content if isinstance(content, list) else [content], from_tool=True)
+    return f"[error] {text}" if result.get("is_error") else text
+
+
+def _is_record(part: Any, from_tool: bool) -> bool:
+    """Data that is neither text nor media, such as a search's hits."""
+    if part is None or isinstance(part, str) or is_media(part):
+        return False
+    if _kind(part) in ("search_result", "document"):
+        return True
+    if not isinstance(part, dict):
+        return from_tool
+    only_text = all(key in ("type", "text") or value is None for key, value in part.items())
+    return from_tool and not ("text" in part and (only_text or _kind(part).endswith("text")))
+
+
+def _without_media(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_media(each) for key, each in value.items()}
+    return (
+        [_without_media(each) for each in value if not is_media(each)] if isinstance(value, list) else value
+    )
+
+
+def _part_text(part: str | dict[str, Any] | None) -> str:
+    if not isinstance(part, dict):
+        return part or ""
+    if part.get("type") in ("thinking", "reasoning"):
+        return f"{THINK}{part.get('thinking') or part.get('text') or ''}{END_THINK}"
     return str(part.get("text") or part.get("refusal") or "")
 
 

@@ -7,10 +7,9 @@ from typing import Any
 from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.image_places import images_in, map_images
-from rewardline._pipeline.rollouts.text import prompt_text
+from rewardline._pipeline.rollouts.text import is_media, prompt_text
 from rewardline._pipeline.rollouts.types import Content, Message
 
-_MEDIA = re.compile("image|screenshot|audio|video|file|document")
 # verl and chat templates leave these in the text, and carry the media beside it.
 _PLACEHOLDER = re.compile(r"<(?:image|video|audio|start_of_image)>|<\|(?:image|video|audio)(?:_pad|_\d+)?\|>")
 _MESSAGES_AS_TEXT = re.compile(
@@ -40,6 +39,11 @@ def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Ru
             "a group holds media that `images: send` cannot send: audio, video, a file, or an image that is "
             "not a part of a message; give a prompt's images as parts, or beside it as `images`"
         )
+    if any(map(_has_server_tools, conversations)):
+        warn_once(
+            "a message holds the calls or results of tools that the provider ran, such as `server_tool_use`, "
+            "and no view shows them; send them as `tool_use` and `tool_result` parts"
+        )
     if any(map(_ends_in_a_tool_result, completions)) and (
         names := [name for name, each in rubric.components.items() if each.judges_final_text]
     ):
@@ -54,6 +58,15 @@ def _ends_in_a_tool_result(completion: Content) -> bool:
     return bool(completion) and not isinstance(completion, str) and completion[-1]["role"] != "assistant"
 
 
+def _has_server_tools(messages: list[Message]) -> bool:
+    return any(
+        isinstance(part, dict) and str(part.get("type")).endswith(("_tool_use", "_tool_result"))
+        for message in messages
+        if isinstance(parts := message.get("content"), list)
+        for part in parts
+    )
+
+
 def _has_unsent_media(prompt: Content, conversations: list[list[Message]]) -> bool:
     if _PLACEHOLDER.search(prompt_text(prompt)) and not images_in(prompt):
         return True
@@ -63,9 +76,7 @@ def _has_unsent_media(prompt: Content, conversations: list[list[Message]]) -> bo
 def _has_media(parts: Iterable[Any]) -> bool:
     """Of messages, or of their parts. A tool's result may have parts of its own."""
     return any(
-        _MEDIA.search(str(part.get("type", "")))
-        or any(part.get(key) for key in ("image", "images", "image_url"))
-        or (isinstance(part.get("content"), list) and _has_media(part["content"]))
+        is_media(part) or (isinstance(part.get("content"), list) and _has_media(part["content"]))
         for part in parts
         if isinstance(part, dict)
     )

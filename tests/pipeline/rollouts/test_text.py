@@ -49,7 +49,36 @@ def test_anthropics_parts_read_like_tool_calls_and_their_results():
     use = {"type": "tool_use", "name": "add", "input": {"a": 2}}
     result = {"type": "tool_result", "content": [{"type": "text", "text": "4"}]}
     turns = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
-    assert completion_text(Rollout(0, "q", turns), "transcript") == f"assistant: {CALL_TEXT}\n\nuser: 4"
+    assert completion_text(Rollout(0, "q", turns), "transcript") == f"assistant: {CALL_TEXT}\n\ntool: 4"
+
+
+def result(content, **more):
+    return {"type": "tool_result", "content": content, **more}
+
+
+IMAGE = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
+DOCUMENT = {"type": "document", "source": {"type": "text", "data": "é"}}
+DOCUMENT_TEXT = '{"type": "document", "source": {"type": "text", "data": "é"}}'
+
+
+@pytest.mark.parametrize(
+    ("role", "parts", "shown"),
+    [
+        ("user", [result("4"), result("2")], "tool: 4\n\n2"),
+        ("user", [result("4"), {"type": "text", "text": "2 more"}], "user: 4\n\n2 more"),
+        ("user", [result("3 files", is_error=True)], "tool: [error] 3 files"),
+        ("user", [result({"degrees": 3}), result(0), result(None)], 'tool: {"degrees": 3}\n\n0'),
+        ("user", [result([DOCUMENT, IMAGE])], f"tool: {DOCUMENT_TEXT}"),
+        ("user", [DOCUMENT, "Sum it up."], f"user: {DOCUMENT_TEXT}\n\nSum it up."),
+        ("user", [{"type": "document", "source": {"type": "base64", "data": "AAAA"}}], "user: "),
+        ("tool", [{"url": "u", "text": "a"}, {"n": 1}], 'tool: {"url": "u", "text": "a"}\n\n{"n": 1}'),
+        ("tool", [{"type": "hit", "content": [IMAGE, "a"]}], 'tool: {"type": "hit", "content": ["a"]}'),
+        ("tool", [{"type": "text", "text": "a", "annotations": []}, {"text": "b"}, IMAGE], "tool: ab"),
+    ],
+)
+def test_a_transcript_shows_all_that_a_tool_returned_but_its_media(role, parts, shown):
+    turns = [{"role": "assistant", "content": "go"}, {"role": role, "content": parts}]
+    assert completion_text(Rollout(0, "q", turns), "transcript") == f"assistant: go\n\n{shown}"
 
 
 def test_a_rollouts_text_is_never_rendered():

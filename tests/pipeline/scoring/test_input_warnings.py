@@ -35,6 +35,8 @@ UNFINISHED = [{"role": "assistant", "tool_calls": [{"name": "add"}]}, {"role": "
         ({"type": "reward_model", "model": "m"}, "q", UNFINISHED, "ends in a tool's result"),
         (JUDGE | {"view": "transcript"}, "q", UNFINISHED, None),
         (JUDGE, "q", UNFINISHED + TURNS, None),
+        (JUDGE, "q", [{"role": "assistant", "content": [{"type": "server_tool_use"}]}], "the provider ran"),
+        (JUDGE, user({"type": "document", "source": {"type": "text", "data": "a"}}), "4", None),
         ({"type": "math"}, SHOWN, "4", None),
         (JUDGE, "q", json.dumps(TURNS), "completions: holds chat messages written out as text"),
         (JUDGE, json.dumps(TURNS, sort_keys=True, indent=1), "4", "prompt: holds chat messages"),
