@@ -144,17 +144,24 @@ class ColumnMapping:
         if not isinstance(position := values["position"], int | float | None):
             raise InputError(f"{place}: {found['position'][0]}: should be a number")
         images = self._images(others, values)
+        # The rubric may require a part of an export's `extra`, such as `states`.
+        lent = {key: value for key, value in others.get(_EXPORTED_EXTRA, {}).items() if key not in others}
         single = (
             {field: values[field] for field in _OF_A_GROUP}
             | images
             | {
                 "completions": [values["completion"]],
                 "lengths": None if values["length"] is None else [values["length"]],
-                "extras": [others],
+                "extras": [others | lent],
                 "scores": {name: [score] for name, score in self._given(row, values["rubric"], columns)},
             }
         )
         checked = check_placed(place, single, {}, self.rubrics)
+        checked.extras = [
+            {key: each[key] for key in each if key not in lent}
+            for each in checked.extras or ()
+            if each is not None
+        ]
         if self.rubrics[checked.rubric].own_prompts:
             checked.prompts = [checked.prompt]
             if not (checked.id or checked.prompt_id):

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.files.columns import ColumnMapping
 from rewardline._pipeline.files.grouper import RolloutGrouper
@@ -103,6 +104,7 @@ def test_a_fault_is_named_with_its_line(read, rows, columns, message):
 
 
 def test_parquet_gives_what_json_lines_give(read, tmp_path, caplog):
+    warn_once.cache_clear()
     rows = [
         {
             "prompt": [{"role": "user", "content": "p"}],
@@ -131,3 +133,12 @@ def test_an_export_comes_back_as_it_was_submitted(read):
     assert group.scores == {"acc": [0.5, None, "nan"]}
     [group] = read([row | {"reference": "4", "added": "x"} for row in rows])
     assert group.metadata == {"a": 1, "added": "x"}
+
+
+@pytest.mark.parametrize("written", [dict, json.dumps], ids=["jsonl", "parquet"])
+def test_an_export_keeps_the_states_that_its_rubric_requires(read, monkeypatch, written):
+    by_state = Rubric(components={"acc": {"type": "given"}}, advantage={"turns": {"compare": "state"}})
+    monkeypatch.setitem(RUBRICS, "default", by_state)
+    row = ONE | {"batch_id": "b", "completion_messages": None, "scores.acc": 1}
+    [group] = read([row | {"extra": written({"states": ["hall"]})}] * 2)
+    assert (group.metadata, group.extras) == ({}, [{"states": ["hall"]}] * 2)
