@@ -57,7 +57,7 @@ def is_image_object(value: Any) -> bool:
 
 def _url(image: Any) -> str:
     if isinstance(image, Mapping):
-        if image.get("type") == "base64" and isinstance(image.get("data"), str):
+        if image.get("type") in ("base64", "image") and isinstance(image.get("data"), str):  # Anthropic, MCP
             return picture_at(f"data:;base64,{image['data']}").url
         if isinstance(image.get("base64"), str):
             return picture_at(f"data:;base64,{image['base64']}").url

@@ -142,6 +142,12 @@ def test_rollouts_that_differ_only_in_an_image_are_judged_apart(client, server):
     assert result.rewards == [1, 0, 1] and len(server.calls) == 2
 
 
+def test_one_rollout_takes_images_beside_its_prompt(client, server):
+    server.answer = by_color
+    results = [client.score("Is <image> red?", "So.", images=[picture(each)]) for each in ("red", "blue")]
+    assert [each.reward for each in results] == [1, 0]
+
+
 def test_check_finds_a_model_that_takes_no_images(deployment, server):
     blind = 400, {"error": {"message": "judge is not a multimodal model"}}, {}
     reply = chat("ready")[1] | {"content": [text("ready")]}

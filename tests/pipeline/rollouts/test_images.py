@@ -43,8 +43,9 @@ def checked(images_key="send", **fields):
         {"type": "input_image", "image_url": URL, "detail": "auto"},
         {"type": "image", "image": URL, "text": None},
         {"type": "image", "base64": as_base64()},
+        {"type": "image", "data": as_base64(), "mimeType": "image/png"},
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_every_form_of_an_image_is_the_same_part(given):
     assert image_part(given) == RED
