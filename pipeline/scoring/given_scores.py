@@ -9,7 +9,14 @@ from rewardline._pipeline.common.validation import dotted
 
 def given_score(value: Any) -> Any:
     by_turn = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
-    return [_number(each) for each in value] if by_turn else _number(value)
+    return [_turns_number(each, turn) for turn, each in enumerate(value, 1)] if by_turn else _number(value)
+
+
+def _turns_number(value: Any, turn: int) -> float | str | None:
+    try:
+        return _number(value)
+    except ValueError as error:
+        raise ValueError(f"turn {turn}: {error}") from None
 
 
 def _number(value: Any) -> float | str | None:

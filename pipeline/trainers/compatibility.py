@@ -127,7 +127,9 @@ class RubricRouter:
     def _loss_of_meaning(self, rubric: Rubric) -> str | None:
         trainer, options = self.trainer, rubric.advantage
         if trainer.holds == "rollout" and (self.output == "advantage" or rubric.needs_siblings):
-            need = "advantages" if self.output == "advantage" else "`neutral` or `scope: group`"
+            need = (
+                "advantages" if self.output == "advantage" else "`neutral`, `scope: group` or `scope: pair`"
+            )
             return f"needs a rollout's siblings for {need}, and {trainer.name} does not say which they are"
         if rubric.scheduled and not trainer.gives_step:
             return _lacks_step(rubric, trainer)

@@ -78,8 +78,8 @@ class SlimeSettings:
             # Siblings cannot wait for each other: slime aborts some of a group, then waits for the rest.
             if rubric.needs_siblings and not self.group_rm:
                 raise ConfigError(
-                    f"the rubric '{name}' needs a rollout's siblings for `neutral` or `scope: group`; "
-                    "give slime --group-rm"
+                    f"the rubric '{name}' needs a rollout's siblings for `neutral`, `scope: group` or "
+                    "`scope: pair`; give slime --group-rm"
                 )
             if reads_turns(rubric) and self.masks_old_tokens:
                 raise ConfigError(
