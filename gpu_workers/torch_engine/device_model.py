@@ -28,6 +28,8 @@ class DeviceModel:
         will_sleep: bool,
     ) -> None:
         model.config.get_text_config().use_cache = False
+        # cuDNN's attention plans anew for each shape, and hardly two of our passes have the same.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self._model, self._device = model, device
         self._max_length, self._batch_tokens, self._compile = max_length, batch_tokens, compile
         self._weights = Weights(model, device, will_sleep=will_sleep)

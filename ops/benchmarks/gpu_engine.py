@@ -1,4 +1,6 @@
-"""The torch engine on a GPU, beside padded and length-sorted transformers. Needs no download.
+"""Checks the torch engine on a GPU, and times it beside transformers. Needs no download.
+
+It exits with 1 if a check fails.
 
 python -m ops.benchmarks.gpu_engine          # needs about 60 GiB of GPU memory
 python -m ops.benchmarks.gpu_engine --tiny   # the same steps on the CPU, with toy sizes
@@ -19,6 +21,7 @@ import transformers
 from torch._dynamo.utils import counters
 
 from rewardline._gpu_workers.inputs.prefixes import split_into_segments
+from rewardline._gpu_workers.torch_engine.attention import attentions_for
 from rewardline._gpu_workers.torch_engine.classifier import run_in_float32
 from rewardline._gpu_workers.torch_engine.device_model import DeviceModel
 from rewardline._gpu_workers.torch_engine.engine import GPU_BATCH_TOKENS, Encoded
@@ -31,6 +34,10 @@ ROLLOUTS = 16
 PAD_ID = 0
 MAX_LENGTH = 40_960
 GIB = 2**30
+# Errors are in standard deviations of the scores. Two right layouts of bfloat16 round differently.
+MOST_TIMES_PADDED_ERROR, NEGLIGIBLE_ERROR = 2, 0.01
+MOST_MIB_HELD_ASLEEP = 128
+failed_checks: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -65,8 +72,13 @@ COLUMNS = [
     "ratio of errors",
     "padded's peak GiB",
     "engine's peak GiB",
-    "recompiles",
 ]
+
+
+def check(claim: str, holds: bool) -> None:
+    print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
+    if not holds:
+        failed_checks.append(claim)
 
 
 def timed(action: Callable[[], Result]) -> tuple[Result, float]:
@@ -194,8 +206,15 @@ def compare(
         gc.collect()  # or the float32 copy counts towards the next peak
         dense, attention = flops_on_unique_tokens(case, inputs)
         usual_error, our_error = error(usual.logits, reference), error(ours.logits, reference)
+        name = f"{case.name}; {workload[0]:,} and {workload[1]:,}"
+        allowed = max(NEGLIGIBLE_ERROR, MOST_TIMES_PADDED_ERROR * usual_error)
+        check(
+            f"{name}: the error against float32 is {our_error:.3f}, at most {allowed:.3f}",
+            our_error <= allowed,
+        )
+        check(f"{name}: new lengths caused {recompiles} recompiles", not recompiles)
         yield [
-            f"{case.name}; {workload[0]:,} and {workload[1]:,}",
+            name,
             *(f"{len(inputs) / run.seconds:.1f}" for run in (usual, by_length, ours)),
             *(f"{run.seconds / ours.seconds:.1f}x" for run in (usual, by_length)),
             *(f"{flops / ours.seconds / peak:.0%}" for flops in (dense, dense + attention)),
@@ -204,20 +223,19 @@ def compare(
             f"{our_error / usual_error:.2f}",
             usual.peak_memory,
             ours.peak_memory,
-            str(recompiles),
         ]
 
 
-def hand_over(engine: DeviceModel, inputs: list[Encoded]) -> str:
+def sleep_and_wake(name: str, engine: DeviceModel, inputs: list[Encoded]) -> None:
     before, graphs = engine.score(inputs), counters["stats"]["unique_graphs"]
     _, sleep_seconds = timed(engine.sleep)
-    held = f"{torch.cuda.memory_reserved() / 2**20:.0f} MiB" if torch.cuda.is_initialized() else "nothing"
+    held = torch.cuda.memory_reserved() / 2**20
     _, wake_seconds = timed(engine.wake)
     drift = error(engine.score(inputs), before)
-    return (
-        f"sleep {sleep_seconds:.3f} s, after which torch holds {held}; wake {wake_seconds:.3f} s, "
-        f"then a drift of {drift:.2g} and {counters['stats']['unique_graphs'] - graphs} recompiles"
-    )
+    print(f"{name}: sleep {sleep_seconds:.3f} s, wake {wake_seconds:.3f} s")
+    check(f"{name}: asleep, torch holds {held:.0f} MiB", held <= MOST_MIB_HELD_ASLEEP)
+    check(f"{name}: after a wake, the scores moved by {drift:.2g}", drift <= NEGLIGIBLE_ERROR)
+    check(f"{name}: a wake compiles nothing again", counters["stats"]["unique_graphs"] == graphs)
 
 
 def run_case(
@@ -236,7 +254,9 @@ def run_case(
     compiling = sum(torch._dynamo.utils.compilation_time_metrics.get("_compile.compile_inner", []))
     print(f"{case.name}: {engine.hardware}, {engine.path_description}")
     print(f"{case.name}: first wake {first_wake:.1f} s, of which compiling {compiling:.1f} s")
-    print(f"{case.name}: {hand_over(engine, rollouts(case, case.workloads[0], 1, seed=0))}", flush=True)
+    fastest = f"{attentions_for(device, model.dtype)[0].name}; {'not ' * options.eager}compiled)"
+    check(f"{case.name}: it did not fall back to a slower path", engine.path_description.endswith(fastest))
+    sleep_and_wake(case.name, engine, rollouts(case, case.workloads[0], 1, seed=0))
     yield from compare(case, model, engine, peak, options)
 
 
@@ -253,7 +273,10 @@ def main() -> None:
     options.batch_tokens = options.batch_tokens or (512 if options.tiny else GPU_BATCH_TOKENS)
     device = torch.device("cpu" if options.tiny else "cuda:0")
 
-    peak = matmul_peak(device)
+    torch.backends.cuda.enable_cudnn_sdp(
+        False
+    )  # as the engine does, or the baselines would plan for each shape
+    started, peak = time.perf_counter(), matmul_peak(device)
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
     print(f"matmul peak: {peak / 1e12:.3g} TFLOP/s")
     table = [COLUMNS, ["---"] * len(COLUMNS)]
@@ -269,6 +292,9 @@ def main() -> None:
             gc.collect()
     finally:  # time on a GPU is scarce, so a late failure keeps the earlier rows
         print("", *(f"| {' | '.join(row)} |" for row in table), sep="\n")
+    print(f"\nIt took {time.perf_counter() - started:.0f} s.")
+    if failed_checks:
+        raise SystemExit(f"{len(failed_checks)} of the checks failed")
 
 
 if __name__ == "__main__":
