@@ -143,6 +143,9 @@ class JudgeSim:
     def last(self) -> Any:
         return httpx.get(f"{self._root}/last").json()
 
+    def times(self) -> Any:
+        return httpx.get(f"{self._root}/times").json()
+
     def set(self, **options: object) -> None:
         httpx.post(f"{self._root}/set", json=options)
 
