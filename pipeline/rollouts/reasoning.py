@@ -38,6 +38,9 @@ REASONING = (
     (r"\Aanalysis(?=[\w\\$(])", "assistantfinal"),
 )
 
+# Every mark above and token below starts with one of these.
+_STARTS = ("<", "[", "◁", "Here ", "analysis", "assistantfinal")
+
 # This is also plain English, so it ends only reasoning that its own opening mark began.
 _ONLY_IF_OPENED = "Here is my response:"
 
@@ -57,7 +60,7 @@ _NAMED_END_TOKEN = (
     r"|<(?:SPECIAL|extra_id)_\d{1,4}>"
 )
 # Beside a quote a token is text, as in a program about chat templates.
-_OTHER_TOKEN = rf"""(?<![`'"]){_TOKEN}(?![`'"])"""
+_OTHER_TOKEN = re.compile(rf"""(?<![`'"]){_TOKEN}(?![`'"])""")
 # How chat templates and plain-text prompts start the model's turn.
 _MODELS_TURN = re.compile(
     r"\bAssistant:|(?:^|[>\]])(?i:assistant|model)(?=[:\n<]|\Z)|<[|\uff5c](?i:assistant)[|\uff5c]>|\[/INST\]",
@@ -75,6 +78,8 @@ class Marks(Section):
 
     def final_text(self, text: str) -> str:
         """The text without reasoning and special tokens. It is empty if the reasoning never ends."""
+        if not _starts_in(text, self):
+            return text
         kept: list[str] = []
         start = 0
         for opening, closing in self._blocks(text):
@@ -84,7 +89,7 @@ class Marks(Section):
             kept = [*kept, text[start : opening.start()]] if opening else []
             start = closing.end()
         spoken = self.without_end_tokens(_joined([*kept, text[start:]]))
-        spoken = _patterns(self).other_tokens.sub(" ", spoken)
+        spoken = _OTHER_TOKEN.sub(" ", spoken) if "<" in spoken else spoken
         return text if spoken == text else spoken.strip()
 
     def reasoning_spans(self, text: str) -> Iterator[tuple[int, int]]:
@@ -94,7 +99,7 @@ class Marks(Section):
 
     def without_end_tokens(self, text: str) -> str:
         """The text without the end and padding tokens that close it."""
-        runs = list(_patterns(self).end_tokens.finditer(text))
+        runs = list(_matches(_patterns(self).end_tokens, text, self))
         return text[: runs[-1].start()] if runs and runs[-1].end() == len(text) else text
 
     def unclosed(self, text: str) -> str:
@@ -103,6 +108,8 @@ class Marks(Section):
 
     def opened_by(self, prompt: str) -> str:
         """The mark of reasoning that a prompt leaves open. One before the model's turn may be a mention."""
+        if not _starts_in(prompt, self):
+            return ""
         if turn := max((found.end() for found in _MODELS_TURN.finditer(prompt)), default=0):
             begun = prompt[turn:].lstrip()
             # After a word, as in "use <think> tags", it is a mention even here.
@@ -117,7 +124,7 @@ class Marks(Section):
 
     def find(self, text: str) -> Iterator[re.Match[str]]:
         """Every mark that opens or closes reasoning."""
-        return _patterns(self).reasoning.finditer(text)
+        return _matches(_patterns(self).reasoning, text, self)
 
     @staticmethod
     def opens(mark: re.Match[str]) -> bool:
@@ -155,20 +162,34 @@ class _Patterns:
     reasoning: re.Pattern[str]
     """Group 2k + 1 opens the pair k, and the next group closes it."""
     end_tokens: re.Pattern[str]
-    other_tokens: re.Pattern[str]
+    starts: tuple[str, ...]
 
 
 @cache
 def _patterns(marks: Marks) -> _Patterns:
     pairs = [*((re.escape(opening), re.escape(closing)) for opening, closing in marks.reasoning), *REASONING]
     ends = "|".join([*map(re.escape, marks.end + END_TOKENS), _NAMED_END_TOKEN])
-    # Looking at the first character alone makes the scan of a long text many times quicker.
-    firsts = re.escape(
-        "".join({"<", "[", "◁", "a", "H", *(mark[0] for pair in marks.reasoning for mark in pair)})
-    )
     return _Patterns(
-        re.compile(f"(?=[{firsts}])(?:{'|'.join(f'({mark})' for pair in pairs for mark in pair)})"),
+        re.compile("|".join(f"({mark})" for pair in pairs for mark in pair)),
         # Whatever token follows the end is padding.
         re.compile(rf"(?:{ends})\s*+(?:(?:{ends}|{_TOKEN})\s*+)*+"),
-        re.compile(_OTHER_TOKEN),
+        (*_STARTS, *marks.end, *(mark for pair in marks.reasoning for mark in pair)),
     )
+
+
+def _starts_in(text: str, marks: Marks) -> list[str]:
+    return [start for start in _patterns(marks).starts if start in text]
+
+
+def _matches(pattern: re.Pattern[str], text: str, marks: Marks) -> Iterator[re.Match[str]]:
+    """As `finditer`, but it tries only where a mark can start, which is many times quicker."""
+    places = []
+    for start in _starts_in(text, marks):
+        at = -1
+        while (at := text.find(start, at + 1)) >= 0:
+            places.append(at)
+    end = 0
+    for at in sorted(places):
+        if at >= end and (found := pattern.match(text, at)):
+            end = found.end()
+            yield found

@@ -39,14 +39,16 @@ class HttpClient:
         request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(content))
         request.read()
         response = await self._transport_for(url).handle_async_request(request)
-        try:
-            body = await response.aread()
-        except BaseException:
-            await response.aclose()
-            raise
         named = {
             name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw
         }
+        assert isinstance(stream := response.stream, httpx.AsyncByteStream)
+        try:
+            # `aread` costs a quarter of the call, and only a compressed body needs it.
+            plain = "content-encoding" not in named
+            body = b"".join([chunk async for chunk in stream]) if plain else await response.aread()
+        finally:
+            await stream.aclose()
         return Received(response.status_code, named, body.decode(errors="replace"))
 
 

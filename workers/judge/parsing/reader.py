@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 from rewardline._pipeline.components.judge import Judge, VerdictForm
@@ -20,6 +21,7 @@ Scores = dict[str, float | None]
 """By output. A component without `outputs` has the one key `score`."""
 
 _VERDICT_KEYS = ("score", "verdict", "rating")
+LONGEST_TERSE_REPLY = 80
 
 
 class VerdictReader:
@@ -27,8 +29,13 @@ class VerdictReader:
         self._judge = judge
         self._form = form if isinstance(form := judge.form, VerdictForm) else None
         self._pattern = re.compile(self._form.pattern) if self._form and self._form.pattern else None
+        self._read_terse = lru_cache(1024)(self._read)
 
     def read(self, reply: str, count: int) -> list[Scores]:
+        """A judge that gives only its verdict sends the same few replies over and over."""
+        return (self._read_terse if len(reply) <= LONGEST_TERSE_REPLY else self._read)(reply, count)
+
+    def _read(self, reply: str, count: int) -> list[Scores]:
         judge = self._judge
         reply = spoken_text(reply, judge.marks)
         if judge.scope == "group":
