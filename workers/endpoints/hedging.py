@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Protocol
 
 from rewardline._pipeline.rollouts.types import Failure
@@ -15,7 +16,7 @@ End = Answer | EndpointError | Failure | Postponed
 
 SHARE_OF_CALLS = 0.05
 FIRST_HEDGES, MOST_SAVED = 4, 50
-FEWEST_SAMPLES = 5
+FEWEST_SAMPLES, FEWEST_TO_TELL_A_STALL = 5, 100
 MOST_CALLS_AT_ONCE = 3
 # Sooner than this, the cause is as likely to be our own busy machine.
 SOONEST_SECONDS = 0.5
@@ -24,6 +25,8 @@ SOONEST_SECONDS = 0.5
 class Hedging:
     def __init__(self) -> None:
         self.after_seconds: float | None = None
+        self.stalled_after: float | None = None
+        """How much later than that a call is unlikely to end at all."""
         self._latencies: deque[float] = deque(maxlen=256)
         self._seen = 0
         self._allowance = float(FIRST_HEDGES)
@@ -34,7 +37,11 @@ class Hedging:
         self._allowance = min(MOST_SAVED, self._allowance + SHARE_OF_CALLS)
         if self._seen >= FEWEST_SAMPLES and (self._seen < 32 or self._seen % 16 == 0):
             ordered = sorted(self._latencies)
-            self.after_seconds = max(SOONEST_SECONDS, 1.5 * ordered[int(0.95 * len(ordered))])
+            slow, stalled = (
+                max(SOONEST_SECONDS, 1.5 * ordered[int(share * len(ordered))]) for share in (0.95, 0.99)
+            )
+            self.after_seconds = slow
+            self.stalled_after = stalled - slow if self._seen >= FEWEST_TO_TELL_A_STALL else None
 
     def spend(self) -> bool:
         allowed = self._allowance >= 1
@@ -50,47 +57,68 @@ class Timed(Protocol):
 class Race:
     """The first call runs in the caller's own task, since most need no hedge and a task is costly."""
 
-    def __init__(self, asking: Timed, hedging: Hedging, call: Callable[[], Coroutine[Any, Any, End]]) -> None:
-        self._asking, self._hedging, self._call = asking, hedging, call
+    def __init__(
+        self,
+        asking: Timed,
+        hedging: Hedging,
+        call: Callable[[], Coroutine[Any, Any, End]],
+        short_of_slots: Callable[[], bool],
+    ) -> None:
+        self._asking, self._hedging, self._call, self._short_of_slots = asking, hedging, call, short_of_slots
         self._hedges: set[asyncio.Task[End]] = set()
-        self._answer: Answer | None = None
+        self._end: End | None = None
         self._first_call: asyncio.Timeout | None = None
         self._timer = asyncio.get_running_loop().call_later(self._until_slow(), self._look)
 
     async def run(self) -> End:
-        try:
+        with suppress(TimeoutError):  # the first call was dropped
             async with asyncio.timeout(None) as self._first_call:
-                end = await self._call()
-        except TimeoutError:  # a hedge has won
-            assert self._answer
-            return self._answer
-        finally:
-            self._first_call = None
-        while self._hedges and not isinstance(end, Answer) and not self._answer:
+                self._note(await self._call())
+        self._first_call = None
+        while self._hedges and not isinstance(self._end, Answer):
             done, _ = await asyncio.wait(self._hedges, return_when="FIRST_COMPLETED")
-            end = done.pop().result()
-        return end if isinstance(end, Answer) else self._answer or end
+            self._note(done.pop().result())
+        assert self._end
+        return self._end
 
     def stop(self) -> None:
+        self._first_call = None
         self._timer.cancel()
         for hedge in self._hedges:
             hedge.cancel()
 
     def _look(self) -> None:
+        loop = asyncio.get_running_loop()
         calls = len(self._hedges) + bool(self._first_call)
         if self._is_slow() and calls < MOST_CALLS_AT_ONCE and self._hedging.spend():
             self._asking.called_at = None
             hedge = asyncio.create_task(self._call())
             self._hedges.add(hedge)
             hedge.add_done_callback(self._hedge_ended)
-        self._timer = asyncio.get_running_loop().call_later(self._until_slow(), self._look)
+            if self._hedging.stalled_after is not None:
+                loop.call_later(self._hedging.stalled_after, self._free_stalled_slot)
+        self._timer = loop.call_later(self._until_slow(), self._look)
+
+    def _free_stalled_slot(self) -> None:
+        """Only the first call's, so that a question that is slow by nature still gets its answer."""
+        if self._hedges and self._short_of_slots():
+            self._drop_first_call()
+
+    def _drop_first_call(self) -> None:
+        if self._first_call:
+            self._first_call.reschedule(0)
+            self._first_call = None
 
     def _hedge_ended(self, hedge: asyncio.Task[End]) -> None:
         self._hedges.discard(hedge)
-        if not (self._answer or hedge.cancelled()) and isinstance(end := hedge.result(), Answer):
-            self._answer = end
-            if self._first_call:
-                self._first_call.reschedule(0)
+        if not hedge.cancelled():
+            self._note(hedge.result())
+        if isinstance(self._end, Answer):
+            self._drop_first_call()
+
+    def _note(self, end: End) -> None:
+        if not isinstance(self._end, Answer):
+            self._end = end
 
     def _is_slow(self) -> bool:
         called_at, after = self._asking.called_at, self._hedging.after_seconds

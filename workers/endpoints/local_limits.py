@@ -46,9 +46,13 @@ class Quota:
         """Whether it last asked for no slots."""
         return not self._wanted
 
+    @property
+    def full(self) -> bool:
+        return self.in_flight >= self._slots
+
     def admits(self, now: float) -> bool:
         # A grant lapses here before it does for the others, so a stalled worker uses no stale slot.
-        if self.in_flight >= self._slots or not self.paused_until <= now < self._valid_until:
+        if self.full or not self.paused_until <= now < self._valid_until:
             return False
         self._drop_missed_starts(now)
         return self._starts is None or (bool(self._starts) and self._starts[0][0] <= now)

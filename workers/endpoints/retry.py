@@ -121,7 +121,7 @@ class Caller:
     async def _hedged_call(self, asking: RetriedCall[T], hedging: Hedging) -> End:
         """The first reply of a call and its hedges, or else the last fault."""
         asking.called_at = None
-        race = Race(asking, hedging, partial(self._call, asking))
+        race = Race(asking, hedging, partial(self._call, asking), self._line.short_of_slots)
         try:
             end = await race.run()
         finally:

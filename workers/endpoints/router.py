@@ -73,6 +73,12 @@ class RequestQueue:
         now = time.monotonic()
         return all(route.resting(now) for route in self.routes)
 
+    def short_of_slots(self) -> bool:
+        """Whether calls wait for `max_concurrency`, and not for a rate limit or an outage."""
+        now = time.monotonic()
+        working = [route for route in self.routes if not route.resting(now)]
+        return bool(self.head() and working) and all(route.quota.full for route in working)
+
     def room(self, calls_held: float) -> int:
         """How many more calls are worth claiming."""
         present = [route for route in self.routes if route.endpoint.present]

@@ -125,3 +125,18 @@ def test_work_goes_back_to_the_queue_during_a_long_pause():
         assert isinstance(end, Postponed) and end.seconds > wait / 2 and not end.blamed
 
     run(scenario)
+
+
+def test_only_calls_that_wait_for_a_working_endpoints_slot_make_it_short_of_slots():
+    async def scenario():
+        bench = Bench(main={"max_concurrency": 1}, paced={"requests_per_minute": 1})
+        main, paced = bench.line_of("main"), bench.line_of("paced")
+        await bench.ask(main), await bench.ask(paced)
+        assert not main.short_of_slots()
+        bench.ask(main), bench.ask(paced)
+        await asyncio.sleep(0.1)
+        assert main.short_of_slots() and not paced.short_of_slots()
+        bench.routes["main"].quota.paused_until = time.monotonic() + 60
+        assert not main.short_of_slots()
+
+    run(scenario)
