@@ -8,6 +8,7 @@ from typing import Any
 from rewardline._pipeline.rollouts.image_places import map_images
 from rewardline._pipeline.rollouts.images import Part, image_part, picture_at
 from rewardline._pipeline.rollouts.types import Rollout
+from rewardline._pipeline.rollouts.written_images import map_written, written_url
 
 # Plain ASCII survives `tojson` and the like. To forge a mark, the policy would need the image's hash.
 _MARK = re.compile(r"(\[image [0-9a-f]{32}\])")
@@ -22,8 +23,14 @@ class Gallery:
 
     def marked(self, rollout: Rollout) -> Rollout:
         """Raises ImageError."""
-        prompt, completion = (map_images(each, self._mark) for each in (rollout.prompt, rollout.completion))
+        prompt, completion = (
+            map_written(map_images(each, self._mark), self._mark_written)
+            for each in (rollout.prompt, rollout.completion)
+        )
         return replace(rollout, prompt=prompt, completion=completion)
+
+    def _mark_written(self, written: str) -> str:
+        return str(self._mark(url)["text"]) if (url := written_url(written)) else "[image]"
 
     def _mark(self, given: Any) -> Part:
         part = image_part(given)

@@ -7,6 +7,7 @@ from typing import Any
 from rewardline._pipeline.rollouts.reasoning import DEFAULT_MARKS, END_THINK, THINK, Marks
 from rewardline._pipeline.rollouts.templates import PLURALS
 from rewardline._pipeline.rollouts.types import Content, Message, Rollout, View
+from rewardline._pipeline.rollouts.written_images import replace_written
 
 _MEDIA = re.compile("image|screenshot|audio|video|file|document")
 _WRITTEN = ("text", "content")  # the sources of an Anthropic document that are not files
@@ -106,7 +107,7 @@ def speaker(message: Message) -> str:
 
 def content_text(message: Message) -> str:
     content = message.get("content") or ""
-    return content if isinstance(content, str) else _parts_text(content, message.get("role") == "tool")
+    return _parts_text([content] if isinstance(content, str) else content, message.get("role") == "tool")
 
 
 def is_media(part: Any) -> bool:
@@ -130,7 +131,8 @@ def _parts_text(parts: list[Any], from_tool: bool) -> str:
             blocks += [json.dumps(_without_media(part), ensure_ascii=False), ""]
         else:
             blocks[-1] += _part_text(part)
-    return "\n\n".join(filter(None, blocks))
+    text = "\n\n".join(filter(None, blocks))
+    return replace_written(text, lambda _: "[image]") if from_tool else text
 
 
 def _result_text(result: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.image_places import images_in, map_images
 from rewardline._pipeline.rollouts.text import is_media, prompt_text
 from rewardline._pipeline.rollouts.types import Content, Message
+from rewardline._pipeline.rollouts.written_images import map_written, written_url
 
 # verl and chat templates leave these in the text, and carry the media beside it.
 _PLACEHOLDER = re.compile(r"<(?:image|video|audio|start_of_image)>|<\|(?:image|video|audio)(?:_pad|_\d+)?\|>")
@@ -28,7 +29,10 @@ def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Ru
             )
     conversations = [each for each in [prompt, *completions] if isinstance(each, list)]
     blind = [name for name, each in rubric.components.items() if each.overlooks_media]
-    if blind and (any(map(_has_media, conversations)) or _PLACEHOLDER.search(prompt_text(prompt))):
+    if blind and (
+        any(_has_media(each) or _written_images(each) for each in conversations)
+        or _PLACEHOLDER.search(prompt_text(prompt))
+    ):
         warn_once(
             f"a group holds images or other media, but only its text goes to {', '.join(blind)}, so rollouts "
             "that differ only in those get the same score; give a judge `images: send`, or `images: omit` "
@@ -39,6 +43,10 @@ def warn_of_unseen_input(prompt: Content, completions: list[Content], rubric: Ru
             "a group holds media that `images: send` cannot send: audio, video, a file, or an image that is "
             "not a part of a message; give a prompt's images as parts, or beside it as `images`"
         )
+    if rubric.sends_images and not all(
+        written_url(one) for each in conversations for one in _written_images(each)
+    ):
+        warn_once("a tool's result holds an image in base64 that is cut off, so a judge gets only `[image]`")
     if any(map(_has_server_tools, conversations)):
         warn_once(
             "a message holds the calls or results of tools that the provider ran, such as `server_tool_use`, "
@@ -71,6 +79,17 @@ def _has_unsent_media(prompt: Content, conversations: list[list[Message]]) -> bo
     if _PLACEHOLDER.search(prompt_text(prompt)) and not images_in(prompt):
         return True
     return any(_has_media(map_images(each, lambda _: None)) for each in conversations)
+
+
+def _written_images(messages: list[Message]) -> list[str]:
+    found: list[str] = []
+
+    def note(written: str) -> str:
+        found.append(written)
+        return ""
+
+    map_written(map_images(messages, lambda _: None), note)
+    return found
 
 
 def _has_media(parts: Iterable[Any]) -> bool:
