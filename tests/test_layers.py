@@ -115,7 +115,7 @@ def test_only_the_store_touches_its_tables():
 def test_only_the_store_builds_sql():
     dialects = f"{PIPELINE}.store.db.dialects"
     harmless = {"sqlalchemy.Connection", "sqlalchemy.URL", f"{dialects}.Record", f"{dialects}.database_time"}
-    # The embedded broker has a database of its own, with kombu's tables.
+    # The embedded broker has a database of its own.
     allowed = ("pipeline/store/", "pipeline/broker/sqlite_transport.py")
     found = imports("", "sqlalchemy", dialects)
     assert {

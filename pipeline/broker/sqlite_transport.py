@@ -1,66 +1,104 @@
-"""kombu's SQLAlchemy transport on a throwaway SQLite file, made quick enough to poll."""
+"""A kombu transport on a throwaway SQLite file. A named pipe for each queue wakes its consumer."""
 
+import os
+import selectors
+import sqlite3
+import zlib
+from contextlib import closing, suppress
 from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from kombu import Connection
-from kombu.transport import sqlalchemy as transport
-from sqlalchemy import URL, Engine, NullPool, create_engine, event, text
+from kombu.transport import virtual
+from kombu.utils import json
+from sqlalchemy import URL, make_url
 
 TRANSPORT = f"{__name__}:SqliteTransport"
+# Nothing rings when a full worker has room again, or when Celery is asked to stop.
+LOOK_AGAIN_SECONDS = 0.02
 
-_WAITING = text(
-    "SELECT count(*) FROM kombu_message JOIN kombu_queue ON kombu_queue.id = queue_id "
-    "WHERE visible AND name = :queue"
-)
+_TAKE = "DELETE FROM messages WHERE id = (SELECT min(id) FROM messages WHERE queue = ?) RETURNING body"
 
 
-class Channel(transport.Channel):  # type: ignore[misc]
-    def _engine_from_config(self) -> Engine:
-        # No pool: a connection must outlive neither a fork nor the file.
-        engine = create_engine(
-            self.connection.client.hostname, poolclass=NullPool, connect_args={"timeout": 30}
-        )
-        event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = OFF"))
-        return engine
+def _execute(file: str, statement: str, *values: str) -> list[Any]:
+    # A connection must outlive neither a fork nor the file.
+    with closing(sqlite3.connect(file, timeout=30, isolation_level=None)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        return connection.execute(statement, values).fetchall()
+
+
+class Channel(virtual.Channel):  # type: ignore[misc]
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
+        self._execute("INSERT INTO messages (queue, body) VALUES (?, ?)", queue, json.dumps(message))
+        self.connection.ring(queue)
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        self.connection.listen(queue)
+        # Looking takes no write lock, and taking does.
+        if not (self._size(queue) and (taken := self._execute(_TAKE, queue))):
+            raise Empty
+        return json.loads(taken[0][0])
 
     def _size(self, queue: str) -> int:
-        with self._open()[0].connect() as connection:
-            return int(connection.scalar(_WAITING, {"queue": queue}))
+        return int(self._execute("SELECT count(*) FROM messages WHERE queue = ?", queue)[0][0])
 
-    def _new_queue(self, queue: str, **_: Any) -> None:
-        self._get_or_create(queue)
-        self.session.close()
+    def _purge(self, queue: str) -> int:
+        return len(self._execute("DELETE FROM messages WHERE queue = ? RETURNING id", queue))
 
-    def _get(self, queue: str) -> Any:
-        # kombu takes the write lock for every poll, and keeps delivered rows for ever.
-        if not self._size(queue):
-            raise Empty
-        message = super()._get(queue)
-        self.session.execute(text("DELETE FROM kombu_message WHERE NOT visible"))
-        self.session.commit()
-        self.session.close()
-        return message
+    def _execute(self, statement: str, *values: str) -> list[Any]:
+        return _execute(self.connection.file, statement, *values)
 
 
-class SqliteTransport(transport.Transport):  # type: ignore[misc]
+class SqliteTransport(virtual.Transport):  # type: ignore[misc]
     Channel = Channel
-    polling_interval = 0.02
+    can_parse_url = True
+    driver_type, driver_name = "sql", "sqlite3"
+    connection_errors = (sqlite3.OperationalError,)
+
+    def __init__(self, client: Any, **options: Any) -> None:
+        super().__init__(client, **options)
+        self.file = str(make_url(client.hostname).database)
+        self._bells: dict[str, int] = {}
+        self._selector = selectors.PollSelector()
+
+    def ring(self, queue: str) -> None:
+        # It fails if nobody listens or the pipe is full, and then nobody needs waking.
+        with suppress(OSError):
+            bell = os.open(self._bell_of(queue), os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(bell, b".")
+            finally:
+                os.close(bell)
+
+    def listen(self, queue: str) -> None:
+        if queue not in self._bells:
+            with suppress(FileExistsError):
+                os.mkfifo(self._bell_of(queue), 0o600)
+            # For writing too, or the pipe would read as ended between two senders.
+            self._bells[queue] = os.open(self._bell_of(queue), os.O_RDWR | os.O_NONBLOCK)
+            self._selector.register(self._bells[queue], selectors.EVENT_READ)
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
-        # Celery asks for 2 s, and looks for a request to stop only between calls.
-        super().drain_events(connection, min(timeout or 0.1, 0.1))
+        try:
+            self.cycle.get(self._deliver)
+        except Empty:
+            for rung, _ in self._selector.select(LOOK_AGAIN_SECONDS):
+                with suppress(BlockingIOError):  # another consumer was first
+                    os.read(rung.fd, 2**16)
+            raise TimeoutError from None  # Celery calls again at once
+
+    def close_connection(self, connection: Any) -> None:
+        super().close_connection(connection)
+        while self._bells:
+            os.close(self._selector.unregister(self._bells.popitem()[1]).fd)
+
+    def _bell_of(self, queue: str) -> str:
+        return f"{self.file}.{zlib.crc32(queue.encode()):08x}"
 
 
-def create_broker(file: Path, queues: list[str]) -> str:
-    """Start from an empty file, before any worker can race to make its tables. Returns its URL."""
+def create_broker(file: Path) -> str:
+    """Start from an empty file, before any worker looks for its table. Returns its URL."""
     for stale in file.parent.glob(f"{file.name}*"):
         stale.unlink()
-    url = URL.create("sqlite", database=str(file)).render_as_string()
-    with Connection(url, transport=TRANSPORT) as connection:
-        channel = connection.default_channel
-        transport.metadata.create_all(channel._open()[0])
-        for queue in queues:
-            channel.queue_declare(queue)
-    return url
+    _execute(str(file), "CREATE TABLE messages (id INTEGER PRIMARY KEY, queue TEXT, body TEXT)")
+    return URL.create("sqlite", database=str(file)).render_as_string()

@@ -47,7 +47,7 @@ def make_plan(home: Home, config: Config, settings: Settings, flower_port: int |
         id=uuid.uuid4().hex,
         host=socket.gethostname(),
         database=content_hash(settings.database_url),
-        broker_url=broker_url or create_broker(home.folder / "broker.db", queues_of(config)),
+        broker_url=broker_url or create_broker(home.folder / "broker.db"),
         services=services,
         flower_url=flower_url,
     )

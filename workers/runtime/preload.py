@@ -18,7 +18,6 @@ for _module in (
     "celery.worker.consumer",
     "celery.worker.strategy",
     "kombu.matcher",
-    "sqlalchemy.dialects.mysql",  # named by kombu's tables
 ):
     import_module(_module)
 built_in_types()
