@@ -88,7 +88,7 @@ class Poller:
 
     def pause(self) -> float:
         waited = time.monotonic() - self._started
-        pause = min(0.2, max(SOONEST_RESULT_SECONDS - waited, 0.002, waited / 20))
+        pause = min(0.2, max(SOONEST_RESULT_SECONDS - waited, 0.002 + waited / 50))
         if self._timeout is None:
             return pause
         if waited >= self._timeout:
