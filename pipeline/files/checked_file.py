@@ -16,12 +16,16 @@ from rewardline._pipeline.scoring.groups import CheckedGroup
 
 @contextmanager
 def checked_file(
-    path: Path, config: Config, columns: Mapping[str, str], spool: Spool | None = None
+    path: Path,
+    config: Config,
+    columns: Mapping[str, str],
+    spool: Spool | None = None,
+    with_marks: bool = False,
 ) -> Iterator[tuple[Spool, RolloutGrouper]]:
     """Pass a `spool` to watch it fill. It is closed at the end."""
     with closing(spool or Spool()) as spool, closing(RolloutGrouper()) as grouper:
         rubrics, routes = config.sections.rubrics, config.sections.routes
-        layout = ColumnMapping(columns, rubrics, grouper, routes)
+        layout = ColumnMapping(columns, rubrics, grouper, routes, with_marks)
         spool.fill(layout.groups(read_group_file(path, columns)), rubrics, routes)
         if not spool.groups:
             raise InputError(f"{file_name(path)}: holds no groups")

@@ -63,6 +63,8 @@ class ColumnMapping:
     rubrics: Mapping[str, Rubric]
     grouper: RolloutGrouper
     routes: Routes | None = None
+    with_marks: bool = False
+    """An export's `mark` is a label, which no scorer may see. Whoever asks for it must take it out."""
 
     def groups(self, placed: Placed) -> Iterator[tuple[str, Any]]:
         rows = iter(placed) if self._names_texts else ((place, _in_two(place, row)) for place, row in placed)
@@ -119,7 +121,7 @@ class ColumnMapping:
     def _rollout(self, place: str, row: Any, columns: Columns) -> RolloutRow:
         if not isinstance(row, Mapping):
             raise InputError(f"{place}: should be an object that holds one rollout, like the first")
-        exported = _is_exported(row)
+        exported = is_exported(row)
         row = _as_submitted(row) if exported else row
         found = {field: _first(row, names) for field, names in columns.items()}
         for field in ("prompt", "completion"):
@@ -133,7 +135,7 @@ class ColumnMapping:
         others = {
             key: value
             for key, value in row.items()
-            if key not in used and not (exported and _is_exports_own(key))
+            if key not in used and not (exported and _is_exports_own(key, self.with_marks))
         }
         if isinstance(asked := row.get(_ASKED), Mapping):
             others |= {"tools": asked["tools"]} if asked.get("tools") else {}
@@ -186,7 +188,7 @@ class ColumnMapping:
         if found := self.rubrics.get(str(rubric or "default")):
             for score in found.given:
                 names = columns.get(f"scores.{score}", (f"scores.{score}", score))
-                if _is_exported(row) and names[0] == f"scores.{score}" and names[0] in row:
+                if is_exported(row) and names[0] == f"scores.{score}" and names[0] in row:
                     # A null is "does not apply", unless an error stands beside it.
                     by_turn = score in found.per_turn
                     stored = (
@@ -231,18 +233,20 @@ def _decoded(value: Any) -> Any:
     return value
 
 
-def _is_exported(row: Mapping[str, Any]) -> bool:
-    return "completion_messages" in row and "batch_id" in row
+def is_exported(columns: Collection[str]) -> bool:
+    return "completion_messages" in columns and "batch_id" in columns
 
 
-def _is_exports_own(name: str) -> bool:
+def _is_exports_own(name: str, with_marks: bool) -> bool:
     """Any other column was added by the user."""
+    if name == "mark":
+        return not with_marks
     return name in _EXPORTED_COLUMNS or name.startswith(_EXPORTED_BY_COMPONENT) or (name,) in _OWN.values()
 
 
 def _as_submitted(row: Mapping[str, Any]) -> Mapping[str, Any]:
     """A row of `export` with its messages and reference in place of their text."""
-    whole = {key: value for key, value in row.items() if key != "mark" or value is not None}
+    whole = dict(row)
     for field, name in _EXPORTED_WHOLE.items():
         if (value := _decoded(row.get(name))) is not None:
             whole[field] = value
@@ -253,7 +257,8 @@ def _as_submitted(row: Mapping[str, Any]) -> Mapping[str, Any]:
 def _with_exported_extras(group: dict[str, Any]) -> dict[str, Any]:
     group["metadata"].pop(_EXPORTED_EXTRA, None)
     for extra in group["extras"]:
-        extra.update(extra.pop(_EXPORTED_EXTRA, {}))
+        # A column that the user has added, such as corrected labels, is the newer of the two.
+        extra.update(extra.pop(_EXPORTED_EXTRA, {}) | extra)
     return group
 
 

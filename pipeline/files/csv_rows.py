@@ -10,6 +10,8 @@ from itertools import chain
 from typing import Any
 
 from rewardline._pipeline.common.errors import InputError
+from rewardline._pipeline.common.spreadsheets import unescaped
+from rewardline._pipeline.files.columns import is_exported
 from rewardline._pipeline.scoring.groups import CheckedGroup
 
 LONGEST_CELL = 128 * 2**20
@@ -33,6 +35,7 @@ def csv_rows(lines: Iterable[str], name: str, named: Mapping[str, str]) -> Itera
     if header and sum(map(bool, columns)) < 2 and columns[0] != "conversations":
         raise InputError(f"{place}: the first line should name the columns, such as prompt,completion")
     fields = _VERLS | {column: field for field, column in named.items()}
+    exported = is_exported(columns)
     for place, cells in records:
         if len(cells) < len(columns) or any(cells[len(columns) :]):
             raise InputError(
@@ -43,7 +46,8 @@ def csv_rows(lines: Iterable[str], name: str, named: Mapping[str, str]) -> Itera
         for column, cell in zip(columns, cells, strict=False):
             try:
                 if column:  # pandas writes its index under no name
-                    row[column] = _value(fields.get(column, column), cell)
+                    field = fields.get(column, column)
+                    row[column] = _exported_value(field, cell) if exported else _value(field, cell)
             except ValueError as error:
                 raise InputError(f"{place}: {column}: {error}") from None
         yield place, row
@@ -72,6 +76,14 @@ def _records(lines: Iterator[str], name: str) -> Iterator[tuple[str, list[str]]]
 
 def _column_name(stated: str, named: Mapping[str, str]) -> str:
     return stated.lower() if stated.lower() in _FIELDS and stated not in named.values() else stated
+
+
+def _exported_value(field: str, cell: str) -> Any:
+    """`export` has other columns for messages, and for a reference that is not text."""
+    text = unescaped(cell)
+    return (
+        text if field in ("prompt", "completion") or (text and field == "reference") else _value(field, text)
+    )
 
 
 def _value(field: str, cell: str) -> Any:

@@ -67,7 +67,7 @@ def calibrate(
         raise click.BadParameter("would supersede the marked groups; name another", param_hint="--run")
     config = load_config(config_path)
     calibration = Calibration(config.sections.rubrics, threshold)
-    source = _from_file(file, config, columns) if file else _from_marks(str(marks), config)
+    source = _from_file(file, config, columns, column == "mark") if file else _from_marks(str(marks), config)
     with closing(StoreTransport(config, run)) as transport, closing(Spool()) as spool:
         with source as (whole, lines):
             labelled = _keep_labelled(whole, lines, column or MARK, config, spool, file_name(file or Path()))
@@ -84,9 +84,9 @@ def calibrate(
 
 @contextmanager
 def _from_file(
-    file: Path, config: Config, columns: Mapping[str, str]
+    file: Path, config: Config, columns: Mapping[str, str], with_marks: bool
 ) -> Iterator[tuple[Spool, Iterator[list[int]]]]:
-    with checked(file, config, columns) as (spool, grouper):
+    with checked(file, config, columns, with_marks) as (spool, grouper):
         yield spool, grouper.lines()
 
 

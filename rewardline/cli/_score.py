@@ -97,11 +97,13 @@ def score(
 
 
 @contextmanager
-def checked(file: Path, config: Config, columns: Mapping[str, str]) -> Iterator[tuple[Spool, RolloutGrouper]]:
+def checked(
+    file: Path, config: Config, columns: Mapping[str, str], with_marks: bool = False
+) -> Iterator[tuple[Spool, RolloutGrouper]]:
     with ExitStack() as stack:
         spool = Spool()
         with progress("groups checked", lambda: spool.groups):
-            filled = stack.enter_context(checked_file(file, config, columns, spool))
+            filled = stack.enter_context(checked_file(file, config, columns, spool, with_marks))
         yield filled
 
 

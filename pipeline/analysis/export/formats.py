@@ -3,16 +3,12 @@
 import codecs
 import csv
 import json
-import re
 from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
 from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.common.spreadsheets import escaped
 from rewardline._pipeline.store.queries.export import Kinds, Page
-
-# What a spreadsheet would run. Some look past white space, or take the full-width signs too.
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def write_jsonl(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None:
@@ -36,8 +32,7 @@ def _flat(kinds: Kinds, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cell(value: Any) -> Any:
-    runs = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
-    return f"'{value}" if runs else value
+    return escaped(value) if isinstance(value, str) else value
 
 
 def write_parquet(kinds: Kinds, pages: Iterable[Page], stream: BinaryIO) -> None:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from rewardline._pipeline.analysis.export.formats import write_csv
 from rewardline._pipeline.common.errors import InputError
 from rewardline._pipeline.common.logs import warn_once
 from rewardline._pipeline.config.rubric import Rubric
@@ -142,3 +143,21 @@ def test_an_export_keeps_the_states_that_its_rubric_requires(read, monkeypatch, 
     row = ONE | {"batch_id": "b", "completion_messages": None, "scores.acc": 1}
     [group] = read([row | {"extra": written({"states": ["hall"]})}] * 2)
     assert (group.metadata, group.extras) == ({}, [{"states": ["hall"]}] * 2)
+
+
+def test_an_exports_mark_reaches_no_scorer_and_an_added_column_beats_the_stored_one(read):
+    row = {"batch_id": "b", "completion_messages": None, "prompt": "p", "completion": "c", "acc": 1}
+    [group] = read([row | {"mark": 1, "label": "no", "extra": {"label": "yes", "k": 2}}] * 2)
+    assert group.extras == [{"acc": 1, "label": "no", "k": 2}] * 2 and "mark" not in group.metadata
+
+
+@pytest.mark.parametrize(
+    "text", ["-\\frac{1}{2}", "\n4", "'-'", "'a'", "-4", '["a"]', '[{"role": "assistant", "content": "x"}]']
+)
+def test_an_export_in_csv_reads_back_as_it_was_written(read, tmp_path, text):
+    texts = dict.fromkeys(["prompt", "completion", "reference"], text)
+    row = {"batch_id": "b", "group_id": "-a", "completion_messages": None, "scores.acc": -1.5, **texts}
+    with (tmp_path / "e.csv").open("wb") as file:
+        write_csv(dict.fromkeys(row, str), [[row]], file)
+    [group] = read(tmp_path / "e.csv")
+    assert (group.id, group.prompt, group.completions, group.reference) == ("-a", text, [text], text)
