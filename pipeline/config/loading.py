@@ -17,7 +17,6 @@ from rewardline._pipeline.common.validation import KeyPath, cause, dotted
 from rewardline._pipeline.config.bounded_yaml import LARGEST_CONFIG, BoundedLoader, Refused
 from rewardline._pipeline.config.file import Config, Sections, located
 from rewardline._pipeline.config.recipes import recipe_text
-from rewardline._pipeline.rollouts.function_sources import pickle_function
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -61,6 +60,8 @@ def _from_mapping(document: dict[str, Any]) -> Config:
     folder, functions, inline = Path.cwd(), document.get("functions"), {}
     for name, function in functions.items() if isinstance(functions, Mapping) else ():
         if callable(function):
+            from rewardline._pipeline.rollouts.function_objects import pickle_function
+
             try:
                 inline[name] = pickle_function(function, folder)
             except Exception as error:

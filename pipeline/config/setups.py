@@ -58,6 +58,9 @@ def _named_by_functions(config: Config) -> dict[str, str]:
         ]
     ]
     names = {name.decode() for code in codes for name in re.findall(rb"[A-Z][A-Z0-9_]{2,}", code)}
+    # In a pickle, the byte after a name may be a capital too.
+    pickles = b"".join(each.code or b"" for each in config.function_sources().values() if each.is_inline)
+    names.update(name[:-1].decode() for name in re.findall(rb"[A-Z][A-Z0-9_]{3,}", pickles))
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

@@ -56,6 +56,9 @@ def import_function(source: FunctionSource) -> Any:
         _quote_in_tracebacks(each.path, each.code)
         _finder()[each.module] = each
     if source.is_inline:
+        for name in source.imports:
+            if name in _finder():
+                importlib.import_module(name)
         return pickle.loads(source.code or b"")
     place, _, attribute = source.target.rpartition(":")
     file = file_of(source.target, source.folder)

@@ -1,21 +1,16 @@
 """A function's code, read once, so that a later edit cannot reach just some of the processes that run it."""
 
 import ast
-import inspect
-import io
-import linecache
-import marshal
 import site
-import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 INLINE = "<inline>"
 """Stands in the place of a file, for a function that was given as an object."""
@@ -41,6 +36,8 @@ class FunctionSource:
     roots: tuple[str, ...] = field(default=(), compare=False)
     """Where its imports are looked for first."""
     version: str = ""
+    imports: tuple[str, ...] = field(default=(), compare=False)
+    """Modules that a pickle has copied. They are imported too, for what that does to libraries."""
 
     @property
     def is_inline(self) -> bool:
@@ -71,47 +68,14 @@ def read_function(target: str, folder: Path) -> FunctionSource:
             code, files, roots = b"", [found], [folder]
         else:
             code, files = b"", _with_imports(_with_parents(place), roots)
-    version = "" if code is None else _version(attribute.encode() + b"\0" + code, files)
+    version = "" if code is None else version_of(attribute.encode() + b"\0" + code, files)
     return FunctionSource(folder, target, code, tuple(files), tuple(map(str, roots)), version)
 
 
-def pickle_function(function: Callable[..., Any], folder: Path) -> FunctionSource:
-    """With the values of the variables that it uses, as they are now."""
-    import cloudpickle
-
-    own = getattr(inspect.unwrap(getattr(function, "func", function)), "__module__", None)
-    used: set[str] = set()
-    quoted: set[str] = set()
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if inspect.iscode(value):  # cloudpickle would drop its file's name, which a crash should tell
-                quoted.add(value.co_filename)
-                return marshal.loads, (marshal.dumps(value),)
-            module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
-            if isinstance(module, str) and (module != own or not _is_definition(value)):
-                used.add(module)
-            return super().reducer_override(value)
-
-    # By reference, a worker would import what its file holds now, which may not be this function.
-    by_value = _is_users(own) and own not in cloudpickle.list_registry_pickle_by_value()
-    if by_value:
-        cloudpickle.register_pickle_by_value(sys.modules[str(own)])
-    try:
-        Pickler(pickled := io.BytesIO()).dump(function)
-        repeatable = cloudpickle.dumps(function)
-    finally:
-        if by_value:
-            cloudpickle.unregister_pickle_by_value(sys.modules[str(own)])
-    users = sorted(filter(_is_users, used))
-    homes = [root for module in users if (root := _root_of(module.partition(".")[0]))]
-    files = _with_imports([each for module in users for each in _with_parents(module)], homes)
-    version = _version(repeatable, files)
-    files += [
-        SourceFile("", each, "".join(linecache.getlines(each)).encode(errors="replace")) for each in quoted
-    ]
-    roots = tuple(str(Path(each).absolute()) for each in sys.path if not is_installed(each))
-    return FunctionSource(folder, f"{INLINE}:v{version}", pickled.getvalue(), tuple(files), roots, version)
+def files_of_modules(modules: list[str]) -> list[SourceFile]:
+    """Of modules that this process has imported, and of those that they import."""
+    homes = [root for module in modules if (root := _root_of(module.partition(".")[0]))]
+    return _with_imports([each for module in modules for each in _with_parents(module)], homes)
 
 
 def is_installed(path: str) -> bool:
@@ -125,18 +89,7 @@ def _library_folders() -> tuple[str, ...]:
     return tuple(f"{each}/" for each in folders)
 
 
-def _is_definition(value: Any) -> bool:
-    return inspect.isfunction(value) or inspect.isclass(value)
-
-
-def _is_users(module: str | None) -> bool:
-    if not module or module.partition(".")[0] in ("__main__", "rewardline"):
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return bool(file and not is_installed(file))
-
-
-def _version(code: bytes, files: Iterable[SourceFile]) -> str:
+def version_of(code: bytes, files: Iterable[SourceFile]) -> str:
     """No path is part of it, so copies on several machines agree."""
     digest = sha256(code)
     for each in sorted(files):
