@@ -22,5 +22,11 @@ def reload(config_path: Path) -> None:
     config = load_config(config_path)
     with closing(existing_store()) as database:
         said = reload_workers(config, Settings.from_environment(), database)
-    for line in said or ["the workers already have these functions, endpoints and keys"]:
+    if not said:
+        said = ["the workers already have these functions, endpoints and keys"]
+        if config.sections.functions:
+            said.append(
+                "if you changed a function's data or a library, edit its file too; a comment is enough"
+            )
+    for line in said:
         click.echo(shown(line))

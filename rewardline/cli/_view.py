@@ -1,5 +1,6 @@
 """The command that serves the viewer."""
 
+import os
 import signal
 import sys
 from contextlib import closing, suppress
@@ -26,11 +27,16 @@ from rewardline._pipeline.store.db.migrate import existing_store
 )
 def view(port: int | None, host: str) -> None:
     """Follow runs in a browser: curves, rollouts, and each score's evidence. It needs only the store."""
+    from rewardline._pipeline.viewer.guard import is_loopback
     from rewardline._pipeline.viewer.server import Viewer
 
     with closing(existing_store()) as database:
         viewer = Viewer(Settings.from_environment().database_url, host, port)
     click.echo(f"viewer: {viewer.address}\nstore:  {database}\nCtrl-C stops it")
+    if is_loopback(host) and os.environ.get("REWARDLINE_TOKEN"):
+        click.echo(
+            "on loopback it does not ask for REWARDLINE_TOKEN, so anyone on this machine can use it", err=True
+        )
     # uvicorn drains, and then raises the signal again.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with suppress(KeyboardInterrupt):
