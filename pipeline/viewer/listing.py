@@ -3,7 +3,9 @@
 import re
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pandas as pd
@@ -195,7 +197,12 @@ def _equals(value: Any, written: str) -> bool:
     """A list matches by any of its entries, as tags would."""
     if isinstance(value, list) and any(_equals(each, written) for each in value):
         return True
-    return written == (value if isinstance(value, str) else to_json(value))
+    if isinstance(value, str):
+        return written == value
+    with suppress(ArithmeticError):
+        if type(value) in (int, float):
+            return Decimal(written) == Decimal(str(value))
+    return written in (to_json(value), str(value))  # as JSON or as Python writes it
 
 
 def shown_rows(connection: Connection, wanted: GroupFilter, groups: pd.DataFrame) -> list[dict[str, Any]]:

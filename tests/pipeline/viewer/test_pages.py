@@ -102,6 +102,9 @@ def test_sorting_and_filtering(store, pages):
         ({"metadata": "topic=sums"}, "ca"),
         ({"metadata": "info.level = 2"}, "b"),
         ({"metadata": "hard=true"}, "c"),
+        ({"metadata": "hard=True"}, "c"),
+        ({"metadata": "info.level=2.0"}, "b"),
+        ({"metadata": "info.level=two"}, ""),
         ({"metadata": "tags=y"}, "a"),
     ]:
         assert pages.names(**parameters) == expected, parameters
