@@ -1,8 +1,14 @@
-"""From rewards to advantages: a step within each group, then an optional one across the batch."""
+"""From rewards to advantages: a step within each group, then an optional one across the batch.
+
+Many groups are compared at once, as the rows of a matrix. Rows are never padded, so a group's
+advantages are the same to the last bit whichever groups are beside it.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +16,8 @@ from numpy.typing import NDArray
 from rewardline._pipeline.config.advantage import AdvantageOptions
 
 Vector = NDArray[np.float64]
+Rows = NDArray[np.float64]
+"""A vector, or a matrix in which each row is taken alone."""
 
 _EPSILON = {"trl": 1e-4, "verl": 1e-6, "nemo": 1e-6}
 _VARIANCE_FLOOR = 1e-8
@@ -25,6 +33,18 @@ class GroupAdvantages:
     components: dict[str, list[float]]
 
 
+class ScoredGroup(NamedTuple):
+    """A reward of None masks its rollout, scores included. A score of None does not apply.
+
+    Either is left out of the statistics and gets 0. Only opo reads `lengths`.
+    """
+
+    rewards: Sequence[float | None]
+    scores: Mapping[str, Sequence[float | None]]
+    weights: Mapping[str, float]
+    lengths: Sequence[int | None] = ()
+
+
 def group_advantages(
     options: AdvantageOptions,
     rewards: Sequence[float | None],
@@ -32,22 +52,37 @@ def group_advantages(
     weights: Mapping[str, float],
     lengths: Sequence[int | None] = (),
 ) -> GroupAdvantages:
-    """Compare the rollouts of one group.
+    """Compare the rollouts of one group."""
+    return advantages_by_group(options, [ScoredGroup(rewards, scores, weights, lengths)])[0]
 
-    A reward of None masks its rollout, scores included. A score of None does not apply.
-    Either is left out of the statistics and gets 0. Only opo reads `lengths`.
-    """
-    components = {}
-    for name, column in scores.items():
-        unmasked = [None if reward is None else score for reward, score in zip(rewards, column, strict=True)]
-        components[name] = _compare_present(options, unmasked, lengths)
-    if options.estimator != "gdpo":
-        return GroupAdvantages(_compare_present(options, rewards, lengths), components)
 
-    total = np.zeros(len(rewards))
-    for name, advantages in components.items():
-        total += np.multiply(advantages, float(weights[name]))
-    return GroupAdvantages(_as_floats(total), components)
+def advantages_by_group(options: AdvantageOptions, groups: Sequence[ScoredGroup]) -> list[GroupAdvantages]:
+    """Compare the rollouts within each group."""
+    alike = defaultdict(list)
+    for at, group in enumerate(groups):
+        alike[len(group.rewards), tuple(group.scores)].append(at)
+    found: dict[int, GroupAdvantages] = {}
+    for places in alike.values():
+        found.update(zip(places, _of_one_shape(options, [groups[at] for at in places]), strict=True))
+    return [found[at] for at in range(len(groups))]
+
+
+def _of_one_shape(options: AdvantageOptions, groups: Sequence[ScoredGroup]) -> list[GroupAdvantages]:
+    # By group, column and rollout. Column 0 has the rewards, and None becomes NaN.
+    values = np.array([[group.rewards, *group.scores.values()] for group in groups], dtype=np.float64)
+    values = np.where(np.isnan(values[:, :1]), np.nan, values)
+    tokens = np.zeros_like(values)
+    if options.estimator == "opo":
+        tokens += np.array([[group.lengths or [None] * len(group.rewards)] for group in groups], np.float64)
+    compared, names = _compare_present(options, values, tokens), list(groups[0].scores)
+    if options.estimator == "gdpo":
+        compared[:, 0] = 0
+        for column, name in enumerate(names, 1):
+            compared[:, 0] += compared[:, column] * [[float(group.weights[name])] for group in groups]
+    return [
+        GroupAdvantages(scalar, dict(zip(names, components, strict=True)))
+        for scalar, *components in (compared + 0.0).tolist()
+    ]
 
 
 def scale_batch(
@@ -65,88 +100,78 @@ def scale_batch(
     values = np.array(advantages, dtype=np.float64)
     if not options.batch_norm:
         return _as_floats(values)
-    if _is_flat(advantages):
+    if _is_flat(values):
         return [0.0] * len(advantages)
     if options.scales_by_token:
         tokens = np.array([length or 1 for length in lengths], dtype=np.float64)
         return _as_floats(_whiten_by_token(options, values, tokens))
     if options.convention == "trl":
-        measured = rewards if options.estimator == "dr_grpo" else advantages
+        measured = np.array(rewards, dtype=np.float64) if options.estimator == "dr_grpo" else values
         return _as_floats(values / (_deviation(_centre(measured)) + _EPSILON["trl"]))
     # Only leave-one-out moves the mean off 0. Subtracting mere rounding error would disturb flat groups.
-    centred = _centre(advantages)
+    centred = _centre(values)
     return _as_floats((centred if options.leave_one_out else values) / _deviation(centred))
 
 
 def above_the_mean(options: AdvantageOptions, values: Sequence[float]) -> list[float]:
     """Each less the mean of all, and under grpo and gdpo divided by their deviation."""
-    if _is_flat(values):
+    if len(values) < 2 or _is_flat(row := np.array(values, dtype=np.float64)):
         return [0.0] * len(values)
-    centred = _centre(values)
+    centred = _centre(row)
     scaled = options.estimator in _SCALED_ESTIMATORS
     return _as_floats(centred / (_deviation(centred) + _EPSILON[options.convention]) if scaled else centred)
 
 
-def _compare_present(
-    options: AdvantageOptions, values: Sequence[float | None], lengths: Sequence[int | None]
-) -> list[float]:
+def _compare_present(options: AdvantageOptions, values: Rows, tokens: Rows) -> Rows:
+    """Each row's values other than NaN, among themselves."""
     if options.estimator == "none":
-        return [float(value or 0) for value in values]
-    present = [value for value in values if value is not None]
-    if options.convention == "verl" and options.estimator != "maxrl" and len(values) == len(present) == 1:
+        return np.where(np.isnan(values), 0.0, values)
+    if options.convention == "verl" and options.estimator != "maxrl" and values.shape[-1] == 1:
         # verl takes a lone rollout's mean to be 0 and its deviation 1.
         divisor = 1 + _EPSILON["verl"] if options.estimator in _SCALED_ESTIMATORS else 1.0
-        return [float(present[0]) / divisor + 0.0]
-    if _is_flat(present):
-        return [0.0] * len(values)
-    if options.estimator == "opo":
-        tokens = [length for length, value in zip(lengths, values, strict=True) if value is not None]
-        advantages = _as_floats(_above_mean_by_length(present, tokens))
-    else:
-        advantages = _as_floats(_compare(options, present))
-    if len(present) == len(values):
-        return advantages
-    remaining = iter(advantages)
-    return [0.0 if value is None else next(remaining) for value in values]
+        return np.where(np.isnan(values), 0.0, values / divisor)
+    advantages, present = np.zeros_like(values), ~np.isnan(values)
+    counts = present.sum(axis=-1, keepdims=True) * ~_is_flat(values)
+    for count in set(counts.ravel().tolist()) - {0}:
+        chosen = present & (counts == count)
+        rows, lengths = values[chosen].reshape(-1, count), tokens[chosen].reshape(-1, count)
+        advantages[chosen] = _compare(options, rows, lengths).ravel()
+    return advantages
 
 
-def _above_mean_by_length(values: Sequence[float], lengths: Sequence[int | None]) -> Vector:
-    if None in lengths:
-        raise ValueError("opo needs every rollout's length")
-    centred, tokens = _centre(values), np.array(lengths, dtype=np.float64)
-    return centred - float(np.average(centred, weights=tokens)) if tokens.any() else centred
-
-
-def _compare(options: AdvantageOptions, values: Sequence[float]) -> Vector:
-    centred = _centre(values)
+def _compare(options: AdvantageOptions, values: Rows, tokens: Rows) -> Rows:
+    centred, count = _centre(values), values.shape[-1]
     if options.estimator == "dr_grpo":
         return centred
+    if options.estimator == "opo":
+        if np.isnan(tokens).any():
+            raise ValueError("opo needs every rollout's length")
+        return centred - _sum(centred * tokens) / np.maximum(_sum(tokens), 1)
     if options.estimator == "maxrl":
         # Divided by a negative mean, the worst rollout would get the highest advantage.
-        mean = abs(math.fsum(values) / len(values))
-        return centred / mean if mean > FLAT_TOLERANCE * max(map(abs, values)) else centred * 0
+        mean = np.abs([[math.fsum(row) / count] for row in values.tolist()])
+        usable = mean > FLAT_TOLERANCE * np.abs(values).max(axis=-1, keepdims=True)
+        return centred / np.where(usable, mean, np.inf)
     epsilon = _EPSILON[options.convention]
     if options.estimator in _SCALED_ESTIMATORS and not options.leave_one_out:
         return centred / (_deviation(centred) + epsilon)
-    above_the_others = centred * (len(values) / (len(values) - 1))
-    if options.estimator == "rloo":
+    above_the_others: Rows = centred * (count / (count - 1))
+    if options.estimator == "rloo" or count == 2:  # one other has no deviation
         return above_the_others
     return above_the_others / _leave_one_out_divisors(values, centred, epsilon)
 
 
-def _leave_one_out_divisors(values: Sequence[float], centred: Vector, epsilon: float) -> Vector:
+def _leave_one_out_divisors(values: Rows, centred: Rows, epsilon: float) -> Rows:
     """For each value, the deviation of the others plus epsilon, or 1 where the others are flat."""
-    count = len(values)
-    if count == 2:
-        return np.ones(count)
-    norm = _norm(centred)
+    count, norm = values.shape[-1], _norm(centred)
     share_left = np.maximum(1 - np.square(centred / norm) * (count / (count - 1)), 0)
-    divisors: Vector = norm * np.sqrt(share_left / (count - 2)) + epsilon
+    divisors: Rows = norm * np.sqrt(share_left / (count - 2)) + epsilon
     # Removing an extreme can cancel every digit of that subtraction, so those two are computed directly.
     # Removing any other value keeps the range, and with it the precision.
-    for extreme in (values.index(min(values)), values.index(max(values))):
-        others = [*values[:extreme], *values[extreme + 1 :]]
-        divisors[extreme] = 1.0 if _is_flat(others) else _deviation(_centre(others)) + epsilon
+    for place in (values.argmin(axis=-1, keepdims=True), values.argmax(axis=-1, keepdims=True)):
+        extreme = np.arange(count) == place
+        others = values[~extreme].reshape(-1, count - 1)
+        divisors[extreme] = np.where(_is_flat(others), 1.0, _deviation(_centre(others)) + epsilon).ravel()
     return divisors
 
 
@@ -154,35 +179,41 @@ def _whiten_by_token(options: AdvantageOptions, values: Vector, tokens: Vector) 
     total = float(tokens.sum())
     shifted = values - values[0]
     centred: Vector = shifted - (shifted * (tokens / total)).sum()
-    norm = _norm(centred * np.sqrt(tokens))
+    norm: float = _norm(centred * np.sqrt(tokens)).item()
     floor = math.sqrt(_VARIANCE_FLOOR)
     if options.convention == "verl":
         return centred / math.hypot(norm / math.sqrt(total - 1), floor)
     return centred / max(norm / math.sqrt(total), floor)
 
 
-def _is_flat(values: Sequence[float]) -> bool:
-    if len(values) < 2:
-        return True
-    low, high = min(values), max(values)
-    return high - low <= FLAT_TOLERANCE * max(1.0, -low, high)
+def _is_flat(values: Rows) -> NDArray[np.bool_]:
+    """NaN is passed over, and fewer than two values are flat."""
+    low = np.fmin.reduce(values, axis=-1, keepdims=True, initial=np.inf)
+    high = np.fmax.reduce(values, axis=-1, keepdims=True, initial=-np.inf)
+    flat: NDArray[np.bool_] = high - low <= FLAT_TOLERANCE * np.maximum(1.0, np.maximum(-low, high))
+    return flat
 
 
-def _centre(values: Sequence[float]) -> Vector:
+def _sum(values: Rows) -> Rows:
+    sums: Rows = values.sum(axis=-1, keepdims=True)
+    return sums
+
+
+def _centre(values: Rows) -> Rows:
     # Dropping a shared offset first makes the mean's rounding error relative to the spread, not the offset.
-    centred = np.array(values, dtype=np.float64)
-    centred -= values[0]
-    centred -= centred.sum() / len(values)
-    return centred
+    shifted: Rows = values - values[..., :1]
+    shifted -= _sum(shifted) / values.shape[-1]
+    return shifted
 
 
-def _deviation(centred: Vector) -> float:
-    return _norm(centred) / math.sqrt(len(centred) - 1)
+def _deviation(centred: Rows) -> Rows:
+    return _norm(centred) / math.sqrt(centred.shape[-1] - 1)
 
 
-def _norm(values: Vector) -> float:
+def _norm(values: Rows) -> Rows:
     # Unlike a sum of squares, hypot survives a huge score times a huge weight.
-    return math.hypot(*values.tolist())
+    norms = [math.hypot(*row) for row in np.atleast_2d(values).tolist()]
+    return np.array(norms).reshape(*values.shape[:-1], 1)
 
 
 def _as_floats(values: Vector) -> list[float]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.results import Status
@@ -37,6 +37,10 @@ def rewards_of(
     except ExpressionError as error:
         return Rewards.all_failed(rubric, len(scores), Failure("invalid", f"weight: {error}"))
     errors: list[Failure | None] = [None] * len(scores)
+    if rubric.reward is None and all(type(score) is float for row in scores for score in row.values()):
+        values = cast(list[dict[str, float]], list(scores))  # as in most groups, no policy has a part
+        sums = [_weighted_sum(weights, row) if row else None for row in values]
+        return Rewards(sums, values, errors, "done" if scores else "failed", weights)
     masked = {position for position, row in enumerate(scores) if "mask" in _policies(rubric, row).values()}
     # Masking a rollout takes it out of the means that `neutral` uses, so go on until none is added.
     while True:
@@ -89,13 +93,17 @@ def _after_policies(
     return values, without_mean
 
 
+def _weighted_sum(weights: Mapping[str, float], values: Mapping[str, float]) -> float:
+    return math.fsum([weights[name] * value for name, value in values.items()])
+
+
 def _total(
     rubric: Rubric, weights: Mapping[str, float], values: Mapping[str, float], rollout: Rollout | None
 ) -> Score:
     if not values:
         return None
     if rubric.reward is None:
-        return math.fsum(weights[name] * value for name, value in values.items())
+        return _weighted_sum(weights, values)
     assert rollout is not None
     names = variables(rollout, "full") | nested(dict.fromkeys(rubric.weights, 0.0) | dict(values))
     try:

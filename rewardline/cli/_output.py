@@ -6,7 +6,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -70,6 +70,21 @@ def _write(name: str, stream: BinaryIO, fill: Fill) -> None:
     with _named(name):
         fill(stream)
         stream.flush()
+
+
+def spooled(fill: Fill) -> Fill:
+    """Run `fill` now, into a temporary file. What it returns writes the same bytes, once."""
+    with _named("a temporary file"), ExitStack() as on_error:
+        spool = on_error.enter_context(TemporaryFile())
+        fill(spool)
+        spool.seek(0)
+        on_error.pop_all()
+
+    def copy(stream: BinaryIO) -> None:
+        with spool:
+            shutil.copyfileobj(spool, stream)
+
+    return copy
 
 
 def result_lines(results: Iterable[GroupResult], lines: Iterator[list[int]] | None = None) -> Fill:

@@ -3,6 +3,7 @@
 import secrets
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -20,10 +21,11 @@ from rewardline._pipeline.common.processes import collect_garbage_rarely
 from rewardline._pipeline.common.settings import Settings
 from rewardline._pipeline.config.file import Config
 from rewardline._pipeline.config.loading import load_config
+from rewardline._pipeline.rollouts.results import GroupResult
 from rewardline._pipeline.store.db.migrate import existing_store
 from rewardline._pipeline.store.queries.status import has_run
 from rewardline.cli._inspect import require_run
-from rewardline.cli._output import out_option, output, result_lines
+from rewardline.cli._output import out_option, output, result_lines, spooled
 from rewardline.cli._progress import progress
 from rewardline.cli._summary import Summary
 from rewardline.cli._terminal import config_option, err, shown, table
@@ -71,9 +73,11 @@ def replay(
             _announce(calls, rescore)
         again = Replay(database, planned, run)
         try:
+            # By way of a file, so that the run is stored whole even if the reader stops early.
             with progress("groups", lambda: again.stored, sum(map(len, planned.batches))):
-                _rescore(again, config, run) if calls else again.store(lambda _: None)
-            write(result_lines(summary.counting(again.results())))
+                results = _rescore(again, config, run) if calls else again.recompute()
+                lines = spooled(result_lines(summary.counting(results)))
+            write(lines)
         except KeyboardInterrupt:
             _say(f"interrupted; run {run} may be incomplete: `cancel` and `prune` it, and replay again")
             raise
@@ -98,11 +102,12 @@ def _announce(calls: Counter[tuple[str, str, str]], rescore: bool) -> None:
         raise InputError(f"nothing was replayed; pass --rescore to make up to {calls.total()} calls")
 
 
-def _rescore(again: Replay, config: Config, run: str) -> None:
+def _rescore(again: Replay, config: Config, run: str) -> Iterator[GroupResult]:
     with closing(Session(config, Settings.from_environment())) as session:
         session.register_run(run)
-        again.store(session.send, session.setup)
+        again.queue(session.send, session.setup)
         again.wait(partial(session.check_health, run))
+    return again.results()
 
 
 def _say(line: str) -> None:

@@ -22,15 +22,16 @@ class Tally:
     examples: dict[str, str] = field(default_factory=dict)
 
     def add(self, group: str, values: Sequence[float | None], errors: Sequence[str | None]) -> None:
-        for position, (value, error) in enumerate(zip(values, errors, strict=True)):
-            if error:
-                kind = error.partition(":")[0]
-                self.failures[kind] += 1
-                self.examples.setdefault(kind, f"{error} (group {group}, position {position})")
-            elif value is None:
-                self.without_value += 1
-            else:
-                self._add_value(float(value))
+        if any(errors):
+            for position, error in enumerate(errors):
+                if error:
+                    kind = error.partition(":")[0]
+                    self.failures[kind] += 1
+                    self.examples.setdefault(kind, f"{error} (group {group}, position {position})")
+            values = [value for value, error in zip(values, errors, strict=True) if not error]
+        self.without_value += values.count(None)
+        if known := [value for value in values if value is not None]:
+            self._add_values(known)
 
     def row(self) -> list[Any]:
         std = math.sqrt(self.squared_deviations / max(1, self.count - 1))
@@ -40,13 +41,16 @@ class Tally:
         failures = ", ".join(f"{count} {kind}" for kind, count in self.failures.most_common())
         return [self.count, self.without_value, *spread, failures or None]
 
-    def _add_value(self, value: float) -> None:
-        """Welford's update, in which a large mean does not swallow a small spread."""
-        self.count += 1
-        deviation = value - self.mean
-        self.mean += deviation / self.count
-        self.squared_deviations += deviation * (value - self.mean)
-        self.least, self.most = min(self.least, value), max(self.most, value)
+    def _add_values(self, values: list[float]) -> None:
+        """Chan's update, in which a large mean does not swallow a small spread."""
+        least, most, added = float(min(values)), float(max(values)), len(values)
+        mean = least if least == most else math.fsum(values) / added
+        spread, shift = math.dist(values, [mean] * added), mean - self.mean
+        share = added / (self.count + added)
+        self.squared_deviations += spread * spread + shift * self.count * share * shift
+        self.mean += shift * share
+        self.count += added
+        self.least, self.most = min(self.least, least), max(self.most, most)
 
 
 class Summary:

@@ -33,7 +33,7 @@ COMMANDS = {
 }
 
 
-def measure(store: str, wanted: int, components: list[str]) -> None:
+def measure(store: str, wanted: int, components: list[str], only: list[str] | None) -> None:
     spec = {"components": {name: RUBRIC["components"][name] for name in components}}
     other = copy.deepcopy(spec) | {"advantage": {"estimator": "gdpo"}}
     config = {
@@ -54,6 +54,8 @@ def measure(store: str, wanted: int, components: list[str]) -> None:
         [(stored,)] = deployment.sql("SELECT count(*) FROM scores")
         baseline = None
         for name, command in COMMANDS.items():
+            if baseline and only and command[len(COMMAND)] not in only:
+                continue
             seconds, megabytes = _run(deployment, command)
             baseline = baseline or seconds
             figures = f"{seconds:.1f} | {seconds / baseline:.1f} | {megabytes:.0f}"
@@ -76,7 +78,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--components", nargs="+", choices=RUBRIC["components"], default=list(RUBRIC["components"])
     )
+    parser.add_argument(
+        "--only", nargs="+", choices=["report", "evaluate", "export", "replay"], help="beside the baseline"
+    )
     options = parser.parse_args()
     print("| store | scores | command | seconds | over the baseline | peak MB |\n|---|---|---|---|---|---|")
     for each in options.stores:
-        measure(each, options.scores, options.components)
+        measure(each, options.scores, options.components, options.only)

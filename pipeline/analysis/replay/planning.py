@@ -24,6 +24,7 @@ from rewardline._pipeline.store.rows.rubrics import load_rubric
 from rewardline._pipeline.store.rows.runs import fingerprints_of
 
 ROLLOUTS_IN_A_PAGE = 2048
+PAGES_IN_A_WHOLE_BATCH = 8
 
 
 class Member(NamedTuple):
@@ -59,6 +60,27 @@ def pages(many: Iterable[Member]) -> Iterator[list[Member]]:
             page, size = [], 0
     if page:
         yield page
+
+
+def spans(batches: Iterable[list[Member]], shared: bool) -> Iterator[list[list[Member]]]:
+    """The pages to write. Each list has one page of whole batches, or the pages of one batch.
+
+    A batch that is not cut need not be read back, so a page may be longer if nobody else is writing.
+    """
+    most = ROLLOUTS_IN_A_PAGE * (1 if shared else PAGES_IN_A_WHOLE_BATCH)
+    page: list[Member] = []
+    size = 0
+    for batch in batches:
+        own = sum(member.size for member in batch)
+        if page and size + own > ROLLOUTS_IN_A_PAGE:
+            yield [page]
+            page, size = [], 0
+        if own > most:
+            yield list(pages(batch))
+        else:
+            page, size = page + batch, size + own
+    if page:
+        yield [page]
 
 
 def plan(

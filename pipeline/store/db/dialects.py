@@ -33,7 +33,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from rewardline._pipeline.common.json_values import to_json
+from rewardline._pipeline.common.fast_json import fast_json
 
 Record = Row[*tuple[Any, ...]]
 _Value = TypeVar("_Value")
@@ -158,9 +158,13 @@ def insert_rows(
     replace: bool = False,
 ) -> CursorResult[*tuple[Any, ...]]:
     """Insert one or more rows with the same keys. With `replace`, they overwrite rows of the same key."""
-    dialect = connection.dialect.name
-    statement = _bulk_insert(dialect, table, tuple(rows[0]), returning, replace)
-    return connection.execute(statement, rows if dialect == "sqlite" else {"rows": to_json(rows)})
+    dialect, names = connection.dialect.name, tuple(rows[0])
+    statement = _bulk_insert(dialect, table, names, returning, replace)
+    if dialect == "postgresql":
+        return connection.execute(statement, {"rows": fast_json(rows)})
+    if returning:
+        return connection.execute(statement, rows)
+    return _execute_many(connection, statement, {name: [row[name] for row in rows] for name in names})
 
 
 @cache
@@ -183,9 +187,29 @@ def update_rows(
     statement = _bulk_update(connection.dialect.name, table, names)
     if connection.dialect.name == "sqlite":
         keys = [f"new_{name}" for name in names]
-        connection.execute(statement, [dict(zip(keys, row, strict=True)) for row in rows])
+        _execute_many(connection, statement, dict(zip(keys, zip(*rows, strict=True), strict=True)))
     else:
-        connection.execute(statement, {"rows": to_json([dict(zip(names, row, strict=True)) for row in rows])})
+        document = fast_json([dict(zip(names, row, strict=True)) for row in rows])
+        connection.execute(statement, {"rows": document})
+
+
+def _execute_many(
+    connection: Connection, statement: Any, columns: Mapping[str, Sequence[Any]]
+) -> CursorResult[*tuple[Any, ...]]:
+    """For SQLite, which stores a row in less time than SQLAlchemy takes to prepare its parameters."""
+    sql, converters = _for_sqlite(statement, tuple(columns))
+    ordered = [map(convert, columns[name]) if convert else columns[name] for name, convert in converters]
+    return connection.exec_driver_sql(sql, list(zip(*ordered, strict=True)))
+
+
+@cache
+def _for_sqlite(statement: Any, names: tuple[str, ...]) -> tuple[str, list[tuple[str, Any]]]:
+    dialect = sqlite.dialect(json_serializer=fast_json)
+    compiled = statement.compile(dialect=dialect, column_keys=names)
+    return compiled.string, [
+        (name, compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect))
+        for name in compiled.positiontup
+    ]
 
 
 @cache

@@ -15,8 +15,8 @@
 4. In that same transaction, `work.advance` unblocks the work that needed those scores, and makes a group
    READY once it has no work left.
 5. The aggregator calls `aggregate.take_ready`, and `aggregate.aggregate` stores those groups' rewards and
-   advantages, which makes them DONE. When all the groups of a FILLED batch are DONE, `aggregate.finish`
-   applies batch-wide scaling and makes the batch FINAL.
+   advantages, from `outcomes`, which makes them DONE. When all the groups of a FILLED batch are DONE,
+   `aggregate.finish` applies batch-wide scaling and makes the batch FINAL.
 6. The trainer's client reads the results through `poll`: of a batch, or of single rollouts.
 
 `submit.close` cuts this short. It records a batch's pending work as cancelled, and steps 4 to 6 follow.

@@ -3,28 +3,19 @@
 An aggregator does this in one transaction, so a crash leaves nothing to recover.
 """
 
-import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, exists, func, not_, select, update
+from sqlalchemy import Connection, exists, func, not_, null, select, update
 
-from rewardline._pipeline.common.json_values import sanitize_text
 from rewardline._pipeline.common.sizes import in_parts
 from rewardline._pipeline.common.worker_kinds import AGGREGATOR_QUEUE, chunk_size
-from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.turns import turn_count
-from rewardline._pipeline.rollouts.types import Backlog, Failure, Rollout, Score, TurnScores
-from rewardline._pipeline.scoring.advantages import group_advantages, scale_batch
-from rewardline._pipeline.scoring.rewards import Rewards, rewards_of
-from rewardline._pipeline.scoring.turn_advantages import (
-    MASKED_TURN,
-    TurnResult,
-    UnusableStates,
-    compare_turns,
-    comparison_keys,
-    turn_rewards,
+from rewardline._pipeline.config.advantage import AdvantageOptions
+from rewardline._pipeline.rollouts.types import Backlog
+from rewardline._pipeline.scoring.advantages import (
+    scale_batch,
 )
 from rewardline._pipeline.store.db.connection import IDLE_IN_TRANSACTION_SECONDS, allow_idle
 from rewardline._pipeline.store.db.deadlines import patience
@@ -44,39 +35,31 @@ from rewardline._pipeline.store.db.tables import (
     results,
     results_with_rollouts,
     rollouts,
-    scores,
     turn_results,
 )
 from rewardline._pipeline.store.queue.batches import ENTER, BatchState, awaits_parts
-from rewardline._pipeline.store.rows.rollouts import load_groups
+from rewardline._pipeline.store.queue.outcomes import GroupOutcome, outcomes_of, reads_rollouts
 from rewardline._pipeline.store.rows.rubrics import load_rubric
-from rewardline._pipeline.store.rows.scores import SCORE_COLUMNS, by_rollout
-from rewardline._pipeline.store.rows.turns import StoredTurns, load_turn_scores
 
-log = logging.getLogger("rewardline")
+T = TypeVar("T")
 
 SCALING_SECONDS = 600
 SCALED_IN_A_SECOND = 5000  # on a slow machine
 
 _ready = members.c.state == inlined(MemberState.READY)
 _wanted = _ready, not_(in_ids(members.c.batch_id, "set_aside"))
-_members = select(
-    *members.c["id", "batch_id", "group_id"], *groups.c["run", "step", "rubric_hash", "size", "rollout_bytes"]
-).join_from(members, groups)
-_BY_ID = _members.where(in_ids(members.c.id))
+_members = (
+    select(*members.c["id", "batch_id", "group_id"])
+    .add_columns(*groups.c["run", "step", "name", "rubric", "rubric_hash", "size", "rollout_bytes"])
+    .join_from(members, groups)
+)
+_BY_ID = _members.where(in_ids(members.c.id)).order_by(members.c.ordinal)
 _TAKE = (
     _members.where(*_wanted)
     .order_by(unindexed(members.c.id))
     .limit(chunk_size(AGGREGATOR_QUEUE))
     .with_for_update(of=members, key_share=True, skip_locked=True)
 )
-_SCORES = (
-    select(rollouts.c.group_id, *SCORE_COLUMNS)
-    .join_from(rollouts, scores)
-    .where(in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None))
-    .order_by(rollouts.c.position)
-)
-_LENGTHS = select(*rollouts.c["id", "length"]).where(in_ids(rollouts.c.group_id))
 _DONE = update(members).where(in_ids(members.c.id)).values(state=MemberState.DONE)
 _LOCK = (
     select(batches.c.id).where(in_ids(batches.c.id)).order_by(batches.c.id).with_for_update(key_share=True)
@@ -92,13 +75,18 @@ _FINISH = (
     )
     .returning(batches.c.id, batches.c.finished_at - batches.c.created_at)
 )
-_UNSCALED = (
-    select(*results.c["member_id", "position", "reward", "group_advantage"], rollouts.c.length)
-    .add_columns(members.c.batch_id, *groups.c["rubric", "rubric_hash"])
-    .select_from(results_with_rollouts)
-    .where(in_ids(members.c.batch_id), results.c.advantage.is_(None))
-    .order_by(members.c.ordinal, results.c.position)
+_UNSCALED_MEMBERS = (
+    _members.where(in_ids(members.c.batch_id))
+    .where(exists().where(results.c.member_id == members.c.id, results.c.advantage.is_(None)))
+    .order_by(members.c.ordinal)
 )
+_UNSCALED = (
+    select(*results.c["member_id", "position", "reward", "group_advantage"])
+    .where(in_ids(results.c.member_id))
+    .order_by(results.c.member_id, results.c.position)
+)
+_WITHOUT_LENGTHS = _UNSCALED.add_columns(null())
+_WITH_LENGTHS = _UNSCALED.add_columns(rollouts.c.length).select_from(results_with_rollouts)
 
 
 def ready_backlog(connection: Connection, set_aside: Collection[str] = ()) -> list[Backlog]:
@@ -118,122 +106,55 @@ def take(connection: Connection, member_ids: Collection[int]) -> Sequence[Record
     return connection.execute(_BY_ID, {"ids": member_ids}).all()
 
 
-def aggregate(connection: Connection, ready: Sequence[Record]) -> None:
+def aggregate(
+    connection: Connection, ready: Sequence[Record], whole: Collection[str] = ()
+) -> list[GroupOutcome]:
+    """The batches in `whole` have all their members here, in order, and are scaled at once."""
+
     def bytes_read(member: Record) -> int:
-        reads_text = _reads_rollouts(load_rubric(connection, member.rubric_hash))
+        reads_text = reads_rollouts(load_rubric(connection, member.rubric_hash))
         return int(member.size * member.rollout_bytes) if reads_text else 0
 
-    for part in in_parts(ready, bytes_read):
-        _aggregate(connection, part)
+    outcomes = [each for part in in_parts(ready, bytes_read) for each in outcomes_of(connection, part)]
+    unscaled = [each for each in outcomes if each.advantages is None and each.member.batch_id in whole]
+    for options, together in _scaled_together(connection, unscaled, lambda each: each.member):
+        rows = [
+            row
+            for each in together
+            for row in zip(each.rewards.totals, each.in_group.scalar, each.lengths, strict=True)
+        ]
+        scaled = iter(_scaled(options, rows))
+        for each in together:
+            each.advantages = list(islice(scaled, len(each.scores)))
+    if outcomes:
+        _save(connection, outcomes)
+    return outcomes
 
 
-def _reads_rollouts(rubric: Rubric) -> bool:
-    return bool(rubric.reward or rubric.advantage.turns)
-
-
-def _aggregate(connection: Connection, ready: Sequence[Record]) -> None:
-    rubrics = {member.id: load_rubric(connection, member.rubric_hash) for member in ready}
-    scored = _group_scores(connection, {member.group_id for member in ready})
-    with_text = load_groups(
-        connection,
-        {member.group_id for member in ready if _reads_rollouts(rubrics[member.id])},
-        images=any(rubric.reward for rubric in rubrics.values()),
-    )
-    texts = {rollout.id: rollout for group in with_text.values() for rollout in group}
-    weighed = {member.group_id for member in ready if rubrics[member.id].advantage.estimator == "opo"}
-    lengths: dict[int, int | None] = (
-        dict(connection.execute(_LENGTHS, {"ids": weighed}).all()) if weighed else {}
-    )
-
-    by_turn = {member.group_id for member in ready if rubrics[member.id].advantage.turns}
-    turn_scores = load_turn_scores(connection, [each for group_id in by_turn for each in scored[group_id]])
-
-    statuses, rows, turn_rows = {}, [], []
-    for member in ready:
-        rubric, group = rubrics[member.id], scored[member.group_id]
-        arrived, options, turns = [texts.get(each) for each in group], rubric.advantage.turns, []
-        try:
-            rewards = rewards_of(rubric, list(group.values()), arrived, member.step)
-            if options:
-                turns = _turn_results(rubric, rewards, arrived, [turn_scores[each] for each in group])
-            rows += _result_rows(member.id, rubric, rewards, [lengths.get(each) for each in group])
-        except Exception as error:
-            if isinstance(error, UnusableStates):  # in a replay, since a submission is checked
-                failure = Failure("invalid", str(error))
-            else:
-                log.exception("could not aggregate a group of run %s", member.run)
-                failure = Failure.of(error)
-            rewards = Rewards.all_failed(rubric, len(group), failure)
-            turns = [[MASKED_TURN] * turn_count(each.completion) if each else [] for each in arrived]
-            rows += _result_rows(member.id, rubric, rewards, [None] * len(group))
-        statuses[member.id] = rewards.status
-        if options:
-            turn_rows += [
-                StoredTurns(options.episode_weight, each).row(member.id, at) for at, each in enumerate(turns)
-            ]
+def _save(connection: Connection, outcomes: Sequence[GroupOutcome]) -> None:
+    turn_rows = [turns.row(each.member.id, at) for each in outcomes for at, turns in enumerate(each.turns)]
     if turn_rows:
         insert_rows(connection, turn_results, turn_rows)
-    _save_results(connection, statuses, rows)
-
-
-def _turn_results(
-    rubric: Rubric,
-    rewards: Rewards,
-    arrived: Sequence[Rollout | None],
-    turn_scores: Sequence[Mapping[str, TurnScores]],
-) -> list[list[TurnResult]]:
-    assert rubric.advantage.turns is not None
-    keys = [
-        comparison_keys(rubric.advantage.turns.compare, turn_count(each.completion), each.extra)
-        if each
-        else []
-        for each in arrived
-    ]
-    earned = [
-        None if total is None else turn_rewards(len(own_keys), values, by_turn, rewards.weights)
-        for total, values, by_turn, own_keys in zip(
-            rewards.totals, rewards.values, turn_scores, keys, strict=True
-        )
-    ]
-    return compare_turns(rubric.advantage, earned, keys)
-
-
-def _group_scores(
-    connection: Connection, group_ids: Collection[int]
-) -> Mapping[int, dict[int, dict[str, Score]]]:
-    """Each group's scores by rollout, in order of position. Rollouts that never arrived are included."""
-    rows = defaultdict(list)
-    for group_id, *score in connection.execute(_SCORES, {"ids": group_ids}).all():
-        rows[group_id].append(score)
-    return {group_id: by_rollout(each) for group_id, each in rows.items()}
-
-
-def _save_results(connection: Connection, statuses: Mapping[int, str], rows: list[dict[str, Any]]) -> None:
-    insert_rows(connection, results, rows)
-    for status in set(statuses.values()):
-        ids = [member_id for member_id, each in statuses.items() if each == status]
+    insert_rows(connection, results, [row for each in outcomes for row in _result_rows(each)])
+    for status in {each.rewards.status for each in outcomes}:
+        ids = [each.member.id for each in outcomes if each.rewards.status == status]
         connection.execute(_DONE, {"ids": ids, "status": status})
 
 
-def _result_rows(
-    member_id: int, rubric: Rubric, rewards: Rewards, lengths: Sequence[int | None]
-) -> list[dict[str, Any]]:
-    columns = {name: [row.get(name) for row in rewards.values] for name in rubric.weights}
-    advantages = group_advantages(rubric.advantage, rewards.totals, columns, rewards.weights, lengths)
+def _result_rows(outcome: GroupOutcome) -> list[dict[str, Any]]:
+    member_id, rewards, components = outcome.member.id, outcome.rewards, outcome.in_group.components.items()
     return [
         {
             "member_id": member_id,
             "position": position,
             "reward": reward,
             "group_advantage": advantage,
-            "advantage": None if rubric.advantage.batch_norm else advantage,
-            "component_advantages": {
-                name: values[position] for name, values in advantages.components.items()
-            },
-            "error": error and sanitize_text(str(error)),
+            "advantage": outcome.advantages and outcome.advantages[position],
+            "component_advantages": {name: values[position] for name, values in components},
+            "error": error,
         }
         for position, (reward, advantage, error) in enumerate(
-            zip(rewards.totals, advantages.scalar, rewards.errors, strict=True)
+            zip(rewards.totals, outcome.in_group.scalar, outcome.errors, strict=True)
         )
     ]
 
@@ -250,26 +171,36 @@ def finish(connection: Connection, batch_ids: Collection[str]) -> dict[str, floa
 
 
 def _scale(connection: Connection, batch_ids: Collection[str]) -> None:
-    together = defaultdict(list)
-    unscaled = connection.execute(_UNSCALED, {"ids": batch_ids}).all()
-    if len(unscaled) > SCALED_IN_A_SECOND:
-        allow_idle(connection, IDLE_IN_TRANSACTION_SECONDS + len(unscaled) / SCALED_IN_A_SECOND)
-    options = {
-        each: load_rubric(connection, each).advantage for each in {row.rubric_hash for row in unscaled}
-    }
-    for row in unscaled:
-        advantage = options[row.rubric_hash]
-        together[advantage, row.batch_id, row.rubric if advantage.batch_norm == "rubric" else None].append(
-            row
-        )
-    for (advantage, _, _), rows in together.items():
-        valid = [row for row in rows if row.reward is not None]
-        scaled = scale_batch(
-            advantage,
-            [row.group_advantage for row in valid],
-            [row.reward for row in valid],
-            [row.length for row in valid],
-        )
-        masked = [(row, 0.0) for row in rows if row.reward is None]
-        changed = [(*row[:2], value) for row, value in [*zip(valid, scaled, strict=True), *masked]]
+    unscaled = connection.execute(_UNSCALED_MEMBERS, {"ids": batch_ids}).all()
+    if (count := sum(member.size for member in unscaled)) > SCALED_IN_A_SECOND:
+        allow_idle(connection, IDLE_IN_TRANSACTION_SECONDS + count / SCALED_IN_A_SECOND)
+    for options, together in _scaled_together(connection, unscaled, lambda member: member):
+        by_member: dict[int, list[tuple[Any, ...]]] = {member.id: [] for member in together}
+        query = _WITH_LENGTHS if options.scales_by_token else _WITHOUT_LENGTHS
+        for row in map(tuple, connection.execute(query, {"ids": by_member}).all()):
+            by_member[row[0]].append(row)
+        rows = [row for each in by_member.values() for row in each]
+        scaled = _scaled(options, [row[2:] for row in rows])
+        changed = [(*row[:2], advantage) for row, advantage in zip(rows, scaled, strict=True)]
         update_rows(connection, results, ("member_id", "position", "advantage"), changed)
+
+
+def _scaled_together(
+    connection: Connection, groups: Iterable[T], member_of: Callable[[T], Record]
+) -> list[tuple[AdvantageOptions, list[T]]]:
+    together = defaultdict(list)
+    for group in groups:
+        member = member_of(group)
+        options = load_rubric(connection, member.rubric_hash).advantage
+        together[options, member.batch_id, member.rubric if options.batch_norm == "rubric" else None].append(
+            group
+        )
+    return [(key[0], each) for key, each in together.items()]
+
+
+def _scaled(options: AdvantageOptions, rows: Sequence[tuple[Any, ...]]) -> list[float]:
+    """Each row has a rollout's reward, its advantage in its group, and its length."""
+    valid = [row for row in rows if row[0] is not None]
+    rewards, advantages, lengths = ([row[column] for row in valid] for column in range(3))
+    scaled = iter(scale_batch(options, advantages, rewards, lengths))
+    return [0.0 if row[0] is None else next(scaled) for row in rows]

@@ -1,15 +1,16 @@
 """Results, as clients poll for them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, exists, func, select
+from pydantic_core import from_json
+from sqlalchemy import Connection, Text, bindparam, cast, exists, func, select
 
 from rewardline._pipeline.common.errors import InputError, RewardlineError
 from rewardline._pipeline.config.rubric import Rubric
-from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult
+from rewardline._pipeline.rollouts.results import ComponentResult, GroupResult, RolloutResult, Status
 from rewardline._pipeline.rollouts.turns import turn_count
 from rewardline._pipeline.rollouts.types import Failure, Score, TurnScores
 from rewardline._pipeline.scoring.rewards import rewards_of
@@ -20,7 +21,6 @@ from rewardline._pipeline.store.db.tables import (
     groups,
     members,
     results,
-    results_with_rollouts,
     rollouts,
     work,
 )
@@ -41,9 +41,16 @@ _PENDING = (
     .join_from(members, work, work.c.group_id == members.c.group_id)
     .where(members.c.state == MemberState.WAITING, in_ids(members.c.batch_id))
 )
+_same_place = (rollouts.c.group_id == members.c.group_id) & (rollouts.c.position == results.c.position)
+_GROUPS = (
+    select(*members.c["id", "status"], *groups.c["name", "step", "rubric_hash"])
+    .join_from(members, groups)
+    .where(in_ids(members.c.id))
+)
 _RESULTS = (
-    select(results, members.c.status, *groups.c["name", "step", "rubric_hash"], rollouts.c.id)
-    .select_from(results_with_rollouts)
+    select(results.c.member_id, rollouts.c.id, *results.c["reward", "advantage", "error"])
+    .add_columns(cast(results.c.component_advantages, Text))
+    .select_from(members.join(results).join(rollouts, _same_place))
     .where(in_ids(members.c.id))
     .order_by(results.c.position)
 )
@@ -96,56 +103,74 @@ def pending_in_batches(connection: Connection, batch_ids: Collection[str]) -> in
 def group_results(
     connection: Connection, member_ids: Sequence[int], details: bool = False
 ) -> list[GroupResult]:
-    rows = connection.execute(_RESULTS, {"ids": member_ids}).all()
-    scores = load_scores(connection, [row.id for row in rows])
-    by_member = defaultdict(list)
-    for row in rows:
-        by_member[row.member_id].append(row)
-    rubrics = {id: load_rubric(connection, group[0].rubric_hash) for id, group in by_member.items()}
-    turn_scores = load_turn_scores(
-        connection, [row.id for id, rubric in rubrics.items() if rubric.per_turn for row in by_member[id]]
-    )
+    found = {group.id: group for group in connection.execute(_GROUPS, {"ids": member_ids}).all()}
+    rubrics = {id: load_rubric(connection, group.rubric_hash) for id, group in found.items()}
+    by_member, by_rollout = defaultdict(list), {}
+    for row in map(tuple, connection.execute(_RESULTS, {"ids": member_ids}).all()):
+        by_member[row[0]].append(row)
+        by_rollout[row[1]] = rubrics[row[0]]
+    scores = load_scores(connection, by_rollout)
+    turn_scores = load_turn_scores(connection, [id for id, rubric in by_rollout.items() if rubric.per_turn])
     turns = load_turns(connection, [id for id, rubric in rubrics.items() if rubric.advantage.turns])
-    said = load_details(connection, {row.id: rubrics[row.member_id] for row in rows} if details else {})
-    return [
-        _group_result(
-            rubrics[id], by_member[id], [scores[row.id] for row in by_member[id]], turn_scores, turns, said
+    said = load_details(connection, by_rollout if details else {})
+
+    def result(member_id: int) -> GroupResult:
+        group, rubric = found[member_id], rubrics[member_id]
+        _, ids, rewards, advantages, errors, as_json = map(list, zip(*by_member[member_id], strict=True))
+        by_name = from_json(f"[{','.join(as_json)}]")
+        return group_result(
+            rubric,
+            group,
+            group.status,
+            rewards,
+            errors,
+            advantages=None if None in advantages else advantages,
+            component_advantages={name: [each[name] for each in by_name] for name in rubric.weights},
+            scores=[scores[id] for id in ids],
+            turn_scores=[turn_scores[id] for id in ids] if rubric.per_turn else [],
+            turns=[turns[member_id, at] for at in range(len(ids))] if rubric.advantage.turns else [],
+            details=[said[id] for id in ids] if details else None,
         )
-        for id in member_ids
-    ]
+
+    return list(map(result, member_ids))
 
 
-def _group_result(
+def group_result(
     rubric: Rubric,
-    rows: list[Record],
-    scores: list[dict[str, Score]],
-    turn_scores: dict[int, dict[str, TurnScores]],
-    turns: dict[tuple[int, int], StoredTurns],
-    details: dict[int, dict[str, Any]],
+    group: Record,
+    status: Status,
+    rewards: list[float | None],
+    errors: list[str | None],
+    *,
+    advantages: list[float] | None,
+    component_advantages: Mapping[str, list[float]],
+    scores: Sequence[Mapping[str, Score]],
+    turn_scores: Sequence[Mapping[str, TurnScores]],
+    turns: Sequence[StoredTurns],
+    details: Sequence[Mapping[str, Any]] | None = None,
 ) -> GroupResult:
-    advantages = [row.advantage for row in rows]
+    """The lists have an entry for each rollout."""
+    components = {}
+    for name in rubric.weights:
+        column = [each[name] for each in scores]
+        components[name] = ComponentResult(
+            scores=[None if isinstance(each, Failure) else each for each in column],
+            advantages=component_advantages[name],
+            errors=[str(each) if isinstance(each, Failure) else None for each in column],
+            turn_scores=[each.get(name) for each in turn_scores] if name in rubric.per_turn else None,
+            details=[each[name] for each in details] if details else None,
+        )
     return GroupResult(
-        id=rows[0].name,
-        step=rows[0].step,
-        status=rows[0].status,
-        rewards=[row.reward for row in rows],
-        advantages=None if None in advantages else advantages,
-        mask=[int(row.reward is not None) for row in rows],
-        components={
-            name: ComponentResult(
-                scores=[_number(each[name]) for each in scores],
-                advantages=[row.component_advantages[name] for row in rows],
-                errors=[_error(each[name]) for each in scores],
-                turn_scores=[turn_scores[row.id].get(name) for row in rows]
-                if name in rubric.per_turn
-                else None,
-                details=[details[row.id][name] for row in rows] if details else None,
-            )
-            for name in rubric.weights
-        },
-        errors=[row.error for row in rows],
-        turn_advantages=[turns[row.member_id, row.position].advantages(row.advantage) for row in rows]
-        if rubric.advantage.turns and None not in advantages
+        id=group.name,
+        step=group.step,
+        status=status,
+        rewards=rewards,
+        advantages=advantages,
+        mask=[int(reward is not None) for reward in rewards],
+        components=components,
+        errors=errors,
+        turn_advantages=list(map(StoredTurns.advantages, turns, advantages))
+        if turns and advantages
         else None,
     )
 

@@ -41,6 +41,7 @@ def fill(store, spec, run="run"):
 @pytest.fixture
 def again(store, tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "ROLLOUTS_IN_A_PAGE", 12)  # so that pages cut across batches
+    monkeypatch.setattr(planning, "PAGES_IN_A_WHOLE_BATCH", 1)
 
     def again(spec, *arguments, name="default", model="large"):
         config = {
@@ -72,7 +73,9 @@ def changed(a=(), b=(), **rest):
         {"components": {"a": FUNCTION}},
     ],
 )
-def test_a_replay_equals_a_fresh_run(store, again, spec):
+@pytest.mark.parametrize("page", [12, 1000], ids=["cut", "whole"])
+def test_a_replay_equals_a_fresh_run(store, again, spec, page, monkeypatch):
+    monkeypatch.setattr(planning, "ROLLOUTS_IN_A_PAGE", page)
     fill(store, FIRST)
     before = store.shown()
     done = again(spec)

@@ -204,7 +204,7 @@ class TestGroupStep:
         assert result.scalar == approx([0.3, 0, 0, -0.3])
 
     def test_a_column_of_the_wrong_size_is_an_error(self):
-        with pytest.raises(ValueError, match="shorter"):
+        with pytest.raises(ValueError, match="shape"):
             group_advantages(AdvantageOptions(), [1, 2], {"a": [1]}, {"a": 1})
 
 

@@ -13,7 +13,7 @@ from rewardline._pipeline.config.loading import load_config
 from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.types import Outcome
 from rewardline._pipeline.store.db import tables
-from rewardline._pipeline.store.queue import aggregate, leases, poll
+from rewardline._pipeline.store.queue import leases, outcomes, poll
 from rewardline._pipeline.store.rows import rubrics
 from rewardline._workers.runtime.aggregator import Aggregator
 from rewardline._workers.runtime.interface import WorkerBroken
@@ -204,7 +204,7 @@ def test_an_aggregator_leaves_it_too_for_one_that_can(store, worker, monkeypatch
 def test_an_error_in_one_groups_rewards_masks_only_that_group(store, worker, monkeypatch):
     batch = store.submit(checked("good", "1"), checked("bad", "1", "2"), rubric=RUBRIC).id
     worker.finish()
-    real = aggregate.rewards_of
-    monkeypatch.setattr(aggregate, "rewards_of", lambda *each: 1 / 0 if each[1][1:] else real(*each))
+    real = outcomes.rewards_of
+    monkeypatch.setattr(outcomes, "rewards_of", lambda *each: 1 / 0 if each[1][1:] else real(*each))
     store.aggregate()
     assert [(each.status, each.mask) for each in store.results(batch)] == [("done", [1]), ("failed", [0, 0])]

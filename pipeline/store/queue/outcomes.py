@@ -1,0 +1,181 @@
+"""From the stored scores of groups to their rewards and advantages. Nothing is written here."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from rewardline._pipeline.common.json_values import sanitize_text
+from rewardline._pipeline.config.rubric import Rubric
+from rewardline._pipeline.rollouts.results import GroupResult
+from rewardline._pipeline.rollouts.turns import turn_count
+from rewardline._pipeline.rollouts.types import Failure, Rollout, Score, TurnScores
+from rewardline._pipeline.scoring.advantages import GroupAdvantages, ScoredGroup, advantages_by_group
+from rewardline._pipeline.scoring.rewards import Rewards, rewards_of
+from rewardline._pipeline.scoring.turn_advantages import (
+    MASKED_TURN,
+    TurnResult,
+    UnusableStates,
+    compare_turns,
+    comparison_keys,
+    turn_rewards,
+)
+from rewardline._pipeline.store.db.dialects import Record, in_ids
+from rewardline._pipeline.store.db.tables import rollouts, scores
+from rewardline._pipeline.store.queue.poll import group_result
+from rewardline._pipeline.store.rows.rollouts import load_groups
+from rewardline._pipeline.store.rows.rubrics import load_rubric
+from rewardline._pipeline.store.rows.scores import SCORE_COLUMNS, failure_of
+from rewardline._pipeline.store.rows.turns import StoredTurns, load_turn_scores
+
+log = logging.getLogger("rewardline")
+
+_SCORES = (
+    select(rollouts.c.group_id, *SCORE_COLUMNS)
+    .join_from(rollouts, scores)
+    .where(in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None))
+    .order_by(rollouts.c.position)
+)
+_LENGTHS = select(*rollouts.c["id", "length"]).where(in_ids(rollouts.c.group_id))
+
+
+@dataclass
+class GroupOutcome:
+    """The lists have an entry for each rollout, in order of position, even for one that never arrived."""
+
+    member: Record
+    rubric: Rubric
+    scores: list[dict[str, Score]]
+    turn_scores: list[dict[str, TurnScores]]
+    lengths: list[int | None]
+    """Read only if the advantages need them."""
+    rewards: Rewards
+    turns: list[StoredTurns]
+    in_group: GroupAdvantages
+    advantages: list[float] | None
+    """None until its batch is scaled."""
+
+    @property
+    def errors(self) -> list[str | None]:
+        return [sanitize_text(str(error)) if error else None for error in self.rewards.errors]
+
+    def result(self) -> GroupResult:
+        """What `poll` would read once it is stored."""
+        return group_result(
+            self.rubric,
+            self.member,
+            self.rewards.status,
+            self.rewards.totals,
+            self.errors,
+            advantages=self.advantages,
+            component_advantages=self.in_group.components,
+            scores=self.scores,
+            turn_scores=self.turn_scores,
+            turns=self.turns,
+        )
+
+
+def reads_rollouts(rubric: Rubric) -> bool:
+    return bool(rubric.reward or rubric.advantage.turns)
+
+
+def outcomes_of(connection: Connection, ready: Sequence[Record]) -> list[GroupOutcome]:
+    """`ready` are rows of members and their groups. An error in one group fails only that group."""
+    alike = defaultdict(list)
+    for member in ready:
+        alike[member.rubric_hash].append(member)
+    found = {
+        outcome.member.id: outcome
+        for rubric_hash, each in alike.items()
+        for outcome in _under(connection, load_rubric(connection, rubric_hash), each)
+    }
+    return [found[member.id] for member in ready]
+
+
+def _under(connection: Connection, rubric: Rubric, ready: Sequence[Record]) -> list[GroupOutcome]:
+    options, group_ids = rubric.advantage, {member.group_id for member in ready}
+    scored = _group_scores(connection, group_ids)
+    with_text = load_groups(connection, group_ids if reads_rollouts(rubric) else (), bool(rubric.reward))
+    texts = {rollout.id: rollout for group in with_text.values() for rollout in group}
+    lengths: dict[int, int | None] = {}
+    if options.estimator == "opo" or options.scales_by_token:
+        lengths = dict(connection.execute(_LENGTHS, {"ids": group_ids}).all())
+    by_turn = load_turn_scores(
+        connection, [each for group in scored.values() for each in group] if rubric.per_turn else ()
+    )
+
+    def outcomes(members: Sequence[Record], failure: Failure | None = None) -> list[GroupOutcome]:
+        earned, groups = [], []
+        for member in members:
+            group = scored[member.group_id]
+            raw, turn_scores = list(group.values()), [by_turn.get(each, {}) for each in group]
+            arrived, tokens = list(map(texts.get, group)), list(map(lengths.get, group))
+            if failure:
+                rewards = Rewards.all_failed(rubric, len(group), failure)
+                turns = [[MASKED_TURN] * turn_count(each.completion) if each else [] for each in arrived]
+            else:
+                rewards = rewards_of(rubric, raw, arrived, member.step)
+                turns = _turn_results(rubric, rewards, arrived, turn_scores) if options.turns else []
+            stored = (
+                [StoredTurns(options.turns.episode_weight, each) for each in turns] if options.turns else []
+            )
+            earned.append((member, rubric, raw, turn_scores, tokens, rewards, stored))
+            columns = {name: [row.get(name) for row in rewards.values] for name in rubric.weights}
+            groups.append(ScoredGroup(rewards.totals, columns, rewards.weights, tokens))
+        return [
+            GroupOutcome(*fields, compared, None if options.batch_norm else compared.scalar)
+            for fields, compared in zip(earned, advantages_by_group(options, groups), strict=True)
+        ]
+
+    def isolated(members: Sequence[Record]) -> list[GroupOutcome]:
+        try:
+            return outcomes(members)
+        except Exception as error:
+            if len(members) == 1:
+                return outcomes(members, _failure(error, members[0].run))
+        return [outcome for member in members for outcome in isolated([member])]
+
+    return isolated(ready)
+
+
+def _failure(error: Exception, run: str) -> Failure:
+    if isinstance(error, UnusableStates):  # in a replay, since a submission is checked
+        return Failure("invalid", str(error))
+    log.error("could not aggregate a group of run %s", run, exc_info=error)
+    return Failure.of(error)
+
+
+def _turn_results(
+    rubric: Rubric,
+    rewards: Rewards,
+    arrived: Sequence[Rollout | None],
+    turn_scores: Sequence[Mapping[str, TurnScores]],
+) -> list[list[TurnResult]]:
+    assert rubric.advantage.turns is not None
+    keys = [
+        comparison_keys(rubric.advantage.turns.compare, turn_count(each.completion), each.extra)
+        if each
+        else []
+        for each in arrived
+    ]
+    earned = [
+        None if total is None else turn_rewards(len(own_keys), values, by_turn, rewards.weights)
+        for total, values, by_turn, own_keys in zip(
+            rewards.totals, rewards.values, turn_scores, keys, strict=True
+        )
+    ]
+    return compare_turns(rubric.advantage, earned, keys)
+
+
+def _group_scores(
+    connection: Connection, group_ids: Collection[int]
+) -> Mapping[int, dict[int, dict[str, Score]]]:
+    """Each group's scores by rollout, in order of position. Rollouts that never arrived are included."""
+    found: dict[int, dict[int, dict[str, Score]]] = defaultdict(lambda: defaultdict(dict))
+    for group_id, rollout_id, name, score, kind, error in connection.execute(
+        _SCORES, {"ids": group_ids}
+    ).all():
+        found[group_id][rollout_id][name] = failure_of(kind, error) if kind else score
+    return dict(found)
