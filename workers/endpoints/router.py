@@ -199,6 +199,10 @@ class Router:
                 route.awaits_grant = True
                 self._settling[route][1].set()
         self._serve()
+        if line.head() is waiter:  # under a rate limit, starts are granted only for calls that wait
+            for route in line.open_routes(time.monotonic()):
+                if not route.quota.full:
+                    self._settling[route][1].set()
         try:
             return await waiter.turn
         except asyncio.CancelledError:

@@ -140,3 +140,13 @@ def test_only_calls_that_wait_for_a_working_endpoints_slot_make_it_short_of_slot
         assert not main.short_of_slots()
 
     run(scenario)
+
+
+def test_a_call_under_a_rate_limit_does_not_wait_for_the_next_update(monkeypatch):
+    monkeypatch.setattr(routing, "SETTLE_SECONDS", 3600)
+
+    async def scenario():
+        bench = Bench(main={"requests_per_second": 1000})
+        assert [name(await bench.ask()) for _ in range(3)] == ["main"] * 3
+
+    run(scenario)
