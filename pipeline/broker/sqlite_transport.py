@@ -14,8 +14,8 @@ from kombu.utils import json
 from sqlalchemy import URL, make_url
 
 TRANSPORT = f"{__name__}:SqliteTransport"
-# Nothing rings when a full worker has room again, or when Celery is asked to stop.
-LOOK_AGAIN_SECONDS = 0.02
+# Nothing rings when Celery is asked to stop, or when a full worker has room again.
+IDLE_SECONDS, FULL_SECONDS = 0.1, 0.005
 
 _TAKE = "DELETE FROM messages WHERE id = (SELECT min(id) FROM messages WHERE queue = ?) RETURNING body"
 
@@ -60,6 +60,7 @@ class SqliteTransport(virtual.Transport):  # type: ignore[misc]
         self.file = str(make_url(client.hostname).database)
         self._bells: dict[str, int] = {}
         self._selector = selectors.PollSelector()
+        self._has_room = False
 
     def ring(self, queue: str) -> None:
         # It fails if nobody listens or the pipe is full, and then nobody needs waking.
@@ -71,6 +72,7 @@ class SqliteTransport(virtual.Transport):  # type: ignore[misc]
                 os.close(bell)
 
     def listen(self, queue: str) -> None:
+        self._has_room = True  # or kombu would not ask for a task
         if queue not in self._bells:
             with suppress(FileExistsError):
                 os.mkfifo(self._bell_of(queue), 0o600)
@@ -79,10 +81,11 @@ class SqliteTransport(virtual.Transport):  # type: ignore[misc]
             self._selector.register(self._bells[queue], selectors.EVENT_READ)
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+        self._has_room = False
         try:
             self.cycle.get(self._deliver)
         except Empty:
-            for rung, _ in self._selector.select(LOOK_AGAIN_SECONDS):
+            for rung, _ in self._selector.select(IDLE_SECONDS if self._has_room else FULL_SECONDS):
                 with suppress(BlockingIOError):  # another consumer was first
                     os.read(rung.fd, 2**16)
             raise TimeoutError from None  # Celery calls again at once

@@ -34,7 +34,7 @@ def test_tasks_wait_in_order_for_the_consumer_of_their_queue(tmp_path):
 
 
 def test_a_task_wakes_a_consumer_that_would_not_look_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite_transport, "LOOK_AGAIN_SECONDS", None)
+    monkeypatch.setattr(sqlite_transport, "IDLE_SECONDS", None)
     url = create_broker(tmp_path / "broker.db")
     threading.Timer(0.2, send, [Dispatcher(url), "gpu.org/model", 4]).start()
     assert steps_received(url, "gpu.org/model", 1) == [4]
