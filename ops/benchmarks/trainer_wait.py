@@ -5,7 +5,6 @@ python -m ops.benchmarks.trainer_wait
 
 import argparse
 import asyncio
-import math
 import random
 import statistics
 import tempfile
@@ -22,7 +21,7 @@ GROUPS, GROUP_SIZE = 12, 8
 ARRIVAL_SECONDS = 2
 SHARE_RIGHT = 0.6
 JUDGE = {"latency": 0.4, "sigma": 0.6}  # one call in a hundred takes over 1.6 s
-QUALITY = 7
+QUALITY = 5
 REASONING = "We work through each step in turn, and then check the result. " * 16
 SETUPS = {"embedded": "Embedded", "shared": "Redis and PostgreSQL"}
 
@@ -33,24 +32,31 @@ class Rollout:
     group: int
     position: int
     right: bool
-    arrives_after: float
 
     @property
     def name(self) -> str:
         return f"{self.step}_{self.group}_{self.position}"
 
+    @property
+    def _number(self) -> int:
+        return self.step * GROUPS + self.group + 2
+
     def task(self) -> dict[str, Any]:
-        """Half of the groups are math, and half code. No two answers share a text, so none is cached."""
-        n, slip = self.step * GROUPS + self.group + 2, 0 if self.right else self.position + 1
-        marks = f"name={self.name} quality={QUALITY}"
+        """Half of the groups are math, and half code."""
+        n = self._number
         if self.group % 2:
-            answer = rf"So it is \boxed{{\frac{{{2 * (n + slip)}}}{{14}}}}."
-            task = {"rubric": "math", "prompt": f"Divide {n} by 7.", "reference": rf"\frac{{{n}}}{{7}}"}
+            return {"rubric": "math", "prompt": f"Divide {n} by 7.", "reference": rf"\frac{{{n}}}{{7}}"}
+        tests = [f"assert scale({x}) == {x * n}" for x in range(6)]
+        return {"rubric": "code", "prompt": f"Write scale(x), which is {n}x.", "reference": tests}
+
+    def completion(self) -> str:
+        """No two are alike, so no program's result and no verdict is cached."""
+        n = self._number + (0 if self.right else self.position + 1)
+        if self.group % 2:
+            answer = rf"So it is \boxed{{\frac{{{2 * n}}}{{14}}}}."
         else:
-            answer = f"```python\ndef scale(x):  # {self.name}\n    return x * {n + slip}\n```"
-            tests = [f"assert scale({x}) == {x * n}" for x in range(6)]
-            task = {"rubric": "code", "prompt": f"Write scale(x), which is {n}x.", "reference": tests}
-        return task | {"completion": f"{marks}\n{REASONING}\n{answer}"}
+            answer = f"```python\ndef scale(x):  # {self.name}\n    return x * {n}\n```"
+        return f"name={self.name} quality={QUALITY}\n{REASONING}\n{answer}"
 
 
 @dataclass(frozen=True)
@@ -70,30 +76,40 @@ def config(url: str) -> dict[str, Any]:
     }
 
 
-def rollouts_of(step: int) -> list[Rollout]:
+def parcels_of(step: int, size: int) -> list[tuple[float, list[Rollout]]]:
+    """The rollouts that are handed over together, and how long after the step's start."""
     chance = random.Random(step)
-    return [
-        Rollout(step, group, position, chance.random() < SHARE_RIGHT, chance.uniform(0, ARRIVAL_SECONDS))
+    rollouts = [
+        Rollout(step, group, position, chance.random() < SHARE_RIGHT)
         for group in range(GROUPS)
         for position in range(GROUP_SIZE)
     ]
+    return [
+        (chance.uniform(0, ARRIVAL_SECONDS), rollouts[start : start + size])
+        for start in range(0, len(rollouts), size)
+    ]
 
 
-async def train_step(client: AsyncClient, step: int) -> tuple[dict[Rollout, float], float]:
+async def hand_over(client: AsyncClient, rollouts: list[Rollout], at: float) -> None:
+    await asyncio.sleep(at - time.monotonic())
+    first, texts = rollouts[0], [rollout.completion() for rollout in rollouts]
+    if len(rollouts) == GROUP_SIZE:
+        await client.submit([first.task() | {"id": first.group, "completions": texts}], step=first.step)
+    else:
+        place = {"group": first.group, "size": GROUP_SIZE, "position": first.position, "step": first.step}
+        await client.score(**first.task(), completion=texts[0], **place)
+
+
+async def train_step(client: AsyncClient, step: int, size: int) -> tuple[dict[Rollout, float], float]:
     """When each rollout was due to be handed over, and when the advantages were in hand."""
-
-    async def hand_over(rollout: Rollout) -> None:
-        await asyncio.sleep(arrivals[rollout] - time.monotonic())
-        place = {"group": rollout.group, "size": GROUP_SIZE, "position": rollout.position, "step": step}
-        result = await client.score(**rollout.task(), **place)
-        assert result.reward is not None and math.isclose(result.reward, rollout.right * (1 + QUALITY / 10))
-
-    began = time.monotonic()
-    arrivals = {rollout: began + rollout.arrives_after for rollout in rollouts_of(step)}
-    await asyncio.gather(*map(hand_over, arrivals))
+    parcels, began = parcels_of(step, size), time.monotonic()
+    await asyncio.gather(*(hand_over(client, rollouts, began + after) for after, rollouts in parcels))
     results = await (await client.collect(range(GROUPS), step=step)).wait()
     ended = time.monotonic()
-    assert all(result.advantages for result in results)
+    arrivals = {rollout: began + after for after, rollouts in parcels for rollout in rollouts}
+    for rollout in arrivals:
+        result = results[rollout.group]
+        assert result.advantages and result.rewards[rollout.position] == rollout.right * (1 + QUALITY / 10)
     return arrivals, ended
 
 
@@ -102,10 +118,10 @@ def judge_seconds(calls: list[tuple[float, float]]) -> float:
     return min((began - calls[0][0] + seconds for began, seconds in calls), default=0)
 
 
-async def measure(stack: Deployment, sim: JudgeSim, steps: int) -> list[Wait]:
+async def measure(stack: Deployment, sim: JudgeSim, steps: int, size: int) -> list[Wait]:
     async with stack.async_client() as client:
-        await train_step(client, 0)  # warms the workers up
-        timed = [await train_step(client, step) for step in range(1, steps + 1)]
+        await train_step(client, 0, size)  # warms the workers up
+        timed = [await train_step(client, step, size) for step in range(1, steps + 1)]
     calls = sim.times()
     query = "SELECT step, group_id, position, work_seconds FROM component_scores WHERE component = 'correct'"
     checks = {f"{step}_{group}_{position}": seconds for step, group, position, seconds in stack.sql(query)}
@@ -120,7 +136,7 @@ async def measure(stack: Deployment, sim: JudgeSim, steps: int) -> list[Wait]:
     return waits
 
 
-def waits_on(setup: str, steps: int) -> list[Wait]:
+def waits_on(setup: str, steps: int, size: int) -> list[Wait]:
     with ExitStack() as servers:
         sim = servers.enter_context(judge_sim(timed=True, **JUDGE))
         urls = {}
@@ -131,7 +147,7 @@ def waits_on(setup: str, steps: int) -> list[Wait]:
         stack = servers.enter_context(Deployment(folder, config(sim.url), **urls))
         if urls:
             stack.start_workers("rules", "code", "judge", "aggregator")
-        return asyncio.run(measure(stack, sim, steps))
+        return asyncio.run(measure(stack, sim, steps, size))
 
 
 def median_and_95th(values: list[float], form: str) -> str:
@@ -143,11 +159,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--steps", type=int, default=25, help="for each setup, at least 2")
+    parser.add_argument("--whole-groups", action="store_true", help="`submit` each group, not `score`")
     options = parser.parse_args()
     print("| Median / 95th percentile | Wait, ms | Slowest chain, ms | Overhead, ms | Ratio |")
     print("|---|---|---|---|---|")
     for setup in options.setups:
-        waits = waits_on(setup, options.steps)
+        waits = waits_on(setup, options.steps, GROUP_SIZE if options.whole_groups else 1)
         cells = [
             median_and_95th([1000 * each.seconds for each in waits], ",.0f"),
             median_and_95th([1000 * each.needed for each in waits], ",.0f"),
