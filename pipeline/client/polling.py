@@ -16,7 +16,8 @@ T = TypeVar("T")
 log = logging.getLogger("rewardline")
 
 # Looking any earlier would only take the CPU from the workers.
-SOONEST_RESULT_SECONDS = 0.018
+SOONEST_SCORE_SECONDS = 0.018
+SOONEST_BATCH_SECONDS = 0.006  # after `collect`, only the aggregator may be left
 
 
 NOT_STORED = (
@@ -43,12 +44,12 @@ class Poller:
 
     def until(self, look: Callable[[], T | None]) -> T:
         while (found := self.tolerantly(look)) is None:
-            time.sleep(self.pause())
+            time.sleep(self.pause(SOONEST_BATCH_SECONDS))
         return found
 
     async def until_async(self, look: Callable[[], T | None]) -> T:
         while (found := await asyncio.to_thread(lambda: self.tolerantly(look))) is None:
-            await asyncio.sleep(self.pause())
+            await asyncio.sleep(self.pause(SOONEST_BATCH_SECONDS))
         return found
 
     def result(self, future: RolloutFuture) -> RolloutResult:
@@ -86,9 +87,9 @@ class Poller:
             log.warning("%s", warning)
             self._warned = True
 
-    def pause(self) -> float:
+    def pause(self, soonest: float = SOONEST_SCORE_SECONDS) -> float:
         waited = time.monotonic() - self._started
-        pause = min(0.2, max(SOONEST_RESULT_SECONDS - waited, 0.002 + waited / 50))
+        pause = min(0.2, max(soonest - waited, 0.002 + waited / 50))
         if self._timeout is None:
             return pause
         if waited >= self._timeout:
