@@ -120,9 +120,13 @@ def _postgresql_engines(url: URL, silence_seconds: float) -> tuple[Engine, Engin
         raise ConfigError("REWARDLINE_DATABASE_URL: PostgreSQL needs rewardline's `postgres` extra") from None
     # The queue tables go from empty to full in a moment, and a plan made before would scan them whole.
     planning = {"enable_seqscan": "off", "jit": "off"}
-    idle = {"idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s"}
+    writing = {
+        "idle_in_transaction_session_timeout": f"{IDLE_IN_TRANSACTION_SECONDS}s",
+        # A bitmap scan would sort the whole backlog for each claim, and visit dead rows again and again.
+        "enable_bitmapscan": "off",
+    }
     return (
-        postgresql_engine(url, silence_seconds, planning | idle),
+        postgresql_engine(url, silence_seconds, planning | writing),
         postgresql_engine(url, silence_seconds, planning, isolation_level="AUTOCOMMIT"),
     )
 

@@ -37,6 +37,14 @@ class MemberState(StrEnum):
     DONE = "done"  # its results are stored
 
 
+def _owner(column: str) -> ForeignKey:
+    """A key that only SQLite checks. PostgreSQL would take twice as long to check a row as to insert it.
+
+    Add such a row only to an owner that this transaction has made, or whose group or member it has locked.
+    """
+    return ForeignKey(column, info={"sqlite_only": True})
+
+
 def _where_set(name: str, column: str) -> Index:
     is_set = text(f"{column} IS NOT NULL")
     return Index(name, column, sqlite_where=is_set, postgresql_where=is_set)
@@ -136,7 +144,7 @@ rollouts = Table(
     "rollouts",
     metadata,
     Column("id", Id, primary_key=True),
-    Column("group_id", ForeignKey("groups.id"), nullable=False),
+    Column("group_id", _owner("groups.id"), nullable=False),
     Column("position", Integer),  # null once another rollout has replaced it
     Column("completion", Text),  # null if it never arrived
     Column("completion_messages", Json),
@@ -156,7 +164,7 @@ rollouts = Table(
 scores = Table(
     "scores",
     metadata,
-    Column("rollout_id", ForeignKey("rollouts.id"), primary_key=True),
+    Column("rollout_id", _owner("rollouts.id"), primary_key=True),
     Column("component", Text, primary_key=True),
     Column("score", Double),
     Column("error_kind", Text),
@@ -191,8 +199,8 @@ work = Table(
     metadata,
     Column("id", Id, primary_key=True),
     Column("lane_id", ForeignKey("lanes.id"), nullable=False),
-    Column("group_id", ForeignKey("groups.id"), nullable=False),
-    Column("rollout_id", ForeignKey("rollouts.id")),  # null if it is for the whole group
+    Column("group_id", _owner("groups.id"), nullable=False),
+    Column("rollout_id", _owner("rollouts.id")),  # null if it is for the whole group
     Column("step", Integer, nullable=False),
     Column("blocked", Boolean, nullable=False),  # by its `when`, or by absent siblings
     Column("holder", Text),
@@ -226,7 +234,7 @@ members = Table(
 results = Table(
     "results",
     metadata,
-    Column("member_id", ForeignKey("members.id"), primary_key=True),
+    Column("member_id", _owner("members.id"), primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("reward", Double),  # null if masked
     Column("group_advantage", Double, nullable=False),

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
@@ -23,22 +23,21 @@ from rewardline._pipeline.scoring.turn_advantages import (
     turn_rewards,
 )
 from rewardline._pipeline.store.db.dialects import Record, in_ids
-from rewardline._pipeline.store.db.tables import rollouts, scores
+from rewardline._pipeline.store.db.tables import rollouts
 from rewardline._pipeline.store.queue.poll import group_result
 from rewardline._pipeline.store.rows.rollouts import load_groups
 from rewardline._pipeline.store.rows.rubrics import load_rubric
-from rewardline._pipeline.store.rows.scores import SCORE_COLUMNS, failure_of
+from rewardline._pipeline.store.rows.scores import load_scores
 from rewardline._pipeline.store.rows.turns import StoredTurns, load_turn_scores
 
 log = logging.getLogger("rewardline")
 
-_SCORES = (
-    select(rollouts.c.group_id, *SCORE_COLUMNS)
-    .join_from(rollouts, scores)
+# Not joined with the scores: PostgreSQL would plan that on an empty table, and then read all of it each time.
+_ROLLOUTS = (
+    select(*rollouts.c["group_id", "id", "length"])
     .where(in_ids(rollouts.c.group_id), rollouts.c.position.is_not(None))
-    .order_by(rollouts.c.position)
+    .order_by(rollouts.c.group_id, rollouts.c.position)
 )
-_LENGTHS = select(*rollouts.c["id", "length"]).where(in_ids(rollouts.c.group_id))
 
 
 @dataclass
@@ -50,7 +49,6 @@ class GroupOutcome:
     scores: list[dict[str, Score]]
     turn_scores: list[dict[str, TurnScores]]
     lengths: list[int | None]
-    """Read only if the advantages need them."""
     rewards: Rewards
     turns: list[StoredTurns]
     in_group: GroupAdvantages
@@ -96,21 +94,20 @@ def outcomes_of(connection: Connection, ready: Sequence[Record]) -> list[GroupOu
 
 def _under(connection: Connection, rubric: Rubric, ready: Sequence[Record]) -> list[GroupOutcome]:
     options, group_ids = rubric.advantage, {member.group_id for member in ready}
-    scored = _group_scores(connection, group_ids)
+    ids_by_group, lengths = defaultdict(list), {}
+    for group_id, rollout_id, length in connection.execute(_ROLLOUTS, {"ids": group_ids}).all():
+        ids_by_group[group_id].append(rollout_id)
+        lengths[rollout_id] = length
+    scored = load_scores(connection, lengths)
     with_text = load_groups(connection, group_ids if reads_rollouts(rubric) else (), bool(rubric.reward))
     texts = {rollout.id: rollout for group in with_text.values() for rollout in group}
-    lengths: dict[int, int | None] = {}
-    if options.estimator == "opo" or options.scales_by_token:
-        lengths = dict(connection.execute(_LENGTHS, {"ids": group_ids}).all())
-    by_turn = load_turn_scores(
-        connection, [each for group in scored.values() for each in group] if rubric.per_turn else ()
-    )
+    by_turn = load_turn_scores(connection, lengths if rubric.per_turn else ())
 
     def outcomes(members: Sequence[Record], failure: Failure | None = None) -> list[GroupOutcome]:
         earned, groups = [], []
         for member in members:
-            group = scored[member.group_id]
-            raw, turn_scores = list(group.values()), [by_turn.get(each, {}) for each in group]
+            group = ids_by_group[member.group_id]
+            raw, turn_scores = [scored[each] for each in group], [by_turn.get(each, {}) for each in group]
             arrived, tokens = list(map(texts.get, group)), list(map(lengths.get, group))
             if failure:
                 rewards = Rewards.all_failed(rubric, len(group), failure)
@@ -167,15 +164,3 @@ def _turn_results(
         )
     ]
     return compare_turns(rubric.advantage, earned, keys)
-
-
-def _group_scores(
-    connection: Connection, group_ids: Collection[int]
-) -> Mapping[int, dict[int, dict[str, Score]]]:
-    """Each group's scores by rollout, in order of position. Rollouts that never arrived are included."""
-    found: dict[int, dict[int, dict[str, Score]]] = defaultdict(lambda: defaultdict(dict))
-    for group_id, rollout_id, name, score, kind, error in connection.execute(
-        _SCORES, {"ids": group_ids}
-    ).all():
-        found[group_id][rollout_id][name] = failure_of(kind, error) if kind else score
-    return dict(found)

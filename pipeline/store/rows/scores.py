@@ -71,9 +71,5 @@ def by_rollout(rows: Iterable[Sequence[Any]]) -> dict[int, dict[str, Score]]:
     """From rows of SCORE_COLUMNS."""
     found: dict[int, dict[str, Score]] = defaultdict(dict)
     for rollout_id, component, score, kind, error in rows:
-        found[rollout_id][component] = failure_of(kind, error) if kind else score
+        found[rollout_id][component] = Failure(kind, error.removeprefix(f"{kind}: ")) if kind else score
     return found
-
-
-def failure_of(kind: Any, error: str) -> Failure:
-    return Failure(kind, error.removeprefix(f"{kind}: "))

@@ -20,7 +20,12 @@ def test_migrations_build_the_tables_and_the_documented_views(database_url):
     assert revision(database) == REVISION
     with database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, metadata) == []
+        keys = [key for table in metadata.tables.values() for key in table.foreign_keys]
+        absent = [("add_fk", key.constraint) for key in keys if key.info and not database.file]
+        found = compare_metadata(context, metadata)
+        assert sorted((kind, each.name) for kind, each in found) == sorted(
+            (kind, each.name) for kind, each in absent
+        )
         columns = {
             view: " ".join(connection.execute(text(f"SELECT * FROM {view}")).keys())
             for view in ("rollout_rewards", "component_scores", "rollout_inputs")
