@@ -66,6 +66,7 @@ class Race:
     ) -> None:
         self._asking, self._hedging, self._call, self._short_of_slots = asking, hedging, call, short_of_slots
         self._hedges: set[asyncio.Task[End]] = set()
+        self._next_to_end: asyncio.Future[asyncio.Task[End]] | None = None
         self._end: End | None = None
         self._first_call: asyncio.Timeout | None = None
         self._timer = asyncio.get_running_loop().call_later(self._until_slow(), self._look)
@@ -76,8 +77,9 @@ class Race:
                 self._note(await self._call())
         self._first_call = None
         while self._hedges and not isinstance(self._end, Answer):
-            done, _ = await asyncio.wait(self._hedges, return_when="FIRST_COMPLETED")
-            self._note(done.pop().result())
+            # Not asyncio.wait, which would miss a hedge that starts later.
+            self._next_to_end = asyncio.get_running_loop().create_future()
+            (await self._next_to_end).result()
         assert self._end
         return self._end
 
@@ -111,6 +113,8 @@ class Race:
 
     def _hedge_ended(self, hedge: asyncio.Task[End]) -> None:
         self._hedges.discard(hedge)
+        if self._next_to_end and not self._next_to_end.done():
+            self._next_to_end.set_result(hedge)
         if not hedge.cancelled():
             self._note(hedge.result())
         if isinstance(self._end, Answer):

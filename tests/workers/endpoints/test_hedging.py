@@ -43,12 +43,13 @@ def run(scenario):
     asyncio.run(asyncio.wait_for(scenario(), 20))
 
 
-def test_a_stalled_call_gives_up_its_slot_but_its_hedges_never_do():
+@pytest.mark.parametrize("winner", [0, 1])
+def test_a_stalled_call_gives_up_its_slot_but_its_hedges_never_do(winner):
     async def scenario():
         question = await Question(USUAL, short_of_slots=True).hedged_twice()
         first, *hedges = question.calls
         assert first.cancelled() and not any(each.done() for each in hedges)
-        hedges[0].set_result(ANSWER)
+        hedges[winner].set_result(ANSWER)
         assert await question.end is ANSWER
 
     run(scenario)
