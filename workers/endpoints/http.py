@@ -42,7 +42,8 @@ class HttpClient:
         named = {
             name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers.raw
         }
-        assert isinstance(stream := response.stream, httpx.AsyncByteStream)
+        stream = response.stream
+        assert isinstance(stream, httpx.AsyncByteStream)
         try:
             # `aread` costs a quarter of the call, and only a compressed body needs it.
             plain = "content-encoding" not in named
