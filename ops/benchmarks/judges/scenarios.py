@@ -67,31 +67,31 @@ SCENARIOS = {
     "down": Scenario(
         title="one of two endpoints down",
         endpoints=[{"down": True}, {}],
-        target_ratio=1.2,
+        target_ratio=1.05,
         target_waste=0.08,
     ),
     "no-credit": Scenario(
         title="one of two endpoints out of credit",
         endpoints=[{"no_credit": True}, {}],
-        target_ratio=1.2,
+        target_ratio=1.05,
         target_waste=0.08,
     ),
     "errors": Scenario(
         title="10% errors",
         endpoints=[{"error_rate": 0.1}],
-        target_ratio=1.2,
+        target_ratio=1.05,
         target_waste=0.18,
     ),
     "stalls": Scenario(
         title="2% of calls stall for 30 s",
         endpoints=[{"stall_rate": 0.02, "stall": 30}],
-        target_ratio=1.3,
+        target_ratio=1.1,
         target_waste=0.08,
     ),
     "garbled": Scenario(
         title="3% garbled replies",
         endpoints=[{"garble_rate": 0.03}],
-        target_ratio=1.2,
+        target_ratio=1.05,
         target_waste=0.08,
     ),
 }
