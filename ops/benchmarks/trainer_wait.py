@@ -96,8 +96,13 @@ async def hand_over(client: AsyncClient, rollouts: list[Rollout], at: float) -> 
     if len(rollouts) == GROUP_SIZE:
         await client.submit([first.task() | {"id": first.group, "completions": texts}], step=first.step)
     else:
-        place = {"group": first.group, "size": GROUP_SIZE, "position": first.position, "step": first.step}
-        await client.score(**first.task(), completion=texts[0], **place)
+        place: Any = {
+            "group": first.group,
+            "size": GROUP_SIZE,
+            "position": first.position,
+            "step": first.step,
+        }
+        await client.score(**first.task(), completion=texts[0], step=first.step, **place)
 
 
 async def train_step(client: AsyncClient, step: int, size: int) -> tuple[dict[Rollout, float], float]:
