@@ -96,12 +96,7 @@ async def hand_over(client: AsyncClient, rollouts: list[Rollout], at: float) -> 
     if len(rollouts) == GROUP_SIZE:
         await client.submit([first.task() | {"id": first.group, "completions": texts}], step=first.step)
     else:
-        place: Any = {
-            "group": first.group,
-            "size": GROUP_SIZE,
-            "position": first.position,
-            "step": first.step,
-        }
+        place: Any = {"group": first.group, "size": GROUP_SIZE, "position": first.position}
         await client.score(**first.task(), completion=texts[0], step=first.step, **place)
 
 
