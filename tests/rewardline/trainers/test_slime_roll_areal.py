@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 
 from rewardline import ConfigError, InputError
+from rewardline._pipeline.config.rubric import Rubric
 from rewardline._pipeline.rollouts.text import reasoning_opened_by
 from rewardline._pipeline.trainers import RewardsDown
 from rewardline._pipeline.trainers.areal import scoring as areal
@@ -100,7 +101,8 @@ def test_a_rollout_that_slime_splits_counts_once_in_the_baseline(deployment, run
 
 
 def test_a_scorer_sees_the_earlier_segments():
-    adapter = SimpleNamespace(fields=lambda *_: {})
+    plain = Rubric.model_validate({"components": {"correct": {"type": "match"}}})
+    adapter = SimpleNamespace(fields=lambda *_: {"rubric": "plain"}, rubrics={"plain": plain})
     assert rollout_fields(adapter, split(0, "a", "b", "c"), "")["extra"] == {"earlier_segments": ["a", "b"]}
 
 
