@@ -137,7 +137,7 @@ class Deployment:
                 names = " ".join(each["worker"] for each in live_workers(connection))
             return all(f"-{worker.pid}-" in names for worker in started)
 
-        eventually(all_answer)
+        eventually(all_answer, 180)  # a GPU worker imports torch, which is slow on a busy machine
 
     def sql(self, query: str, **parameters: object) -> Any:
         with self.database.write() as connection:
