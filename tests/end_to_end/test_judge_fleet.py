@@ -110,7 +110,8 @@ def test_calls_that_come_one_by_one_are_shared_by_weight(deployment, sim, server
     client = deployment.client()
     for each in distinct(40):
         client.score("p", each["completions"][0], rubric="both")
-    assert 27 <= sim.count() <= 33 and sim.count() + servers[1].count() == 40
+    # 30 by weight, and 20 without. A call passes over an endpoint that cannot take it at that moment.
+    assert 24 <= sim.count() <= 34 and sim.count() + servers[1].count() == 40
 
 
 @pytest.mark.parametrize("fault", ["down", "no_credit"])
