@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from rewardline._pipeline.answers.scripts import fold
 from rewardline._pipeline.answers.words import AND, FUNCTIONS, MINUS, OR, PERCENT
@@ -99,6 +100,7 @@ _LIST_TOKEN = re.compile(r"\\begin\b|\\end\b|\\\\|[(\[{]|[)\]}]|[,;]|\b(?:and|or
 _GROUPED_NUMBER = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 
 
+@lru_cache(256)  # a group repeats its reference, and most of its answers
 def normalize(text: str) -> str:
     text = _from_unicode(fold(text).strip())
     if "\\begin" not in text.replace("\\\\begin", ""):

@@ -8,7 +8,7 @@ from rewardline._pipeline.answers.enclosures import LONGEST_ANSWER
 from rewardline._pipeline.answers.notation import strip_markup
 from rewardline._pipeline.answers.sentences import Found, sentence_end, unbullet
 from rewardline._pipeline.answers.statements import has_prose, opens_with_value, stated_value
-from rewardline._pipeline.answers.words import ANSWER, CALCULATION, CORRECT, FINAL, IF, IS
+from rewardline._pipeline.answers.words import ANSWER, ANSWER_WORDS, CALCULATION, CORRECT, FINAL, IF, IS
 
 # Every look at the text is bounded by these, which keeps degenerate output cheap.
 MOST_MARKS = 64
@@ -23,6 +23,9 @@ _PHRASE = re.compile(
     rf"|(?P<aside>(?:{_ANSWER}|(?i:\bcorrect (?:option|choice))) ?(?:{IS}[ *]{{0,3}}[:,]?|— ))",
     re.M,
 )
+# Every phrase holds one of these words, or a match of this pattern.
+_KEY_WORDS = [word for word in ANSWER_WORDS.split("|") if word.isascii()] + ["correct"]
+_KEY_SIGN = re.compile(r"####|A[ *]{0,3}:|[^\W\0-\x7f]")
 _LEADS_IN = re.compile(r"[^\d(]*[Tt]he (?:correct )?$")
 _SUPPOSED = re.compile(rf"{IF}[^.\n]*$")
 
@@ -37,7 +40,7 @@ class Mark:
 
 
 def phrases(text: str) -> Iterator[Mark]:
-    for phrase in list(_PHRASE.finditer(text))[-MOST_MARKS:]:
+    for phrase in list(_PHRASE.finditer(text, _earliest_start(text)))[-MOST_MARKS:]:
         kind = phrase.lastgroup or ""
         window = text[phrase.end() : phrase.end() + LONGEST_ANSWER]
         lead = re.match(r"(?: ?[*_}]+(?=\s|$))?[\s:]*", window)
@@ -66,6 +69,14 @@ def phrases(text: str) -> Iterator[Mark]:
             if re.fullmatch(r"\W*[A-J]", statement) and after.startswith(". "):
                 statement += after[: 2 + sentence_end(after[2:])]  # the option's text, in `B. Hydrogen`
             yield Mark(kind, phrase.start(), end, Found(value, statement) if value else None, is_remark)
+
+
+def _earliest_start(text: str) -> int:
+    """The pattern is slow, and the working before an answer seldom needs it."""
+    lowered = text.encode("ascii", "replace").decode().lower()  # of the same length
+    first = min((at for word in _KEY_WORDS if (at := lowered.find(word)) >= 0), default=len(text))
+    sign = _KEY_SIGN.search(text, 0, first + NEARBY)
+    return max(0, min(first, sign.start() if sign else first) - NEARBY)
 
 
 def _is_description(statement: str, value: str | None) -> bool:

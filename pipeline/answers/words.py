@@ -48,11 +48,11 @@ SCALES = {
     12: any_of("dozen"),
 }
 
-ANSWER = any_of(
-    "answer|antwort|réponse|respuesta|resposta|risposta|antwoord|odpowiedź|cevap|jawaban(?:nya)?|jibu|đáp án|"
-    "ответ|відповідь|الجواب|الإجابة|उत्तर|উত্তর",
-    "答案|(?<![解回问作])答え?|正解|[故应]选|정답|(?<![가-힣])답|คำตอบ",
+ANSWER_WORDS = (
+    "answer|antwort|réponse|respuesta|resposta|risposta|antwoord|odpowiedź|cevap|jawaban|jawabannya|jibu|"
+    "đáp án|ответ|відповідь|الجواب|الإجابة|उत्तर|উত্তর"
 )
+ANSWER = any_of(ANSWER_WORDS, "答案|(?<![解回问作])答え?|正解|[故应]选|정답|(?<![가-힣])답|คำตอบ")
 IS = any_of(
     "is|(?:would|should|must|will) be|ist|lautet|est|es|é|è|adalah|là|равен|है",
     "(?:应该?|就)?[是为為选]|は|은|คือ",
@@ -178,8 +178,9 @@ _MATHS_WORD = re.compile(f"{FUNCTIONS}|inf|infinity|mod")
 def are_opposed(one: str, other: str) -> bool:
     """Whether they point opposite ways, as `$40 profit` and `a loss of $40` do."""
     for sides in _OPPOSITES:
-        ours, theirs = ({side for side in sides if side.search(text)} for text in (one, other))
-        if ours and theirs and not ours & theirs:
+        ours = {side for side in sides if side.search(one)}
+        theirs = ours and {side for side in sides if side.search(other)}
+        if theirs and not ours & theirs:
             return True
     return False
 
