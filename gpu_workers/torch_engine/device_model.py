@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rewardline._gpu_workers.inputs.encoding import Encoded
+from rewardline._gpu_workers.torch_engine.cpu_linear import use_onednn
 from rewardline._gpu_workers.torch_engine.selection import choose_path, obstacle_to_sharing
 from rewardline._gpu_workers.torch_engine.shared_prefix import SharedPrefix
 from rewardline._gpu_workers.torch_engine.sorted_batches import SortedBatches
@@ -30,6 +31,8 @@ class DeviceModel:
         model.config.get_text_config().use_cache = False
         # cuDNN's attention plans anew for each shape, and hardly two of our passes have the same.
         torch.backends.cuda.enable_cudnn_sdp(False)
+        if device.type == "cpu" and not compile:
+            use_onednn(model)
         self._model, self._device = model, device
         self._max_length, self._batch_tokens, self._compile = max_length, batch_tokens, compile
         self._weights = Weights(model, device, will_sleep=will_sleep)
