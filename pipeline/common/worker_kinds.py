@@ -31,7 +31,7 @@ class WorkerKind:
 
 WORKER_KINDS = {
     "rules": WorkerKind(
-        lambda file: {RULES_QUEUE} & file.component_queues, 64, "rewardline._workers.rules.backend"
+        lambda file: {RULES_QUEUE} & file.component_queues, 256, "rewardline._workers.rules.backend"
     ),
     "judge": WorkerKind(
         lambda file: [JUDGE_QUEUE] if file.judge_endpoints else [], 256, "rewardline._workers.judge.backend"

@@ -17,6 +17,8 @@ from rewardline._workers.rules.process import Call
 from rewardline._workers.rules.protocol import SLOW_SECONDS, Prepared, RuleSpec
 from rewardline._workers.runtime.interface import Finding, Job, ScoreFuture, Scorer, VerdictStore
 
+QUICK_CALLS_FOR_A_CHILD = 128
+
 
 class RuleScorer:
     def __init__(self, pool: Pool, queue: RuleQueue) -> None:
@@ -25,7 +27,7 @@ class RuleScorer:
     def room(self, held: int) -> int:
         each = ASYNC_CALLS_IN_A_CHILD
         if not self._queue.is_async:
-            each = min(each, max(1, int(SLOW_SECONDS / self._queue.usual_seconds)))
+            each = min(QUICK_CALLS_FOR_A_CHILD, max(1, int(SLOW_SECONDS / self._queue.usual_seconds)))
         enough = self._pool.size * each
         return enough if held < enough else 0
 
