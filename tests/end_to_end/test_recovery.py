@@ -32,15 +32,15 @@ def deployment(deploy):
 def test_work_outlives_a_flushed_broker(deployment, caplog):
     assert "run `rewardline migrate`" in deployment.call("status").stderr
     assert deployment.call("migrate").returncode == 0
-    batch = deployment.client().submit([group(*map(str, range(200)))])
+    batch = deployment.client().submit([group(*map(str, range(800)))])
     broker = redis.Redis.from_url(deployment.env["REWARDLINE_BROKER_URL"])
-    assert broker.llen("rules") == 4  # one task for each 64 rollouts
+    assert broker.llen("rules") == 4  # one task for each 256 rollouts
     broker.flushdb()
     eventually(lambda: batch.poll() or "no worker answers on the queue rules" in caplog.text)
 
     deployment.start_workers("rules", "aggregator")
-    assert batch.wait()[0].rewards == list(range(200))
-    assert deployment.sql("SELECT count(*) FROM component_scores") == [(200,)]
+    assert batch.wait()[0].rewards == list(range(800))
+    assert deployment.sql("SELECT count(*) FROM component_scores") == [(800,)]
 
 
 def test_a_rollout_that_kills_its_worker_every_time_fails_alone(deployment):
