@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
@@ -126,15 +127,16 @@ def _under(connection: Connection, rubric: Rubric, ready: Sequence[Record]) -> l
             for fields, compared in zip(earned, advantages_by_group(options, groups), strict=True)
         ]
 
-    def isolated(members: Sequence[Record]) -> list[GroupOutcome]:
+    # Not recursive: a closure that names itself would keep the texts until the next garbage collection.
+    def alone(member: Record) -> list[GroupOutcome]:
         try:
-            return outcomes(members)
+            return outcomes([member])
         except Exception as error:
-            if len(members) == 1:
-                return outcomes(members, _failure(error, members[0].run))
-        return [outcome for member in members for outcome in isolated([member])]
+            return outcomes([member], _failure(error, member.run))
 
-    return isolated(ready)
+    with suppress(Exception):
+        return outcomes(ready)
+    return [outcome for member in ready for outcome in alone(member)]
 
 
 def _failure(error: Exception, run: str) -> Failure:
